@@ -1,0 +1,24 @@
+//! Compiles bellpepper circuits to compact matrices and computes their witnesses.
+//!
+//! Variables are numbered by *column*: the constant one, the public inputs, then the auxiliary
+//! variables. Everything here is generic over the field and knows nothing of curves or devices.
+
+#![forbid(unsafe_code)]
+
+mod bits;
+mod block;
+mod circuit;
+mod conformance;
+mod error;
+pub mod gadgets;
+mod record;
+mod rows;
+mod witness;
+
+pub use bits::{BitVec, RankedSet};
+pub use block::{Block, Matrix, Side, Term};
+pub use circuit::{CompiledCircuit, Instance};
+pub use conformance::{check_conformance, Mismatch};
+pub use error::SynthError;
+pub use record::{Import, Repetition};
+pub use witness::{Discard, Sink, Trace, Witness};
