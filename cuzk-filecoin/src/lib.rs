@@ -1,0 +1,27 @@
+//! Filecoin's proofs as circuits and witnesses.
+//!
+//! A [`Request`] is what a caller sent and is not trusted. [`Request::check`] turns it into a
+//! [`Claim`], which yields each partition's witness and public inputs. This crate knows nothing of
+//! devices or scheduling.
+
+#![forbid(unsafe_code)]
+
+mod circuit_id;
+mod claim;
+mod error;
+mod hash;
+mod json;
+mod merkle;
+mod porep;
+mod post;
+mod proof_type;
+mod request;
+mod snap;
+mod stock;
+mod wire;
+
+pub use circuit_id::{CircuitId, Kind, UnknownCircuit};
+pub use claim::Claim;
+pub use error::{Fault, RequestError};
+pub use request::{Priority, Request};
+pub use stock::{ConformanceError, KeyFile, StockError};

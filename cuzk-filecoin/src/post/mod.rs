@@ -1,0 +1,218 @@
+//! WindowPoSt and WinningPoSt, which share a circuit up to its dimensions.
+
+mod challenges;
+mod sample;
+mod wire;
+
+use std::collections::BTreeMap;
+
+use blstrs::Scalar;
+use cuzk_synth::{Discard, Sink, Trace};
+use filecoin_proofs_api::post::{verify_window_post, verify_winning_post};
+use filecoin_proofs_api::{ApiVersion, PublicReplicaInfo};
+use rayon::iter::Either;
+use rayon::prelude::*;
+
+pub(crate) use challenges::Slots;
+pub(crate) use sample::fill_sample;
+
+use self::wire::{SectorEntry, SectorProof};
+use crate::claim::{in_parallel, Statement};
+use crate::error::{ensure, ensure_count, Within};
+use crate::hash::{poseidon, publish};
+use crate::merkle::{trace_inclusion, Shape};
+use crate::proof_type::{prover_id, ProofType};
+use crate::wire::{bytes32, from_bincode, Element};
+use crate::{stock, Fault, Kind, Request, RequestError};
+
+/// The sectors in the largest partition.
+pub(crate) const MAX_SECTORS: usize = 2349;
+
+struct PoSt {
+    proof_type: ProofType,
+    slots: Slots,
+    miner: u64,
+    randomness: Scalar,
+    partition_index: usize,
+    /// Ascending by number, as verifiers order them.
+    sectors: Vec<Sector>,
+}
+
+struct Sector {
+    id: u64,
+    comm_r: Scalar,
+    proof: SectorProof,
+    leaves: Vec<u64>,
+}
+
+pub(crate) fn check(
+    request: &Request,
+    proof_type: ProofType,
+) -> Result<Box<dyn Statement>, RequestError> {
+    let slots = Slots::of(proof_type);
+    let randomness = bytes32("randomness", &request.randomness)?;
+    let randomness = Element::parse("", &randomness).map_err(|_| RequestError::Randomness)?;
+    let partition_index = match request.kind {
+        Kind::WinningPoSt => 0,
+        _ => request.partition_index as usize,
+    };
+    let mut post = PoSt {
+        proof_type,
+        slots,
+        miner: request.miner_id,
+        randomness,
+        partition_index,
+        sectors: Vec::new(),
+    };
+
+    let entries = ordered_entries(request, post.slots.sectors())?;
+    let (sectors, mut bad): (Vec<_>, Vec<_>) =
+        (entries.par_iter().enumerate()).partition_map(|(position, &(id, index))| {
+            match post.decode(position, index, &request.vanilla_proofs[index]) {
+                Ok(sector) => Either::Left(sector),
+                Err(fault) => Either::Right((id, fault)),
+            }
+        });
+    post.sectors = sectors;
+    if let Some(first) = post.sectors.first() {
+        post.check_type(request, first)?;
+    }
+    bad.par_extend(post.sectors.par_iter().filter_map(|sector| {
+        let fault = post.run::<Discard>(sector).err()?;
+        Some((sector.id, fault))
+    }));
+    if !bad.is_empty() {
+        bad.sort_by_key(|&(id, _)| id);
+        return Err(RequestError::BadSectors(bad));
+    }
+    Ok(Box::new(post))
+}
+
+/// Each entry's sector number and its index in the request, ascending by number.
+fn ordered_entries(request: &Request, limit: usize) -> Result<Vec<(u64, usize)>, RequestError> {
+    let count = request.vanilla_proofs.len();
+    if count == 0 {
+        return Err(RequestError::NoSectors);
+    }
+    let mut entries = BTreeMap::new();
+    for (index, entry) in request.vanilla_proofs.iter().enumerate().take(MAX_SECTORS) {
+        let id: u64 = from_bincode(index, entry.get(..8).unwrap_or(entry))?;
+        if entries.insert(id, index).is_some() {
+            return Err(RequestError::DuplicateSector(id));
+        }
+    }
+    if count > limit {
+        let problem = format!("lists {count} sectors, but this proof type holds {limit}");
+        return Err(Fault::new("vanilla_proofs", problem).into());
+    }
+    Ok(entries.into_iter().collect())
+}
+
+impl PoSt {
+    fn decode(&self, position: usize, index: usize, bytes: &[u8]) -> Result<Sector, Fault> {
+        let mut entry: SectorEntry = from_bincode(index, bytes)?;
+        let proof = entry.sectors.0.pop();
+        let position = self.partition_index * self.slots.sectors() + position;
+        Ok(Sector {
+            id: entry.sector_id,
+            comm_r: entry.comm_r.0,
+            proof: proof.ok_or_else(|| Fault::new("sectors", "is empty"))?,
+            leaves: self
+                .slots
+                .leaves(self.randomness, entry.sector_id, position),
+        })
+    }
+
+    /// Tells a request of the wrong type from one whose sectors are all bad.
+    fn check_type(&self, request: &Request, sector: &Sector) -> Result<(), RequestError> {
+        let proofs = &sector.proof.inclusion_proofs;
+        let other = match (proofs.len(), request.kind) {
+            (66, Kind::WindowPoSt) => Kind::WinningPoSt,
+            (10, Kind::WinningPoSt) => Kind::WindowPoSt,
+            _ => {
+                return proofs
+                    .first()
+                    .map_or(Ok(()), |p| p.check_sector_size(request))
+            }
+        };
+        let evidence = format!(
+            "sector {} has the {} challenges of {other}",
+            sector.id,
+            proofs.len()
+        );
+        Err(request.type_mismatch(evidence))
+    }
+
+    /// Traces each of a sector's slots into a sink of its own.
+    fn run<S: Sink<Scalar> + Default + Send>(&self, sector: &Sector) -> Result<Vec<S>, Fault> {
+        let proofs = &sector.proof.inclusion_proofs;
+        ensure_count("inclusion_proofs", proofs.len(), sector.leaves.len())?;
+        let (comm_c, root) = (sector.proof.comm_c.0, sector.proof.comm_r_last.0);
+        let shape = Shape::replica(self.proof_type.circuit);
+        let per_slot = self.slots.params.challenge_count;
+        in_parallel((0..self.slots.per_sector).into_par_iter().map(|slot| {
+            let mut sink = S::default();
+            sink.field(root);
+            sink.field(comm_c);
+            publish(&mut sink, sector.comm_r);
+            let holds = poseidon(&mut sink, &[comm_c, root]) == sector.comm_r;
+            ensure(holds, "comm_r", "is not the hash of comm_c and comm_r_last")?;
+            for n in slot * per_slot..(slot + 1) * per_slot {
+                let opened = (sector.leaves[n], proofs[n].leaf());
+                sink.field(opened.1);
+                trace_inclusion(&mut sink, &proofs[n], shape, opened, root)
+                    .within(format_args!("inclusion_proofs[{n}]"))?;
+            }
+            Ok(sink)
+        }))
+    }
+
+    /// A short partition repeats its last sector, challenges included.
+    fn pad<T: Clone>(&self, mut slots: Vec<T>) -> Vec<T> {
+        if let Some(last) = slots.last().cloned() {
+            slots.resize(self.slots.params.sector_count, last);
+        }
+        slots
+    }
+}
+
+impl Statement for PoSt {
+    fn partitions(&self) -> usize {
+        1
+    }
+
+    fn public_inputs(&self, _: usize) -> Vec<Scalar> {
+        let slots = self.sectors.iter().flat_map(|sector| {
+            let per_slot = sector.leaves.chunks(self.slots.params.challenge_count);
+            per_slot.map(|leaves| {
+                let leaves = leaves.iter().copied().map(Scalar::from);
+                [sector.comm_r].into_iter().chain(leaves)
+            })
+        });
+        self.pad(slots.collect()).into_iter().flatten().collect()
+    }
+
+    fn traces(&self, _: usize) -> Result<Vec<Trace<Scalar>>, Fault> {
+        let traces = in_parallel(self.sectors.par_iter().map(|sector| self.run(sector)))?;
+        Ok(self.pad(traces.into_iter().flatten().collect()))
+    }
+
+    fn verify_with_stock(&self, proof: &[u8]) -> anyhow::Result<bool> {
+        // Before version 1.2 the challenges depend on the partition's index, and the stock entry
+        // point takes only whole proofs. Its last step, the Groth16 check, judges a later partition.
+        if self.partition_index > 0 && self.slots.params.api_version < ApiVersion::V1_2_0 {
+            return stock::verify_partition(self.proof_type.circuit, &self.public_inputs(0), proof);
+        }
+        let registered = self.proof_type.post();
+        let replica = |sector: &Sector| {
+            let info = PublicReplicaInfo::new(registered, sector.comm_r.to_bytes_le());
+            (sector.id.into(), info)
+        };
+        let replicas = self.sectors.iter().map(replica).collect();
+        let (randomness, prover) = (self.randomness.to_bytes_le(), prover_id(self.miner));
+        match self.proof_type.circuit.kind {
+            Kind::WinningPoSt => verify_winning_post(&randomness, proof, &replicas, prover),
+            _ => verify_window_post(&randomness, &[(registered, proof)], &replicas, prover),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! A request as its sender wrote it.
+
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+
+use crate::proof_type::ProofType;
+use crate::{porep, post, snap, CircuitId, Claim, Kind, RequestError};
+
+/// How urgent a request is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Priority {
+    /// Background work.
+    Low,
+    /// The default for PoRep and SnapDeals.
+    Normal,
+    /// The default for WindowPoSt.
+    High,
+    /// The default for WinningPoSt.
+    Critical,
+}
+
+/// The fields of Curio's `SubmitProofRequest`, unchecked. Fields that a kind does not use are
+/// ignored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Request {
+    /// The sender's name for the request. It need not be unique.
+    pub request_id: String,
+    /// What is to be proved.
+    pub kind: Kind,
+    /// The sector size in bytes, or 0 to leave it to `registered_proof`.
+    pub sector_size: u64,
+    /// The number of the seal, update or PoSt type in Filecoin's registry.
+    pub registered_proof: u64,
+    /// The urgency, if not the kind's default.
+    pub priority: Option<Priority>,
+    /// PoRep: the JSON that wraps the output of commit phase 1.
+    pub vanilla_proof: Vec<u8>,
+    /// SnapDeals: a bincode proof per partition. PoSt: one per sector.
+    pub vanilla_proofs: Vec<Vec<u8>>,
+    /// PoRep: the sector's number.
+    pub sector_number: u64,
+    /// The miner's actor number: 1000 for `f01000`.
+    pub miner_id: u64,
+    /// PoSt: 32 bytes that are a field element.
+    pub randomness: Vec<u8>,
+    /// WindowPoSt: the partition's position in its proof.
+    pub partition_index: u32,
+    /// SnapDeals: the sector's commitment before the update.
+    pub comm_r_old: Vec<u8>,
+    /// SnapDeals: the sector's commitment after it.
+    pub comm_r_new: Vec<u8>,
+    /// SnapDeals: the commitment to the new data.
+    pub comm_d_new: Vec<u8>,
+}
+
+impl Request {
+    /// A request whose other fields are empty or zero.
+    pub fn new(kind: Kind, registered_proof: u64) -> Self {
+        Self {
+            request_id: String::new(),
+            kind,
+            sector_size: 0,
+            registered_proof,
+            priority: None,
+            vanilla_proof: Vec::new(),
+            vanilla_proofs: Vec::new(),
+            sector_number: 0,
+            miner_id: 0,
+            randomness: Vec::new(),
+            partition_index: 0,
+            comm_r_old: Vec::new(),
+            comm_r_new: Vec::new(),
+            comm_d_new: Vec::new(),
+        }
+    }
+
+    /// A valid request for sectors that were never sealed, the same for the same `seed`.
+    ///
+    /// Only the opened parts of their trees exist. The stock verifier accepts the proof; no chain
+    /// would, because there the challenges are drawn after the commitment.
+    pub fn sample(circuit: CircuitId, seed: u64) -> Self {
+        let proof_type = ProofType::usual(circuit);
+        let mut request = Self::new(circuit.kind, proof_type.number as u64);
+        request.request_id = format!("{circuit}-{seed}");
+        request.sector_size = circuit.sector_size();
+        request.miner_id = 1000;
+        let fill = match circuit.kind {
+            Kind::PoRep => porep::fill_sample,
+            Kind::Snap => snap::fill_sample,
+            Kind::WindowPoSt | Kind::WinningPoSt => post::fill_sample,
+        };
+        fill(
+            &mut request,
+            proof_type,
+            &mut ChaCha8Rng::seed_from_u64(seed),
+        );
+        request
+    }
+
+    /// The circuit that proves this request.
+    pub fn circuit(&self) -> Result<CircuitId, RequestError> {
+        Ok(self.proof_type()?.circuit)
+    }
+
+    /// Decodes the payload and checks every vanilla proof against its commitments and challenges.
+    pub fn check(&self) -> Result<Claim, RequestError> {
+        let proof_type = self.proof_type()?;
+        let check = match self.kind {
+            Kind::PoRep => porep::check,
+            Kind::Snap => snap::check,
+            Kind::WindowPoSt | Kind::WinningPoSt => post::check,
+        };
+        Ok(Claim::new(proof_type.circuit, check(self, proof_type)?))
+    }
+
+    pub(crate) fn proof_type(&self) -> Result<ProofType, RequestError> {
+        let proof_type = ProofType::new(self.kind, self.registered_proof)?;
+        let (stated, implied) = (self.sector_size, proof_type.circuit.sector_size());
+        if stated != 0 && stated != implied {
+            let evidence = format!("sector_size is {stated}, but the type's is {implied}");
+            return Err(self.type_mismatch(evidence));
+        }
+        Ok(proof_type)
+    }
+
+    pub(crate) fn type_mismatch(&self, evidence: String) -> RequestError {
+        let number = self.registered_proof;
+        RequestError::TypeMismatch { number, evidence }
+    }
+}
