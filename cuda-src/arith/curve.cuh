@@ -1,0 +1,97 @@
+// Points on y² = x³ + b, over any of the fields.
+// Formulas: "madd-2008-s", "add-2008-s" and "dbl-2008-s-1" of the Explicit-Formulas Database,
+// https://hyperelliptic.org/EFD/g1p/auto-shortw-xyzz.html
+#pragma once
+
+#include "arith/field.cuh"
+
+namespace cuzk {
+
+// The identity is (0, 0). All our curves have odd order, so no other point has y = 0.
+template <class F>
+struct Affine {
+  F x, y;
+};
+
+// Maths: (x/z², y/z³). The form in which results go to the host.
+template <class F>
+struct Jacobian {
+  F x, y, z;
+};
+
+// Maths: (x/zz, y/zzz) with zz³ = zzz². All zeros are the identity.
+template <class F>
+struct Point {
+  F x, y, zz, zzz;
+
+  CUZK_INLINE bool is_identity() const { return zz.is_zero(); }
+  CUZK_INLINE Jacobian<F> jacobian() const { return {x * zz, y * zzz, zz}; }
+
+  // 8 products and 2 squares. The prover spends most of its time here.
+  CUZK_INLINE void add(const Affine<F>& other) {
+    if (other.y.is_zero()) return;
+    if (is_identity()) {
+      *this = {other.x, other.y, F::one(), F::one()};
+      return;
+    }
+    add_differences(other.x * zz - x, other.y * zzz - y);
+  }
+
+  // 12 products and 2 squares; one copy serves all callers.
+  static __device__ __noinline__ Point sum(Point a, Point b) {
+    if (b.is_identity()) return a;
+    if (a.is_identity()) return b;
+    const F other_x = b.x * a.zz, other_y = b.y * a.zzz;
+    a = {a.x * b.zz, a.y * b.zzz, a.zz * b.zz, a.zzz * b.zzz};
+    a.add_differences(other_x - a.x, other_y - a.y);
+    return a;
+  }
+
+ private:
+  // Adds the point that is p to the right of this one and r above it, at this one's scale.
+  CUZK_INLINE void add_differences(const F& p, const F& r) {
+    if (p.is_zero()) {
+      *this = r.is_zero() ? twice(*this) : Point{};
+      return;
+    }
+    const F pp = p.square();
+    const F ppp = p * pp;
+    const F q = x * pp;
+    zz = zz * pp;
+    zzz = zzz * ppp;
+    x = r.square() - ppp - q - q;
+    y = F::dot(r, q - x, y.negated(), ppp);
+  }
+
+  static __device__ __noinline__ Point twice(Point a) {
+    const F u = a.y + a.y;
+    const F v = u.square();
+    const F w = u * v;
+    const F s = a.x * v;
+    const F xx = a.x.square();
+    const F m = xx + xx + xx;
+    const F x = m.square() - s - s;
+    return {x, F::dot(m, s - x, a.y.negated(), w), v * a.zz, w * a.zzz};
+  }
+};
+
+// The threads of a block that adds points, and how many such blocks share a multiprocessor.
+constexpr int kPointThreads = 128;
+template <class F>
+constexpr int kPointBlocks = sizeof(F) > 48 ? 2 : (sizeof(F) > 32 ? 3 : 4);
+
+// Returns to thread 0 the sum of the points of all kPointThreads threads of its block.
+template <class F>
+CUZK_INLINE Point<F> block_sum(Point<F> point) {
+  __shared__ Point<F> handed[kPointThreads / 2];
+#pragma unroll 1
+  for (unsigned half = kPointThreads / 2; half > 0; half /= 2) {
+    if (threadIdx.x >= half && threadIdx.x < 2 * half) handed[threadIdx.x - half] = point;
+    __syncthreads();
+    if (threadIdx.x < half) point = Point<F>::sum(point, handed[threadIdx.x]);
+    __syncthreads();
+  }
+  return point;
+}
+
+}  // namespace cuzk

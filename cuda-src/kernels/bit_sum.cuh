@@ -1,0 +1,46 @@
+// The part of a multi-scalar multiplication whose scalars are the bit 1.
+#pragma once
+
+#include "arith/curve.cuh"
+#include "kernels/common.cuh"
+
+namespace cuzk {
+
+// Maths:  out[block] = the block's share of Σ bases[rank of c], over columns c in both sets.
+// Layout: threads take words in turn. All lanes add together; only the search for a bit diverges.
+// Bound:  arithmetic, at one mixed addition per set bit.
+template <class F>
+__global__ void __launch_bounds__(kPointThreads, kPointBlocks<F>)
+    bit_sum_kernel(Point<F>* out, const uint64_t* ones, RankedSet density, size_t words,
+                   const Affine<F>* __restrict__ bases) {
+  const uint32_t step = gridDim.x * kPointThreads;
+  uint32_t next = thread_index(), word = 0;
+  uint64_t pending = 0;
+  Point<F> sum{};
+  for (;;) {
+    for (; pending == 0 && next < words; next += step) {
+      word = next;
+      pending = ones[word] & density.words[word];
+    }
+    if (__all_sync(0xffffffff, pending == 0)) break;
+    if (pending != 0) {
+      const Affine<F> base = bases[density.rank(size_t{word} * 64 + __ffsll(pending) - 1)];
+      sum.add(base);
+      pending &= pending - 1;
+    }
+  }
+  sum = block_sum(sum);
+  if (threadIdx.x == 0) out[blockIdx.x] = sum;
+}
+
+// Maths:  *out = Σ points. One block.
+template <class F>
+__global__ void __launch_bounds__(kPointThreads)
+    total_kernel(Jacobian<F>* out, const Point<F>* points, size_t count) {
+  Point<F> sum{};
+  for (size_t i = threadIdx.x; i < count; i += kPointThreads) sum = Point<F>::sum(sum, points[i]);
+  sum = block_sum(sum);
+  if (threadIdx.x == 0) *out = sum.jacobian();
+}
+
+}  // namespace cuzk

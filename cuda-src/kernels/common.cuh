@@ -1,0 +1,29 @@
+// Indexing shared by the kernels.
+#pragma once
+
+#include "arith/field.cuh"
+
+namespace cuzk {
+
+// Stands for "no such entry" in any list of indices.
+constexpr uint32_t kNone = 0xffffffff;
+
+CUZK_INLINE size_t thread_index() { return size_t{blockIdx.x} * blockDim.x + threadIdx.x; }
+
+CUZK_INLINE uint32_t reverse_bits(uint32_t value, uint32_t bits) {
+  return bits == 0 ? 0 : __brev(value) >> (32 - bits);
+}
+
+// Layout: one bit per column, 64 to a word; for each word, the members before it.
+struct RankedSet {
+  const uint64_t* words;
+  const uint32_t* ranks;
+
+  // The position of a column among the members, or kNone.
+  CUZK_INLINE uint32_t rank(size_t column) const {
+    const uint64_t word = words[column / 64], bit = uint64_t{1} << (column % 64);
+    return word & bit ? ranks[column / 64] + __popcll(word & (bit - 1)) : kNone;
+  }
+};
+
+}  // namespace cuzk

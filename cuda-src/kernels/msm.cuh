@@ -1,0 +1,180 @@
+// Multi-scalar multiplication by Pippenger's buckets, with signed digits.
+//
+// Each digit of each scalar is an entry (bucket, base). Once the entries are sorted by bucket,
+// every thread takes an equal segment of them, so the work is even whatever the scalars are.
+#pragma once
+
+#include "arith/curve.cuh"
+#include "kernels/common.cuh"
+
+namespace cuzk {
+
+constexpr uint32_t kSignFlag = 1u << 31;
+
+// Cuts the 255 bits of a recoded scalar into windows whose widths differ by at most one.
+struct Windows {
+  uint32_t count, narrow_width, wide_count;
+
+  __host__ __device__ uint32_t width(uint32_t w) const { return narrow_width + (w < wide_count); }
+  __host__ __device__ uint32_t wide_before(uint32_t w) const {
+    return w < wide_count ? w : wide_count;
+  }
+  __host__ __device__ uint32_t first_bit(uint32_t w) const {
+    return w * narrow_width + wide_before(w);
+  }
+  // A window has a bucket for each digit magnitude from 1 to 2^(width − 1).
+  __host__ __device__ uint32_t first_bucket(uint32_t w) const {
+    return (w + wide_before(w)) << (narrow_width - 1);
+  }
+};
+
+// Which base goes with scalar i: the listed one, if any; or i, perhaps with its bits reversed.
+struct BaseOrder {
+  const uint32_t* listed;
+  uint32_t reversed_bits;
+
+  CUZK_INLINE uint32_t base(uint32_t i) const {
+    if (listed != nullptr) return listed[i];
+    return reversed_bits == 0 ? i : reverse_bits(i, reversed_bits);
+  }
+};
+
+struct Bias {
+  uint32_t limbs[8];
+};
+
+// Maths:  writes min(s, −s) + bias, below 2^255, with the sign in bit 255. The bias has the top
+//         bit of every window but the last, so that each signed digit can be read on its own.
+// Layout: limb k of scalar i goes to planes[k·n + i]; a window then reads two planes, not eight.
+template <class S>
+__global__ void recode_kernel(uint32_t* planes, const S* scalars, size_t n, Bias bias) {
+  const size_t i = thread_index();
+  if (i >= n) return;
+  const S plain = scalars[i].from_montgomery();
+  const bool negative = plain.negated().limbs[7] < plain.limbs[7];
+  const S magnitude = plain.negated(negative);
+  uint64_t carry = 0;
+#pragma unroll
+  for (int k = 0; k < 8; k++) {
+    carry += uint64_t{magnitude.limbs[k]} + bias.limbs[k];
+    planes[k * n + i] = static_cast<uint32_t>(carry) | (k == 7 && negative ? kSignFlag : 0);
+    carry >>= 32;
+  }
+}
+
+// Maths:  the entries of window `first` + blockIdx.y: a bucket, counted from the batch's first, and
+//         a base with its sign. A zero digit gets the key `skip`, which sorts last.
+// Bound:  memory, at 20 bytes per entry.
+static __global__ void digits_kernel(uint32_t* keys, uint32_t* values, const uint32_t* planes,
+                                     size_t n, BaseOrder order, Windows windows, uint32_t first,
+                                     uint32_t skip) {
+  const size_t i = thread_index();
+  if (i >= n) return;
+  const uint32_t w = first + blockIdx.y, width = windows.width(w);
+  const uint32_t limb = windows.first_bit(w) / 32, shift = windows.first_bit(w) % 32;
+  const uint32_t above = shift + width > 32 ? planes[(limb + 1) * n + i] : 0;
+  int32_t digit = __funnelshift_r(planes[limb * n + i], above, shift) % (1u << width);
+  if (w + 1 < windows.count) digit -= 1 << (width - 1);
+
+  const uint32_t base = order.base(i);
+  const uint32_t bucket = windows.first_bucket(w) - windows.first_bucket(first) + abs(digit) - 1;
+  keys[blockIdx.y * n + i] = digit == 0 || base == kNone ? skip : bucket;
+  values[blockIdx.y * n + i] = base | ((planes[7 * n + i] ^ digit) & kSignFlag);
+}
+
+// The sum with which a segment continues its predecessor's last bucket, if it does.
+template <class F>
+struct Heads {
+  Point<F>* sums;
+  uint32_t* keys;
+  size_t count;
+};
+
+// Maths:  sums each run of equal keys into its bucket, or into the segment's head.
+// Layout: thread t takes entries [t·length, (t + 1)·length). Buckets start as zeros.
+// Bound:  arithmetic, at one mixed addition per entry.
+template <class F>
+__global__ void __launch_bounds__(kPointThreads, kPointBlocks<F>)
+    accumulate_kernel(Point<F>* buckets, Heads<F> heads, const uint32_t* __restrict__ keys,
+                      const uint32_t* __restrict__ values, uint32_t entries, uint32_t length,
+                      uint32_t skip, const Affine<F>* __restrict__ bases) {
+  const size_t t = thread_index();
+  if (t >= heads.count) return;
+  uint32_t i = t * length, key = keys[i];
+  const uint32_t end = min(i + length, entries);
+  const bool continues = key != skip && i > 0 && keys[i - 1] == key;
+  heads.keys[t] = continues ? key : kNone;
+  Point<F>* target = continues ? heads.sums + t : buckets + key;
+
+  Point<F> sum{};
+  while (key != skip) {
+    const uint32_t value = values[i];
+    const uint32_t next = ++i < end ? keys[i] : skip;
+    Affine<F> base = bases[value & ~kSignFlag];
+    base.y = base.y.negated(value & kSignFlag);
+    sum.add(base);
+    if (next != key) {
+      *target = sum;
+      sum.zz = F{};
+      key = next;
+      target = buckets + key;
+    }
+  }
+}
+
+constexpr uint32_t kMergeRadix = 16;
+
+// Maths:  one level of a tree over the heads of each bucket. Before it, partial sums sit at a run's
+//         first head and at multiples of `stride`; after it, at multiples of stride·kMergeRadix.
+//         The last level adds each run's total to its bucket.
+template <class F>
+__global__ void __launch_bounds__(kPointThreads)
+    merge_heads_kernel(Point<F>* buckets, Heads<F> heads, size_t stride) {
+  const size_t t = thread_index(), span = stride * kMergeRadix;
+  if (t >= heads.count) return;
+  const uint32_t key = heads.keys[t];
+  if (key == kNone || (t % span != 0 && heads.keys[t - 1] == key)) return;
+  for (size_t other = (t / stride + 1) * stride;
+       other % span != 0 && other < heads.count && heads.keys[other] == key; other += stride) {
+    heads.sums[t] = Point<F>::sum(heads.sums[t], heads.sums[other]);
+  }
+  if (span >= heads.count) buckets[key] = Point<F>::sum(buckets[key], heads.sums[t]);
+}
+
+// Maths:  for chunk i of `length` buckets B_j: plain[i] = Σ B_j, weighted[i] = Σ (j + 1)·B_j.
+// Bound:  arithmetic, at two full additions per bucket.
+template <class F>
+__global__ void __launch_bounds__(kPointThreads)
+    chunk_sums_kernel(Point<F>* plain, Point<F>* weighted, const Point<F>* buckets, size_t chunks,
+                      uint32_t length) {
+  const size_t i = thread_index();
+  if (i >= chunks) return;
+  Point<F> running{}, total{};
+  for (uint32_t j = length; j-- > 0;) {
+    running = Point<F>::sum(running, buckets[i * length + j]);
+    total = Point<F>::sum(total, running);
+  }
+  plain[i] = running;
+  weighted[i] = total;
+}
+
+// Maths:  a window's sum is Σ weighted[i] + length·Σ i·plain[i]. Block (0, w) writes the first
+//         term; block (k + 1, w) sums the plain[i] whose i has bit k. The host does the doublings.
+template <class F>
+__global__ void __launch_bounds__(kPointThreads)
+    window_sums_kernel(Jacobian<F>* out, const Point<F>* plain, const Point<F>* weighted,
+                       Windows windows, uint32_t length) {
+  const uint32_t first = windows.first_bucket(blockIdx.y) / length;
+  const uint32_t chunks = windows.first_bucket(blockIdx.y + 1) / length - first;
+  const uint32_t bit = (1u << blockIdx.x) / 2;
+  const uint32_t terms = bit == 0 ? chunks : (bit < chunks ? chunks / 2 : 0);
+  Point<F> sum{};
+  for (uint32_t j = threadIdx.x; j < terms; j += kPointThreads) {
+    sum = Point<F>::sum(
+        sum, bit == 0 ? weighted[first + j] : plain[first + (j / bit * 2 + 1) * bit + j % bit]);
+  }
+  sum = block_sum(sum);
+  if (threadIdx.x == 0) out[blockIdx.y * gridDim.x + blockIdx.x] = sum.jacobian();
+}
+
+}  // namespace cuzk

@@ -1,0 +1,77 @@
+// What all launchers share: errors, typed views of device memory, and the launch itself.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <stdexcept>
+#include <string>
+
+#include "bridge.h"
+#include "cuzk-ffi/src/bridge.rs.h"
+
+namespace cuzk {
+
+inline void check(cudaError_t status, const char* what) {
+  if (status == cudaSuccess) return;
+  // Clears an error that does not poison the context, lest a later launch report it again.
+  cudaGetLastError();
+  throw std::runtime_error(std::string(what) + ": " + cudaGetErrorString(status));
+}
+
+inline void require(bool holds, const char* what) {
+  if (!holds) throw std::invalid_argument(what);
+}
+
+constexpr size_t ceil_div(size_t a, size_t b) { return (a + b - 1) / b; }
+
+constexpr uint32_t bit_length(size_t value) { return value == 0 ? 0 : 1 + bit_length(value / 2); }
+
+template <class T>
+size_t count_of(Region region) {
+  return region.bytes / sizeof(T);
+}
+
+// The region as an array that must hold `count` elements.
+template <class T>
+T* as(Region region, size_t count = 0) {
+  require(count <= count_of<T>(region), "a device buffer is too small");
+  require(region.address % alignof(T) == 0, "a device buffer is misaligned");
+  return reinterpret_cast<T*>(region.address);
+}
+
+// Hands out parts of one region. Without a region, it only adds up their sizes.
+class Arena {
+ public:
+  explicit Arena(size_t address = 0) : start_(address) {}
+
+  template <class T>
+  T* take(size_t count) {
+    const size_t address = start_ + used_;
+    used_ += ceil_div(count * sizeof(T), 256) * 256;
+    return reinterpret_cast<T*>(address);
+  }
+
+  size_t used() const { return used_; }
+
+ private:
+  size_t start_, used_ = 0;
+};
+
+// At least `threads` threads in blocks of `block`, `copies` times over in y.
+struct Grid {
+  size_t threads;
+  unsigned block = 256;
+  size_t copies = 1;
+};
+
+template <class... Parameters, class... Arguments>
+void launch(const Stream& stream, Grid grid, void (*kernel)(Parameters...),
+            Arguments... arguments) {
+  if (grid.threads == 0 || grid.copies == 0) return;
+  stream.select();
+  const dim3 blocks(ceil_div(grid.threads, grid.block), grid.copies);
+  kernel<<<blocks, grid.block, 0, stream.handle()>>>(static_cast<Parameters>(arguments)...);
+  check(cudaGetLastError(), "launching a kernel");
+}
+
+}  // namespace cuzk

@@ -1,0 +1,130 @@
+// Devices, streams, events and memory.
+#include <cstring>
+
+#include "launch/launch.cuh"
+
+namespace cuzk {
+
+void OnDevice::select() const { check(cudaSetDevice(device_), "selecting the device"); }
+
+Stream::Stream(int device) : OnDevice(device) {
+  int count = 0;
+  check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device),
+        "counting multiprocessors");
+  multiprocessors_ = count;
+  check(cudaStreamCreateWithFlags(&handle_, cudaStreamNonBlocking), "creating a stream");
+}
+
+// Destructors cannot report errors, and a poisoned context fails every later call anyway.
+Stream::~Stream() {
+  cudaSetDevice(device());
+  cudaStreamDestroy(handle_);
+}
+
+Event::Event(const Stream& stream) : OnDevice(stream.device()) {
+  check(cudaEventCreateWithFlags(&handle_, cudaEventBlockingSync), "creating an event");
+  const cudaError_t status = cudaEventRecord(handle_, stream.handle());
+  if (status != cudaSuccess) cudaEventDestroy(handle_);
+  check(status, "recording an event");
+}
+
+Event::~Event() {
+  cudaSetDevice(device());
+  cudaEventDestroy(handle_);
+}
+
+void Event::wait() const {
+  select();
+  check(cudaEventSynchronize(handle_), "waiting for the device");
+}
+
+float Event::milliseconds_since(const Event& earlier) const {
+  select();
+  float milliseconds = 0;
+  check(cudaEventElapsedTime(&milliseconds, earlier.handle_, handle_), "reading an event");
+  return milliseconds;
+}
+
+Memory::Memory(int device, size_t bytes) : OnDevice(device) {
+  check(cudaMalloc(&data_, bytes), "allocating device memory");
+}
+
+// cudaFree waits for the device, so queued kernels never see their memory go.
+Memory::~Memory() {
+  cudaSetDevice(device());
+  cudaFree(data_);
+}
+
+PinnedMemory::PinnedMemory(int device, size_t bytes) : OnDevice(device), size_(bytes) {
+  require(bytes > 0, "a pinned buffer cannot be empty");
+  check(cudaMallocHost(&data_, bytes), "pinning host memory");
+  std::memset(data_, 0, bytes);
+}
+
+PinnedMemory::~PinnedMemory() {
+  cudaSetDevice(device());
+  cudaFreeHost(data_);
+}
+
+int32_t device_count() {
+  int count = 0;
+  check(cudaGetDeviceCount(&count), "looking for devices");
+  return count;
+}
+
+static __global__ void probe_kernel() {}
+
+DeviceInfo device_info(int32_t device) {
+  const OnDevice current(device);
+  cudaDeviceProp properties;
+  check(cudaGetDeviceProperties(&properties, device), "reading the device's properties");
+  DeviceInfo info{};
+  info.name = rust::String::lossy(properties.name);
+  info.architecture = 10 * properties.major + properties.minor;
+  check(cudaDriverGetVersion(&info.driver), "reading the driver's version");
+  check(cudaMemGetInfo(&info.free_bytes, &info.total_bytes), "reading the free memory");
+  cudaFuncAttributes attributes;
+  info.supported = cudaFuncGetAttributes(&attributes, probe_kernel) == cudaSuccess;
+  cudaGetLastError();
+  return info;
+}
+
+std::unique_ptr<Stream> new_stream(int32_t device) { return std::make_unique<Stream>(device); }
+
+std::unique_ptr<Event> record_event(const Stream& stream) {
+  return std::make_unique<Event>(stream);
+}
+
+std::unique_ptr<Memory> allocate(int32_t device, size_t bytes) {
+  return std::make_unique<Memory>(device, bytes);
+}
+
+std::unique_ptr<PinnedMemory> allocate_pinned(int32_t device, size_t bytes) {
+  return std::make_unique<PinnedMemory>(device, bytes);
+}
+
+void fill(const Stream& stream, Region region, uint8_t byte) {
+  if (region.bytes == 0) return;
+  stream.select();
+  check(cudaMemsetAsync(as<uint8_t>(region), byte, region.bytes, stream.handle()),
+        "filling device memory");
+}
+
+static void copy(const Stream& stream, void* to, const void* from, size_t bytes,
+                 cudaMemcpyKind direction) {
+  // A copy with pageable memory spins until the stream is idle; an event sleeps instead.
+  Event(stream).wait();
+  if (bytes == 0) return;
+  check(cudaMemcpyAsync(to, from, bytes, direction, stream.handle()), "copying");
+  check(cudaStreamSynchronize(stream.handle()), "copying");
+}
+
+void upload(const Stream& stream, Region to, rust::Slice<const uint8_t> from) {
+  copy(stream, as<uint8_t>(to, from.size()), from.data(), from.size(), cudaMemcpyHostToDevice);
+}
+
+void download(const Stream& stream, rust::Slice<uint8_t> to, Region from) {
+  copy(stream, to.data(), as<uint8_t>(from, to.size()), to.size(), cudaMemcpyDeviceToHost);
+}
+
+}  // namespace cuzk

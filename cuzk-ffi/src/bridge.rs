@@ -1,0 +1,178 @@
+//! The declarations shared with `cuda-src/bridge.h`.
+
+#[cxx::bridge(namespace = "cuzk")]
+pub(crate) mod ffi {
+    /// A group that kernels exist for.
+    #[derive(Debug)]
+    enum Curve {
+        /// BLS12-381's first group.
+        G1,
+        /// BLS12-381's second group.
+        G2,
+        /// Pallas.
+        Pallas,
+        /// Vesta.
+        Vesta,
+    }
+
+    /// A device's properties.
+    #[derive(Clone, Debug)]
+    struct DeviceInfo {
+        /// The product name.
+        name: String,
+        /// The compute capability, as 90 for 9.0.
+        architecture: i32,
+        /// The newest CUDA version of the driver, as 13000 for 13.0.
+        driver: i32,
+        /// Whether this build has code that the device runs.
+        supported: bool,
+        /// Memory that no process has taken.
+        free_bytes: usize,
+        /// All memory.
+        total_bytes: usize,
+    }
+
+    /// What a multi-scalar multiplication needs and returns.
+    #[derive(Debug)]
+    struct MsmPlan {
+        /// The scratch memory that it needs.
+        scratch_bytes: usize,
+        /// It writes one Jacobian point per entry; the result is `Σ 2^shift · point`.
+        shifts: Vec<u32>,
+    }
+
+    #[derive(Clone, Copy, Debug, Default)]
+    struct Region {
+        address: usize,
+        bytes: usize,
+    }
+
+    #[derive(Clone, Copy)]
+    struct SetSpans {
+        words: Region,
+        ranks: Region,
+    }
+
+    struct WitnessSpans {
+        ones: Region,
+        wide: SetSpans,
+        values: Region,
+    }
+
+    struct BlockSpans {
+        starts: Region,
+        terms: Region,
+        coefficients: Region,
+        long_rows: Region,
+        short_limit: u32,
+        instances: Region,
+        instance_words: u32,
+    }
+
+    struct MsmInput {
+        bases: Region,
+        scalars: Region,
+        listed: Region,
+        reversed_bits: u32,
+    }
+
+    // SAFETY: the signatures are checked against the header at compile time. The functions reach
+    // host memory only through the slices given, and are done with those when they return.
+    unsafe extern "C++" {
+        include!("bridge.h");
+
+        type Stream;
+        type Event;
+        type Memory;
+        type PinnedMemory;
+
+        fn device_count() -> Result<i32>;
+        fn device_info(device: i32) -> Result<DeviceInfo>;
+        fn new_stream(device: i32) -> Result<UniquePtr<Stream>>;
+        fn record_event(stream: &Stream) -> Result<UniquePtr<Event>>;
+        fn milliseconds_since(self: &Event, earlier: &Event) -> Result<f32>;
+        fn allocate(device: i32, bytes: usize) -> Result<UniquePtr<Memory>>;
+        fn address(self: &Memory) -> usize;
+        fn allocate_pinned(device: i32, bytes: usize) -> Result<UniquePtr<PinnedMemory>>;
+        fn bytes(self: Pin<&mut PinnedMemory>) -> &mut [u8];
+        fn fill(stream: &Stream, region: Region, byte: u8) -> Result<()>;
+        fn upload(stream: &Stream, to: Region, from: &[u8]) -> Result<()>;
+        fn download(stream: &Stream, to: &mut [u8], from: Region) -> Result<()>;
+
+        fn evaluate_rows(
+            stream: &Stream,
+            out: Region,
+            block: &BlockSpans,
+            witness: &WitnessSpans,
+        ) -> Result<()>;
+        fn find_wide_bases(
+            stream: &Stream,
+            out: Region,
+            wide: SetSpans,
+            density: SetSpans,
+        ) -> Result<()>;
+
+        fn ntt(
+            stream: &Stream,
+            curve: Curve,
+            data: Region,
+            roots: Region,
+            inverse: bool,
+            scale: &[u8],
+        ) -> Result<()>;
+        fn quotient(
+            stream: &Stream,
+            a: Region,
+            b: Region,
+            spare: Region,
+            roots: Region,
+            d_scale: &[u8],
+            c_scale: &[u8],
+        ) -> Result<()>;
+
+        fn plan_msm(stream: &Stream, curve: Curve, count: usize) -> Result<MsmPlan>;
+        fn msm(
+            stream: &Stream,
+            curve: Curve,
+            out: Region,
+            input: &MsmInput,
+            scratch: Region,
+        ) -> Result<()>;
+        fn bit_sum(
+            stream: &Stream,
+            curve: Curve,
+            out: Region,
+            bases: Region,
+            ones: Region,
+            density: SetSpans,
+            scratch: Region,
+        ) -> Result<()>;
+
+        fn decode_points(
+            stream: &Stream,
+            curve: Curve,
+            points: Region,
+            first_bad: Region,
+        ) -> Result<()>;
+        fn multiply_generator(
+            stream: &Stream,
+            curve: Curve,
+            out: Region,
+            scalars: Region,
+            table: Region,
+            scratch: Region,
+        ) -> Result<()>;
+    }
+}
+
+macro_rules! thread_safe {
+    ($($handle:ty),*) => {$(
+        // SAFETY: the CUDA runtime is thread-safe, each call first selects its handle's device for
+        // the calling thread, and no handle changes after its construction.
+        unsafe impl Send for $handle {}
+        // SAFETY: as for `Send`.
+        unsafe impl Sync for $handle {}
+    )*};
+}
+
+thread_safe!(ffi::Stream, ffi::Event, ffi::Memory, ffi::PinnedMemory);

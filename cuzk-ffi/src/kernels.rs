@@ -1,0 +1,205 @@
+//! The kernels. Field elements are in Montgomery form; `cuda-src/kernels` gives the layouts.
+
+use crate::bridge::ffi;
+use crate::{CudaError, Curve, MsmPlan, Span, Stream};
+
+/// A set of columns on the device.
+#[derive(Clone, Copy, Debug)]
+pub struct Set<'a> {
+    /// One bit per column, in 64-bit words.
+    pub words: Span<'a>,
+    /// For each word, the number of members before it, in 32 bits.
+    pub ranks: Span<'a>,
+}
+
+impl Set<'_> {
+    fn raw(self) -> ffi::SetSpans {
+        let (words, ranks) = (self.words.0, self.ranks.0);
+        ffi::SetSpans { words, ranks }
+    }
+}
+
+/// A witness on the device.
+#[derive(Clone, Copy, Debug)]
+pub struct PackedWitness<'a> {
+    /// One bit per column: whether its value is the bit 1.
+    pub ones: Span<'a>,
+    /// The columns whose values are listed.
+    pub wide: Set<'a>,
+    /// Their values.
+    pub values: Span<'a>,
+}
+
+/// One matrix of a block, and the block's instances.
+#[derive(Clone, Copy, Debug)]
+pub struct BlockRows<'a> {
+    /// Where each row starts among the terms, and where the last ends.
+    pub starts: Span<'a>,
+    /// Pairs of a column and the index of a coefficient.
+    pub terms: Span<'a>,
+    /// The coefficients, starting with 1 and −1.
+    pub coefficients: Span<'a>,
+    /// The rows that have more terms than `short_limit`.
+    pub long_rows: Span<'a>,
+    /// The most terms that one thread sums.
+    pub short_limit: u32,
+    /// For each instance its first row, its first column, and its links.
+    pub instances: Span<'a>,
+    /// The 32-bit words that one instance takes.
+    pub instance_words: u32,
+}
+
+/// Which base each scalar of a multiplication goes with.
+#[derive(Clone, Copy, Debug)]
+pub enum BaseOrder<'a> {
+    /// The one at the same index.
+    Natural,
+    /// The one at the index with this many bits reversed.
+    BitReversed(u32),
+    /// The one that [`Stream::find_wide_bases`] listed, or none.
+    Listed(Span<'a>),
+}
+
+impl Stream {
+    /// Writes each instance's rows times the witness to their places in `out`.
+    pub fn evaluate_rows(
+        &self,
+        out: Span<'_>,
+        block: BlockRows<'_>,
+        witness: PackedWitness<'_>,
+    ) -> Result<(), CudaError> {
+        let block = ffi::BlockSpans {
+            starts: block.starts.0,
+            terms: block.terms.0,
+            coefficients: block.coefficients.0,
+            long_rows: block.long_rows.0,
+            short_limit: block.short_limit,
+            instances: block.instances.0,
+            instance_words: block.instance_words,
+        };
+        let witness = ffi::WitnessSpans {
+            ones: witness.ones.0,
+            wide: witness.wide.raw(),
+            values: witness.values.0,
+        };
+        Ok(ffi::evaluate_rows(&self.0, out.0, &block, &witness)?)
+    }
+
+    /// Lists, for each wide column, its base in a query that has bases for `density`.
+    pub fn find_wide_bases(
+        &self,
+        out: Span<'_>,
+        wide: Set<'_>,
+        density: Set<'_>,
+    ) -> Result<(), CudaError> {
+        Ok(ffi::find_wide_bases(
+            &self.0,
+            out.0,
+            wide.raw(),
+            density.raw(),
+        )?)
+    }
+
+    /// Transforms scalars of `curve` in place, in natural order, and multiplies them by `scale`.
+    pub fn ntt(
+        &self,
+        curve: Curve,
+        data: Span<'_>,
+        roots: Span<'_>,
+        inverse: bool,
+        scale: &[u8],
+    ) -> Result<(), CudaError> {
+        Ok(ffi::ntt(&self.0, curve, data.0, roots.0, inverse, scale)?)
+    }
+
+    /// Turns the rows `a` and `b` into the quotient's coefficients, in `a`, in bit-reversed order.
+    ///
+    /// The scales are `−1/2n³` and `−1/2n`. `b` and `spare` are overwritten.
+    pub fn quotient(
+        &self,
+        [a, b, spare]: [Span<'_>; 3],
+        roots: Span<'_>,
+        [d_scale, c_scale]: [&[u8]; 2],
+    ) -> Result<(), CudaError> {
+        Ok(ffi::quotient(
+            &self.0, a.0, b.0, spare.0, roots.0, d_scale, c_scale,
+        )?)
+    }
+
+    /// Plans a multiplication of `count` terms, at least one.
+    pub fn plan_msm(&self, curve: Curve, count: usize) -> Result<MsmPlan, CudaError> {
+        Ok(ffi::plan_msm(&self.0, curve, count)?)
+    }
+
+    /// Multiplies and adds as planned for this many scalars.
+    pub fn msm(
+        &self,
+        curve: Curve,
+        out: Span<'_>,
+        (bases, order): (Span<'_>, BaseOrder<'_>),
+        scalars: Span<'_>,
+        scratch: Span<'_>,
+    ) -> Result<(), CudaError> {
+        let (listed, reversed_bits) = match order {
+            BaseOrder::Natural => (Span::default(), 0),
+            BaseOrder::BitReversed(bits) => (Span::default(), bits),
+            BaseOrder::Listed(list) => (list, 0),
+        };
+        let input = ffi::MsmInput {
+            bases: bases.0,
+            scalars: scalars.0,
+            listed: listed.0,
+            reversed_bits,
+        };
+        Ok(ffi::msm(&self.0, curve, out.0, &input, scratch.0)?)
+    }
+
+    /// The scratch memory that suffices for [`Self::bit_sum`].
+    pub const BIT_SUM_SCRATCH: usize = 1 << 20;
+
+    /// Writes one Jacobian point: the sum of the bases of the columns in both sets.
+    pub fn bit_sum(
+        &self,
+        curve: Curve,
+        out: Span<'_>,
+        (bases, density): (Span<'_>, Set<'_>),
+        ones: Span<'_>,
+        scratch: Span<'_>,
+    ) -> Result<(), CudaError> {
+        Ok(ffi::bit_sum(
+            &self.0,
+            curve,
+            out.0,
+            bases.0,
+            ones.0,
+            density.raw(),
+            scratch.0,
+        )?)
+    }
+
+    /// Decodes a key file's points in place. Lowers `first_bad`, 32 bits, to the index of any
+    /// point that is not on the curve.
+    pub fn decode_points(
+        &self,
+        curve: Curve,
+        points: Span<'_>,
+        first_bad: Span<'_>,
+    ) -> Result<(), CudaError> {
+        Ok(ffi::decode_points(&self.0, curve, points.0, first_bad.0)?)
+    }
+
+    /// Writes each scalar times the table's generator, encoded as in a key file. `scratch` has
+    /// twice the size of `out`.
+    pub fn multiply_generator(
+        &self,
+        curve: Curve,
+        out: Span<'_>,
+        scalars: Span<'_>,
+        table: Span<'_>,
+        scratch: Span<'_>,
+    ) -> Result<(), CudaError> {
+        Ok(ffi::multiply_generator(
+            &self.0, curve, out.0, scalars.0, table.0, scratch.0,
+        )?)
+    }
+}

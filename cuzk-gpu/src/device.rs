@@ -1,0 +1,117 @@
+//! What every device can do.
+
+use std::ops::AddAssign;
+use std::sync::Arc;
+use std::time::Duration;
+
+use blstrs::{G1Affine, G1Projective, G2Affine, G2Projective, Scalar};
+use cuzk_synth::Witness;
+use pasta_curves::{pallas, vesta};
+
+use crate::{DeviceError, Group, KeyShape, Query};
+
+/// A GPU, or the host's processors.
+pub trait Device:
+    Compute<G1Affine> + Compute<G2Affine> + Compute<pallas::Affine> + Compute<vesta::Affine>
+{
+    /// One line that says what the device is.
+    fn description(&self) -> String;
+
+    /// The device's own memory that is in use by any process, if it has any.
+    fn memory_in_use(&self) -> Option<u64>;
+
+    /// Reads a key, checking that every point is on its curve, and keeps it ready.
+    fn load(
+        &self,
+        shape: Arc<KeyShape>,
+        source: &dyn KeySource,
+    ) -> Result<Box<dyn LoadedKey>, DeviceError>;
+
+    /// Prepares to make about `count` points of a new key.
+    fn fixed_base(&self, count: usize) -> Result<Box<dyn FixedBase>, DeviceError>;
+}
+
+/// Whether a transform evaluates or interpolates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// From coefficients to the values at `ω⁰, ω¹, …`.
+    Forward,
+    /// From those values back to the coefficients.
+    Inverse,
+}
+
+/// A device's two primitives over one group.
+pub trait Compute<G: Group>: Send + Sync {
+    /// `Σ scalars[i] · bases[i]`.
+    fn msm(&self, bases: &[G], scalars: &[G::Scalar]) -> Result<G::Curve, DeviceError>;
+
+    /// The number-theoretic transform, in place and in natural order.
+    fn ntt(&self, values: &mut [G::Scalar], direction: Direction) -> Result<(), DeviceError>;
+}
+
+/// The points of a key, as a key file encodes them.
+pub trait KeySource: Sync {
+    /// Fills `bytes` with a query's points from index `first`.
+    fn read(&self, query: Query, first: usize, bytes: &mut [u8]) -> std::io::Result<()>;
+}
+
+/// A key and its circuit, ready on a device.
+pub trait LoadedKey: Send + Sync {
+    /// Does the work of one proof. Callers on several threads take turns on the device.
+    fn prove(&self, witness: &Witness<Scalar>) -> Result<(Sums, StageTimes), DeviceError>;
+}
+
+/// Multiplies the groups' generators, to make keys.
+pub trait FixedBase: Send + Sync {
+    /// Each scalar times the generator of the query's group, as a key file encodes it.
+    fn multiply(&self, query: Query, scalars: &[Scalar]) -> Result<Vec<u8>, DeviceError>;
+}
+
+/// A proof before α and β are added and before it is blinded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sums {
+    /// The A query times the witness.
+    pub a: G1Projective,
+    /// The B query in G2 times the witness.
+    pub b: G2Projective,
+    /// The H query times the quotient, plus the L query times the auxiliary variables.
+    pub c: G1Projective,
+}
+
+/// The device's time for each stage of a proof.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct StageTimes {
+    /// Evaluating the rows of A and B.
+    pub rows: Duration,
+    /// The six transforms that give the quotient.
+    pub ntt: Duration,
+    /// The multiplication of the quotient with the H query.
+    pub msm_h: Duration,
+    /// The multiplications of the witness with the L, A and B queries.
+    pub msm_witness: Duration,
+}
+
+impl AddAssign for StageTimes {
+    fn add_assign(&mut self, other: Self) {
+        self.rows += other.rows;
+        self.ntt += other.ntt;
+        self.msm_h += other.msm_h;
+        self.msm_witness += other.msm_witness;
+    }
+}
+
+pub(crate) fn check_lengths(bases: usize, scalars: usize) -> Result<(), DeviceError> {
+    match bases == scalars {
+        true => Ok(()),
+        false => Err(DeviceError::LengthMismatch { bases, scalars }),
+    }
+}
+
+/// The logarithm of a transform's size.
+pub(crate) fn log_size(size: usize) -> Result<u32, DeviceError> {
+    match size.is_power_of_two() && size <= 1 << 31 {
+        true => Ok(size.ilog2()),
+        false => Err(DeviceError::TransformSize(size)),
+    }
+}

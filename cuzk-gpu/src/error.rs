@@ -1,0 +1,62 @@
+use cuzk_ffi::CudaError;
+use cuzk_synth::SynthError;
+
+use crate::Query;
+
+const GIB: f64 = (1u64 << 30) as f64;
+
+/// Why a device could not do its work.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum DeviceError {
+    /// The text names no device.
+    #[error("{0:?} is not a device; write auto, cpu, cuda or cuda:N")]
+    UnknownDevice(String),
+    /// The GPU that was asked for is absent or cannot be used.
+    #[error("cannot use cuda:{ordinal}: {reason}")]
+    Unavailable {
+        /// The GPU's CUDA ordinal.
+        ordinal: u32,
+        /// What is in the way.
+        reason: String,
+    },
+    /// A key and its working memory do not fit.
+    #[error(
+        "the key and its buffers need {:.1} GiB on the device, but {:.1} GiB are free",
+        *.needed as f64 / GIB, *.free as f64 / GIB
+    )]
+    OutOfMemory {
+        /// The bytes needed.
+        needed: usize,
+        /// The bytes free.
+        free: usize,
+    },
+    /// A key holds something that is not a point.
+    #[error("point {index} of its {query} section is not on the curve")]
+    BadPoint {
+        /// The section.
+        query: Query,
+        /// The point's position in it.
+        index: usize,
+    },
+    /// A key could not be read.
+    #[error(transparent)]
+    Read(#[from] std::io::Error),
+    /// A multiplication has not as many bases as scalars.
+    #[error("there are {bases} bases but {scalars} scalars")]
+    LengthMismatch {
+        /// The number of bases.
+        bases: usize,
+        /// The number of scalars.
+        scalars: usize,
+    },
+    /// A transform has a size that there is no root of unity for.
+    #[error("a transform's size must be a power of two up to 2^31, not {0}")]
+    TransformSize(usize),
+    /// The witness is not one of the key's circuit.
+    #[error(transparent)]
+    Witness(#[from] SynthError),
+    /// The GPU or its driver failed.
+    #[error(transparent)]
+    Cuda(#[from] CudaError),
+}

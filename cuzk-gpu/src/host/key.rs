@@ -1,0 +1,107 @@
+//! A key in host memory, and the prover that uses it.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
+
+use blstrs::{G1Affine, G2Affine, Scalar};
+use cuzk_synth::{RankedSet, Side, Witness};
+use group::UncompressedEncoding;
+use rayon::prelude::*;
+
+use super::msm::{bit_sum, msm};
+use super::ntt::quotient;
+use crate::{DeviceError, Group, KeyShape, KeySource, LoadedKey, Query, StageTimes, Sums};
+
+pub(super) struct HostKey {
+    shape: Arc<KeyShape>,
+    h: Vec<G1Affine>,
+    l: Vec<G1Affine>,
+    a: Vec<G1Affine>,
+    b: Vec<G2Affine>,
+    /// One proof fills all cores; a second at once would only double the memory.
+    lease: Mutex<()>,
+}
+
+impl HostKey {
+    pub fn load(shape: Arc<KeyShape>, source: &dyn KeySource) -> Result<Self, DeviceError> {
+        read::<G1Affine>(&shape, source, Query::BG1)?;
+        Ok(Self {
+            h: read(&shape, source, Query::H)?,
+            l: read(&shape, source, Query::L)?,
+            a: read(&shape, source, Query::A)?,
+            b: read(&shape, source, Query::BG2)?,
+            shape,
+            lease: Mutex::new(()),
+        })
+    }
+}
+
+fn read<G: Group + UncompressedEncoding>(
+    shape: &KeyShape,
+    source: &dyn KeySource,
+    query: Query,
+) -> Result<Vec<G>, DeviceError> {
+    const POINTS_PER_READ: usize = 1 << 12;
+    const FLAG_BITS: u8 = 0xe0;
+    let mut points = Vec::new();
+    points.par_extend(
+        (0..shape.points(query))
+            .into_par_iter()
+            .map(|_| G::identity()),
+    );
+    let parts = points.par_chunks_mut(POINTS_PER_READ).enumerate();
+    parts.try_for_each(|(part, points)| {
+        let first = part * POINTS_PER_READ;
+        let mut bytes = vec![0; points.len() * query.point_bytes()];
+        source.read(query, first, &mut bytes)?;
+        let mut encoding = G::Uncompressed::default();
+        for (i, bytes) in bytes.chunks(query.point_bytes()).enumerate() {
+            encoding.as_mut().copy_from_slice(bytes);
+            // "Unchecked" leaves out the subgroup check only; blst does check the curve's equation.
+            let point: Option<G> = G::from_uncompressed_unchecked(&encoding).into();
+            let index = first + i;
+            points[i] = (point.filter(|_| bytes[0] & FLAG_BITS == 0))
+                .ok_or(DeviceError::BadPoint { query, index })?;
+        }
+        Ok::<_, DeviceError>(())
+    })?;
+    Ok(points)
+}
+
+fn times_witness<G: Group<Scalar = Scalar>>(
+    bases: &[G],
+    density: &RankedSet,
+    witness: &Witness<Scalar>,
+) -> G::Curve {
+    let wide = witness.wide().bits().ones();
+    let wide: Vec<Option<&G>> = wide
+        .map(|column| Some(&bases[density.rank(column)?]))
+        .collect();
+    bit_sum(bases, density, witness.ones()) + msm(witness.wide_values(), |i| wide[i])
+}
+
+impl LoadedKey for HostKey {
+    fn prove(&self, witness: &Witness<Scalar>) -> Result<(Sums, StageTimes), DeviceError> {
+        let _lease = self.lease.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = Instant::now();
+        let mut lap = || std::mem::replace(&mut last, Instant::now()).elapsed();
+        let mut times = StageTimes::default();
+
+        let circuit = self.shape.circuit();
+        let a = circuit.evaluate(Side::A, witness)?;
+        let b = circuit.evaluate(Side::B, witness)?;
+        times.rows = lap();
+        let h = quotient(a, b);
+        times.ntt = lap();
+        let h = msm(&h, |i| Some(&self.h[i]));
+        times.msm_h = lap();
+        let [l, a, b] = self.shape.witness_densities();
+        let sums = Sums {
+            a: times_witness(&self.a, a, witness),
+            b: times_witness(&self.b, b, witness),
+            c: times_witness(&self.l, l, witness) + h,
+        };
+        times.msm_witness = lap();
+        Ok((sums, times))
+    }
+}

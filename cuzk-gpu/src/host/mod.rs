@@ -1,0 +1,50 @@
+//! The host's processors as a device, on rayon's global pool.
+
+mod affine;
+pub(crate) mod fixed_base;
+mod key;
+mod msm;
+mod ntt;
+
+use std::sync::Arc;
+
+use crate::device::{check_lengths, log_size};
+use crate::{
+    Compute, Device, DeviceError, Direction, FixedBase, Group, KeyShape, KeySource, LoadedKey,
+};
+
+pub(crate) struct Host;
+
+impl Device for Host {
+    fn description(&self) -> String {
+        format!("cpu ({} threads)", rayon::current_num_threads())
+    }
+
+    fn memory_in_use(&self) -> Option<u64> {
+        None
+    }
+
+    fn load(
+        &self,
+        shape: Arc<KeyShape>,
+        source: &dyn KeySource,
+    ) -> Result<Box<dyn LoadedKey>, DeviceError> {
+        Ok(Box::new(key::HostKey::load(shape, source)?))
+    }
+
+    fn fixed_base(&self, count: usize) -> Result<Box<dyn FixedBase>, DeviceError> {
+        Ok(Box::new(fixed_base::Tables::new(count)))
+    }
+}
+
+impl<G: Group> Compute<G> for Host {
+    fn msm(&self, bases: &[G], scalars: &[G::Scalar]) -> Result<G::Curve, DeviceError> {
+        check_lengths(bases.len(), scalars.len())?;
+        Ok(msm::msm(scalars, |i| Some(&bases[i])))
+    }
+
+    fn ntt(&self, values: &mut [G::Scalar], direction: Direction) -> Result<(), DeviceError> {
+        ntt::transform(values, log_size(values.len())?, direction);
+        Ok(())
+    }
+}
