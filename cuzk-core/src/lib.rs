@@ -1,1 +1,41 @@
-//! x
+//! A Groth16 proving engine over BLS12-381, for Filecoin's circuits and for your own.
+//!
+//! An [`Engine`] owns one device, a GPU or the CPU. Register a [`bellpepper_core::Circuit`] with
+//! its bellperson key, and await proofs:
+//!
+//! ```no_run
+//! # async fn prove<C>(blank: C, circuit: C) -> Result<(), cuzk_core::Error>
+//! # where C: bellpepper_core::Circuit<blstrs::Scalar> + Send + 'static {
+//! use cuzk_core::{Config, Engine};
+//!
+//! let engine = Engine::new(Config::default())?;
+//! let prover = engine.register(blank, "circuit.params").await?;
+//! let proof = prover.prove(circuit).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! Every proof is blinded with fresh randomness, and verified before it is returned. The futures
+//! need a Tokio runtime, on whose blocking threads the work runs.
+//!
+//! # Features
+//!
+//! - `filecoin` (default): the `filecoin` module, and the engine's methods for Filecoin's proofs.
+//! - `cuda`: NVIDIA GPUs. Building needs `nvcc`; running needs no driver until a GPU is used.
+
+#![forbid(unsafe_code)]
+
+mod config;
+mod engine;
+mod error;
+#[cfg(feature = "filecoin")]
+pub mod filecoin;
+mod groth16;
+mod key;
+mod prover;
+
+pub use config::{Config, Progress};
+pub use cuzk_gpu::{DeviceChoice, DeviceError, Direction, Group, ScalarField, StageTimes};
+pub use cuzk_synth::SynthError;
+pub use engine::Engine;
+pub use error::{Error, KeyProblem};
+pub use prover::{Prover, Timings};

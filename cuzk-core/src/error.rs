@@ -1,0 +1,150 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::{DeviceError, SynthError};
+
+/// Why there is no proof. Each message is one line.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A Filecoin request does not hold.
+    #[cfg(feature = "filecoin")]
+    #[error(transparent)]
+    Request(#[from] crate::filecoin::RequestError),
+    /// A circuit could not be synthesized, or is not the registered one.
+    #[error(transparent)]
+    Circuit(#[from] SynthError),
+    /// The witness does not satisfy the circuit.
+    #[error("the witness does not satisfy row {row} of the circuit")]
+    Unsatisfied {
+        /// The first failing constraint, counted from 0 in the order of `enforce`.
+        row: usize,
+    },
+    /// No key can be made, because a variable occurs in no constraint.
+    #[error("auxiliary variable {index} occurs in no constraint")]
+    Unconstrained {
+        /// The variable, counted from 0 in the order of `alloc`.
+        index: usize,
+    },
+    /// A key file cannot be used.
+    #[error("{path:?}: {problem}")]
+    Key {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        problem: KeyProblem,
+    },
+    /// A file could not be written.
+    #[error("cannot write {path:?}: {cause}")]
+    Write {
+        /// The file.
+        path: PathBuf,
+        /// The system's reason.
+        cause: io::Error,
+    },
+    /// The witness satisfies the circuit, yet its proof did not verify.
+    #[error("the proof did not verify: {key:?} is damaged or for another circuit, or the device is faulty")]
+    Rejected {
+        /// The key that the proof was made with.
+        key: PathBuf,
+    },
+    /// The device could not be opened, or failed.
+    #[error(transparent)]
+    Device(#[from] DeviceError),
+    /// A step panicked or its runtime shut down. Other proofs are not affected.
+    #[error("the work was aborted: {0}")]
+    Aborted(String),
+}
+
+impl Error {
+    /// Whether the fault lies in what the caller supplied, so that trying again cannot help.
+    pub fn is_bad_input(&self) -> bool {
+        match self {
+            #[cfg(feature = "filecoin")]
+            Self::Request(_) => true,
+            Self::Circuit(_)
+            | Self::Unsatisfied { .. }
+            | Self::Unconstrained { .. }
+            | Self::Key { .. } => true,
+            Self::Device(error) => matches!(
+                error,
+                DeviceError::UnknownDevice(_)
+                    | DeviceError::Unavailable { .. }
+                    | DeviceError::LengthMismatch { .. }
+                    | DeviceError::TransformSize(_)
+            ),
+            Self::Write { .. } | Self::Rejected { .. } | Self::Aborted(_) => false,
+        }
+    }
+}
+
+/// What is wrong with a key file.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum KeyProblem {
+    /// It does not exist.
+    #[error("the file is missing")]
+    Missing,
+    /// The reference string for aggregation does not exist.
+    #[error("the file is missing; it is the SnarkPack reference string (SRS) that non-interactive PoRep needs")]
+    MissingSrs,
+    /// It has no content.
+    #[error("the file is empty")]
+    Empty,
+    /// It ends before its content does.
+    #[error(
+        "the file is cut short or is no key: it has {found} bytes, but needs at least {needed}"
+    )]
+    Short {
+        /// The file's length.
+        found: u64,
+        /// The length that its counts imply, as far as they could be read.
+        needed: u64,
+    },
+    /// Its content is not what the format allows.
+    #[error("the file is damaged: {0}")]
+    Damaged(String),
+    /// It is a key, but for another circuit.
+    #[error("the key is for another circuit: its {section} section has {found} points, but the circuit needs {needed}")]
+    OtherCircuit {
+        /// The first section that differs.
+        section: String,
+        /// The points that it has.
+        found: usize,
+        /// The points that the circuit needs.
+        needed: usize,
+    },
+    /// A verifying key does not belong to the proving key beside it.
+    #[error("the verifying key is not that of the .params file beside it")]
+    Unpaired,
+    /// Its digest is not the one in Filecoin's manifest.
+    #[error("not the official file: its digest is {found}, not {official} (--insecure-params admits it)")]
+    Unofficial {
+        /// The file's digest.
+        found: String,
+        /// The manifest's.
+        official: String,
+    },
+    /// It was to be generated, but exists.
+    #[error("the file exists, and keys are never overwritten")]
+    Exists,
+    /// The system refused to read it.
+    #[error("cannot read the file: {0}")]
+    Unreadable(io::Error),
+}
+
+impl From<io::Error> for KeyProblem {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::NotFound => Self::Missing,
+            _ => Self::Unreadable(error),
+        }
+    }
+}
+
+impl KeyProblem {
+    pub(crate) fn of(self, path: &Path) -> Error {
+        let (path, problem) = (path.into(), self);
+        Error::Key { path, problem }
+    }
+}

@@ -1,0 +1,126 @@
+//! Joins a non-interactive PoRep's partitions with bellperson's SnarkPack.
+
+use std::path::{Path, PathBuf};
+
+use bellperson::groth16::aggregate::{
+    aggregate_proofs, setup_fake_srs, verify_aggregate_proof, AggregateVersion, GenericSRS,
+};
+use bellperson::groth16::{prepare_verifying_key, Proof};
+use blstrs::Bls12;
+use cuzk_filecoin::Claim;
+use group::GroupEncoding;
+use rand::rngs::OsRng;
+
+use super::params::check_official;
+use crate::key::{NewFile, Reader};
+use crate::prover::Key;
+use crate::{Config, Error, KeyProblem};
+
+/// The partitions of the largest non-interactive PoRep, padded to a power of two.
+pub(super) const MOST_PROOFS: usize = 128;
+
+/// As much of the reference string as one aggregate needs.
+pub(super) struct Srs {
+    path: PathBuf,
+    powers: GenericSRS<Bls12>,
+}
+
+impl Srs {
+    /// The file holds four counted lists of compressed points, of which only the starts are read.
+    pub fn read(config: &Config, proofs: usize) -> Result<Self, Error> {
+        let path = config.params.aggregation_srs();
+        if !path.exists() {
+            return Err(KeyProblem::MissingSrs.of(&path));
+        }
+        let file = Reader::open(&path)?;
+        let (needed, offset) = (2 * proofs.next_power_of_two(), &mut 0);
+        let powers = GenericSRS {
+            g_alpha_powers: read_list(&file, offset, needed)?,
+            g_beta_powers: read_list(&file, offset, needed)?,
+            h_alpha_powers: read_list(&file, offset, needed)?,
+            h_beta_powers: read_list(&file, offset, needed)?,
+        };
+        file.check_ends_at(*offset)?;
+        check_official(config, &file, &cuzk_filecoin::KeyFile::aggregation_srs())?;
+        Ok(Self { path, powers })
+    }
+
+    /// Aggregates, and verifies the aggregate.
+    pub fn aggregate(
+        self,
+        key: &Key,
+        claim: &Claim,
+        mut proofs: Vec<Proof<Bls12>>,
+    ) -> Result<Vec<u8>, Error> {
+        let (last, padded) = (proofs.len() - 1, proofs.len().next_power_of_two());
+        proofs.resize(padded, proofs[last].clone());
+        let inputs = (0..padded).map(|partition| claim.public_inputs(partition.min(last)));
+        let inputs = inputs.collect::<Result<Vec<_>, _>>()?;
+        let transcript = claim.aggregation_transcript().unwrap_or_default();
+
+        let version = AggregateVersion::V2;
+        let (proving, verifying) = self.powers.specialize(padded);
+        let prepared = prepare_verifying_key(&key.verifying);
+        let aggregate = aggregate_proofs(&proving, &transcript, &proofs, version)
+            .ok()
+            .filter(|aggregate| {
+                verify_aggregate_proof(
+                    &verifying,
+                    &prepared,
+                    OsRng,
+                    &inputs,
+                    aggregate,
+                    &transcript,
+                    version,
+                )
+                .unwrap_or(false)
+            });
+        let mut bytes = Vec::new();
+        match aggregate.map(|aggregate| aggregate.write(&mut bytes)) {
+            Some(Ok(())) => Ok(bytes),
+            _ => Err(Error::Rejected { key: self.path }),
+        }
+    }
+}
+
+fn read_list<G: GroupEncoding>(
+    file: &Reader,
+    offset: &mut u64,
+    needed: usize,
+) -> Result<Vec<G>, Error> {
+    let damaged = |problem: String| file.fault(KeyProblem::Damaged(problem));
+    let mut encoding = G::Repr::default();
+    let (count, size) = (file.count_at(*offset)?, encoding.as_ref().len());
+    if count < needed {
+        return Err(damaged(format!(
+            "it has {count} powers, but {needed} are needed"
+        )));
+    }
+    let bytes = file.bytes_at(*offset + 4, (needed * size) as u64)?;
+    *offset += 4 + (count * size) as u64;
+    let point = |bytes: &[u8]| {
+        encoding.as_mut().copy_from_slice(bytes);
+        Option::from(G::from_bytes(&encoding))
+            .ok_or_else(|| damaged("a power is not in its group".into()))
+    };
+    bytes.chunks(size).map(point).collect()
+}
+
+/// Writes a throw-away reference string, unless there is one.
+pub(super) fn ensure_insecure_srs(path: &Path) -> Result<(), Error> {
+    let write = || {
+        let file = NewFile::create(path)?;
+        let mut bytes = Vec::new();
+        let encoded = setup_fake_srs::<Bls12, _>(&mut OsRng, MOST_PROOFS).write(&mut bytes);
+        encoded.map_err(|error| Error::Aborted(error.to_string()))?;
+        file.write_at(0, &bytes)?;
+        file.finish()
+    };
+    match write() {
+        Err(Error::Key {
+            problem: KeyProblem::Exists,
+            ..
+        }) => Ok(()),
+        outcome => outcome,
+    }
+}

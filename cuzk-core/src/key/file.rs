@@ -1,0 +1,177 @@
+//! Reading key files, which are never written to.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bellperson::groth16::VerifyingKey;
+use blstrs::Bls12;
+use cuzk_gpu::{KeyShape, KeySource, LoadedKey, Query};
+
+use super::layout::Layout;
+use crate::config::Task;
+use crate::{DeviceError, Engine, Error, KeyProblem};
+
+/// A file that is not empty. Every error names it.
+pub(crate) struct Reader {
+    pub path: PathBuf,
+    pub file: File,
+    pub length: u64,
+}
+
+impl Reader {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let open = || {
+            // Asked first because opening a pipe would wait for its writer.
+            if !path.metadata()?.is_file() {
+                return Err(KeyProblem::Unreadable(io::Error::other(
+                    "not a regular file",
+                )));
+            }
+            let file = File::open(path)?;
+            match file.metadata()?.len() {
+                0 => Err(KeyProblem::Empty),
+                length => Ok((file, length)),
+            }
+        };
+        let (file, length) = open().map_err(|problem| problem.of(path))?;
+        let path = path.into();
+        Ok(Self { path, file, length })
+    }
+
+    pub fn fault(&self, problem: impl Into<KeyProblem>) -> Error {
+        problem.into().of(&self.path)
+    }
+
+    fn check_reaches(&self, needed: u64) -> Result<(), Error> {
+        let found = self.length;
+        match found >= needed {
+            true => Ok(()),
+            false => Err(self.fault(KeyProblem::Short { found, needed })),
+        }
+    }
+
+    /// Checks that the content, which ends at `end`, is the whole file.
+    pub fn check_ends_at(&self, end: u64) -> Result<(), Error> {
+        self.check_reaches(end)?;
+        match self.length - end {
+            0 => Ok(()),
+            extra => Err(self.fault(KeyProblem::Damaged(format!(
+                "{extra} bytes follow its last point"
+            )))),
+        }
+    }
+
+    pub fn bytes_at(&self, offset: u64, length: u64) -> Result<Vec<u8>, Error> {
+        self.check_reaches(offset + length)?;
+        let mut bytes = vec![0; length as usize];
+        self.file
+            .read_exact_at(&mut bytes, offset)
+            .map_err(|error| self.fault(error))?;
+        Ok(bytes)
+    }
+
+    /// A big-endian 32-bit count.
+    pub fn count_at(&self, offset: u64) -> Result<usize, Error> {
+        let bytes = self.bytes_at(offset, 4)?;
+        Ok(bytes
+            .iter()
+            .fold(0, |high, &byte| high << 8 | usize::from(byte)))
+    }
+}
+
+/// A proving key whose counts add up to its length.
+pub(crate) struct KeyFile {
+    pub reader: Reader,
+    layout: Layout,
+}
+
+impl KeyFile {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let reader = Reader::open(path)?;
+        let layout = Layout::discover(|offset| reader.count_at(offset))?;
+        reader.check_ends_at(layout.file_bytes())?;
+        Ok(Self { reader, layout })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.reader.path
+    }
+
+    pub fn check_counts(&self, shape: &KeyShape) -> Result<(), Error> {
+        let (ours, needs) = (self.layout, Layout::of(shape));
+        let queries = Query::ALL.map(|q| {
+            (
+                q.to_string(),
+                ours.points[q as usize],
+                needs.points[q as usize],
+            )
+        });
+        let mut sections = [("input".into(), ours.inputs, needs.inputs)]
+            .into_iter()
+            .chain(queries);
+        match sections.find(|(_, found, needed)| found != needed) {
+            None => Ok(()),
+            Some((section, found, needed)) => Err(self.reader.fault(KeyProblem::OtherCircuit {
+                section,
+                found,
+                needed,
+            })),
+        }
+    }
+
+    /// What the `.vk` file of this key holds.
+    #[cfg(feature = "filecoin")]
+    pub fn verifying_bytes(&self) -> Result<Vec<u8>, Error> {
+        self.reader.bytes_at(0, self.layout.verifying_bytes())
+    }
+
+    pub fn verifying_key(&self) -> Result<VerifyingKey<Bls12>, Error> {
+        read_verifying_key(&self.reader, self.layout)
+    }
+
+    pub fn load(&self, engine: &Engine, shape: Arc<KeyShape>) -> Result<Box<dyn LoadedKey>, Error> {
+        let task = engine
+            .config
+            .start("loading the key", self.layout.point_bytes());
+        let loaded = engine.device.load(shape, &Points { key: self, task });
+        loaded.map_err(|error| match error {
+            DeviceError::BadPoint { .. } => {
+                self.reader.fault(KeyProblem::Damaged(error.to_string()))
+            }
+            DeviceError::Read(error) => self.reader.fault(error),
+            other => other.into(),
+        })
+    }
+}
+
+fn read_verifying_key(reader: &Reader, layout: Layout) -> Result<VerifyingKey<Bls12>, Error> {
+    VerifyingKey::read(reader.bytes_at(0, layout.verifying_bytes())?.as_slice()).map_err(|_| {
+        let problem = "a point of its verifying key is not in its group";
+        reader.fault(KeyProblem::Damaged(problem.into()))
+    })
+}
+
+/// Checks that a file is a verifying key and nothing more.
+#[cfg(feature = "filecoin")]
+pub(crate) fn check_verifying_file(reader: &Reader) -> Result<(), Error> {
+    let layout = Layout::of_verifying_key(|offset| reader.count_at(offset))?;
+    reader.check_ends_at(layout.verifying_bytes())?;
+    read_verifying_key(reader, layout).map(drop)
+}
+
+struct Points<'a> {
+    key: &'a KeyFile,
+    task: Task,
+}
+
+impl KeySource for Points<'_> {
+    fn read(&self, query: Query, first: usize, bytes: &mut [u8]) -> io::Result<()> {
+        let offset = self.key.layout.point_offset(query, first);
+        self.key.reader.file.read_exact_at(bytes, offset)?;
+        self.task.advance(bytes.len() as u64);
+        Ok(())
+    }
+}

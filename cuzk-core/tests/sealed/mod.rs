@@ -1,0 +1,129 @@
+//! The stock crates seal the sectors and judge the proofs; only the proving is ours.
+
+mod sector;
+
+use std::collections::BTreeMap;
+
+use cuzk_core::filecoin::{Kind, ParamsDir, Request};
+use cuzk_core::{Config, DeviceChoice, Engine};
+use filecoin_proofs_api::{
+    post, seal, update, PublicReplicaInfo, RegisteredPoStProof as PoSt,
+    RegisteredSealProof as Seal, RegisteredUpdateProof, SectorId,
+};
+
+use self::sector::{post_requests, Sector, PROVER, RANDOMNESS, SEED, TICKET};
+
+pub async fn prove_everything(device: DeviceChoice) {
+    let root = tempfile::tempdir().unwrap();
+    let params = ParamsDir::new(root.path().join("keys")).insecure(true);
+    std::env::set_var("FIL_PROOFS_PARAMETER_CACHE", params.path());
+    std::env::set_var("FIL_PROOFS_PARENT_CACHE", root.path().join("parents"));
+    let engine = Engine::new(Config::default().device(device).params(params.clone())).unwrap();
+    for circuit in ["porep-2k", "snap-2k", "wpost-2k", "winning-2k"] {
+        engine
+            .generate_insecure_params(circuit.parse().unwrap())
+            .await
+            .unwrap();
+    }
+    let sectors = [
+        (7, Seal::StackedDrg2KiBV1),
+        (8, Seal::StackedDrg2KiBV1_1),
+        (20, Seal::StackedDrg2KiBV1_1_Feat_SyntheticPoRep),
+        (21, Seal::StackedDrg2KiBV1_2_Feat_NonInteractivePoRep),
+    ]
+    .map(|(number, seal)| Sector::seal(root.path(), seal, number));
+
+    posts(&engine, &sectors).await;
+    snap(&engine, &sectors[1]).await;
+    for sector in &sectors {
+        porep(&engine, sector).await;
+    }
+
+    std::fs::remove_file(params.aggregation_srs()).unwrap();
+    let error = engine
+        .prove_filecoin(sectors[3].porep_request())
+        .await
+        .unwrap_err();
+    assert!(error.is_bad_input());
+    assert!(error
+        .to_string()
+        .contains("v28-fil-inner-product-v1.srs\": the file is missing"));
+}
+
+/// Also has `cuzk verify`'s way to the stock verifier judge the proof.
+async fn prove(engine: &Engine, request: Request) -> Vec<u8> {
+    let claim = request.check().unwrap();
+    let proof = engine.prove_filecoin(request).await.unwrap().bytes;
+    assert!(claim.verify_with_stock(&proof).unwrap(), "{claim:?}");
+    proof
+}
+
+async fn porep(engine: &Engine, sector: &Sector) {
+    let proof = prove(engine, sector.porep_request()).await;
+    let sealed = &sector.sealed;
+    let verify = |number: u64| {
+        let id = number.into();
+        seal::verify_seal(
+            sealed.registered_proof,
+            sealed.comm_r,
+            sealed.comm_d,
+            PROVER,
+            id,
+            TICKET,
+            SEED,
+            &proof,
+        )
+        .unwrap()
+    };
+    assert!(verify(sector.number) && !verify(sector.number + 1));
+}
+
+async fn snap(engine: &Engine, sector: &Sector) {
+    let (request, [old, new, data]) = sector.snap_request();
+    let proof = prove(engine, request).await;
+    let registered = RegisteredUpdateProof::StackedDrg2KiBV1;
+    let verify = |old, new| {
+        update::verify_empty_sector_update_proof(registered, &proof, old, new, data).unwrap()
+    };
+    assert!(verify(old, new) && !verify(new, old));
+}
+
+fn replicas(registered: PoSt, sectors: &[Sector]) -> BTreeMap<SectorId, PublicReplicaInfo> {
+    let replica = |s: &Sector| {
+        (
+            s.number.into(),
+            PublicReplicaInfo::new(registered, s.sealed.comm_r),
+        )
+    };
+    sectors.iter().map(replica).collect()
+}
+
+async fn posts(engine: &Engine, sectors: &[Sector]) {
+    let other_randomness = [4; 32];
+    // A short partition alone; then a full one, followed by a short one or by a full one.
+    for registered in [PoSt::StackedDrgWindow2KiBV1, PoSt::StackedDrgWindow2KiBV1_2] {
+        for sectors in [&sectors[..1], &sectors[..3], sectors] {
+            let mut proof = Vec::new();
+            for request in post_requests(Kind::WindowPoSt, registered, sectors) {
+                proof.extend(prove(engine, request).await);
+            }
+            let replicas = replicas(registered, sectors);
+            let verify = |randomness| {
+                post::verify_window_post(randomness, &[(registered, &proof)], &replicas, PROVER)
+                    .unwrap()
+            };
+            assert!(verify(&RANDOMNESS) && !verify(&other_randomness));
+        }
+    }
+
+    let (registered, winner) = (PoSt::StackedDrgWinning2KiBV1, &sectors[2..3]);
+    let proof = prove(
+        engine,
+        post_requests(Kind::WinningPoSt, registered, winner).remove(0),
+    )
+    .await;
+    let replicas = replicas(registered, winner);
+    let verify =
+        |randomness| post::verify_winning_post(randomness, &proof, &replicas, PROVER).unwrap();
+    assert!(verify(&RANDOMNESS) && !verify(&other_randomness));
+}

@@ -1,0 +1,112 @@
+//! Requests as people have them all mean the same as the clean file.
+
+mod common;
+
+use common::{phase1, sample, with_phase1};
+use cuzk_filecoin::{CircuitId, Priority, Request};
+use serde_json::{json, Map, Value};
+
+fn camel_case(name: &str) -> String {
+    let mut words = name.split('_');
+    let first = words.next().unwrap().to_owned();
+    words.fold(first, |name, word| {
+        name + &word[..1].to_uppercase() + &word[1..]
+    })
+}
+
+fn spellings(request: &Request) -> Vec<Vec<u8>> {
+    let clean: Map<String, Value> = serde_json::from_slice(&request.to_json()).unwrap();
+    let rewrite = |change: &dyn Fn(&str, &Value) -> (String, Value)| {
+        let fields = clean.iter().map(|(name, value)| change(name, value));
+        Value::Object(fields.collect()).to_string()
+    };
+    let pretty = serde_json::to_string_pretty(&clean).unwrap();
+    let texts = [
+        rewrite(&|name, value| (camel_case(name), value.clone())),
+        rewrite(&|name, value| match value {
+            Value::Number(number) => (name.into(), number.to_string().into()),
+            _ => (name.into(), value.clone()),
+        }),
+        rewrite(&|name, value| match name {
+            "proof_kind" => (name.into(), json!(request.kind as u8 + 1)),
+            "priority" => (name.into(), json!(3)),
+            _ => (name.into(), value.clone()),
+        }),
+        // Protobuf's JSON takes null for a default, and either base64 alphabet without padding.
+        pretty.replace("\"partition_index\": 0", "\"partition_index\": null"),
+        pretty.replace('+', "-").replace('/', "_").replace('=', ""),
+        format!("\u{feff}{}\r\n", pretty.replace('\n', "\r\n")),
+    ];
+    let utf16 = format!("\u{feff}{pretty}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    texts
+        .map(String::into_bytes)
+        .into_iter()
+        .chain([request.to_json(), utf16])
+        .collect()
+}
+
+#[test]
+fn every_spelling_gives_the_same_request() {
+    for circuit in ["porep-2k", "snap-2k", "wpost-2k", "winning-2k"] {
+        let mut request = sample(circuit);
+        request.priority = Some(Priority::High);
+        request.miner_id = u64::MAX;
+        for (number, text) in spellings(&request).iter().enumerate() {
+            assert!(
+                Request::from_json(text, None).unwrap() == request,
+                "{circuit}, spelling {number}"
+            );
+        }
+    }
+}
+
+fn inputs(request: &Request) -> Vec<blstrs::Scalar> {
+    request.check().unwrap().public_inputs(0).unwrap()
+}
+
+#[test]
+fn a_c1_json_needs_only_its_miner() {
+    let request = sample("porep-2k");
+    let c1 = [b"\xef\xbb\xbf", &request.vanilla_proof[..]].concat();
+    let read = |miner| Request::from_json(&c1, miner);
+    assert_eq!(inputs(&read(Some(1000)).unwrap()), inputs(&request));
+    assert!(read(None).unwrap_err().to_string().contains("--miner"));
+    let stranger = read(Some(1001)).unwrap().check().unwrap_err();
+    assert!(stranger
+        .to_string()
+        .contains("replica_id: does not follow from miner 1001"));
+}
+
+#[test]
+fn gos_key_order_and_supraseals_label_do_not_matter() {
+    let request = sample("porep-2k");
+    let mut output = phase1(&request);
+    output["registered_proof"] = "StackedDrg32GiBV1_1".into();
+    assert_eq!(inputs(&with_phase1(&request, &output)), inputs(&request));
+}
+
+#[test]
+fn neither_do_the_order_of_sectors_or_a_missing_size() {
+    let request = sample("wpost-2k");
+    let mut changed = request.clone();
+    changed.vanilla_proofs.reverse();
+    changed.sector_size = 0;
+    assert_eq!(inputs(&changed), inputs(&request));
+}
+
+#[test]
+fn samples_are_valid_and_differ_by_seed() {
+    // The two largest WindowPoSts take too long here; `cargo xtask conformance` covers them.
+    let quick = |c: &CircuitId| !["wpost-32g", "wpost-64g"].contains(&c.to_string().as_str());
+    for circuit in CircuitId::all().filter(quick) {
+        let request = Request::sample(circuit, 5);
+        assert_eq!(request.check().unwrap().circuit(), circuit);
+        if circuit.sector_size() == 2048 {
+            assert!(request == Request::sample(circuit, 5));
+            assert_ne!(inputs(&request), inputs(&Request::sample(circuit, 6)));
+        }
+    }
+}
