@@ -1,2 +1,90 @@
-//! x
-fn main() {}
+//! Benchmarks and conformance checks. `docs/performance.md` describes the method.
+
+#![forbid(unsafe_code)]
+
+mod conformance;
+mod host;
+mod programs;
+mod proofs;
+mod table;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use cuzk_core::{Config, Engine};
+
+use crate::table::Table;
+
+/// Benchmarks count only verified results, and run their peer in the same run.
+#[derive(Parser)]
+#[command(name = "cuzk-bench")]
+struct Arguments {
+    /// Also write the figures to this file, as JSON
+    #[arg(long, global = true, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Leave out the peer, where there is one
+    #[arg(long, global = true)]
+    no_peer: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Time warm proofs of different requests; PoRep on a GPU runs beside supraseal-c2
+    Proofs(proofs::Arguments),
+    /// Time whole processes that prove a 2 KiB PoRep on the CPU: ours and stock bellperson's
+    Host,
+    /// Time a Pallas MSM from host memory; on a GPU, beside sppark's
+    Msm {
+        /// The logarithm of the number of terms
+        #[arg(long, default_value_t = 24)]
+        log_size: u32,
+    },
+    /// Compare circuits, witnesses and key sizes with the stock crates'
+    Conformance(conformance::Arguments),
+    /// The peer of `host`
+    #[command(hide = true)]
+    StockProve { request: PathBuf, proof: PathBuf },
+}
+
+fn msm(log_size: u32, peer: bool) -> Result<Table> {
+    let engine = Engine::new(Config::default())?;
+    let mut table = Table::new(format!(
+        "Pallas MSM of 2^{log_size} terms on {}",
+        engine.device()
+    ));
+    let ours =
+        cuzk_bench::msm::seconds(log_size, |bases, scalars| Ok(engine.msm(bases, scalars)?))?;
+    table.add("cuzk", 1e3 * ours, "ms");
+    if peer && engine.device_memory_in_use().is_some() {
+        let theirs = programs::seconds(
+            programs::sibling("cuzk-peer")?
+                .arg("sppark")
+                .arg(log_size.to_string()),
+        )?;
+        table.add("sppark", 1e3 * theirs, "ms");
+        table.add("speed-up", theirs / ours, "×");
+    }
+    Ok(table)
+}
+
+fn main() -> Result<()> {
+    let Arguments {
+        json,
+        no_peer,
+        command,
+    } = Arguments::parse();
+    let tables = match command {
+        Command::Proofs(arguments) => proofs::run(&arguments, !no_peer)?,
+        Command::Host => vec![host::run()?],
+        Command::Msm { log_size } => vec![msm(log_size, !no_peer)?],
+        Command::Conformance(arguments) => conformance::run(&arguments)?,
+        Command::StockProve { request, proof } => return host::stock_prove(&request, &proof),
+    };
+    if let Some(path) = json {
+        std::fs::write(path, serde_json::to_string_pretty(&tables)?)?;
+    }
+    Ok(())
+}

@@ -1,2 +1,83 @@
-//! x
-fn main() {}
+//! The project's chores: `cargo xtask --help`. CUDA is built in wherever `nvcc` is found.
+
+#![forbid(unsafe_code)]
+
+mod bundle;
+mod ci;
+mod kernels;
+mod tools;
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::tools::{cargo, release_program, run, Nvcc};
+
+/// Set CUZK_CUDA_ARCH, for example to 90, to compile kernels for one architecture only.
+#[derive(Parser)]
+#[command(name = "cargo xtask")]
+enum Task {
+    /// Build cuzk, then make a key and a request, prove it, and ask the stock verifier
+    Demo(Passed),
+    /// Run the tests; `cargo xtask test -- -- --ignored` runs those that need a GPU
+    Test(Passed),
+    /// Run benchmarks; see `cargo xtask bench help`
+    Bench(Passed),
+    /// Compare circuits and witnesses with the stock crates', row by row
+    Conformance(Passed),
+    /// Compile the kernels, and print their registers and spills
+    Kernels,
+    /// Pack the program, the benchmarks and the GPU tests for a host without Rust
+    Bundle {
+        /// Leave out supraseal-c2 and sppark
+        #[arg(long)]
+        no_peers: bool,
+    },
+    /// Run every check that CI runs; needs nvcc and clang-format
+    Ci,
+}
+
+#[derive(clap::Args)]
+struct Passed {
+    /// Passed on
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
+}
+
+fn bench(mut arguments: Vec<OsString>) -> Result<()> {
+    if arguments
+        .first()
+        .is_none_or(|first| first.to_string_lossy().starts_with('-'))
+    {
+        arguments.insert(0, "proofs".into());
+    }
+    tools::build_release()?;
+    if Nvcc::find().is_some() && !arguments.contains(&"--no-peer".into()) {
+        tools::build_peers()?;
+    }
+    run(release_program("cuzk-bench")?.args(arguments))
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Demo(passed) => {
+            tools::build_release()?;
+            run(release_program("cuzk")?.arg("demo").args(passed.arguments))
+        }
+        Task::Test(passed) => run(cargo("test")
+            .arg("--workspace")
+            .args(tools::features())
+            .args(passed.arguments)),
+        Task::Bench(passed) => bench(passed.arguments),
+        Task::Conformance(passed) => {
+            tools::build_release()?;
+            run(release_program("cuzk-bench")?
+                .arg("conformance")
+                .args(passed.arguments))
+        }
+        Task::Kernels => kernels::report(),
+        Task::Bundle { no_peers } => bundle::pack(!no_peers),
+        Task::Ci => ci::check(),
+    }
+}

@@ -1,0 +1,3 @@
+//! What the benchmark program and the peers' program share.
+
+pub mod msm;

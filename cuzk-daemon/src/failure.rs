@@ -1,0 +1,45 @@
+//! Why a command failed, sorted by exit status.
+
+use std::fmt::Display;
+use std::path::Path;
+use std::process::ExitCode;
+
+use cuzk_core::{Error, KeyProblem};
+
+use crate::files;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// Bad usage, or a bad request or key file.
+    #[error("{0}")]
+    BadInput(String),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl Failure {
+    /// Blames a file that the user named.
+    pub fn of_file(path: &Path, cause: impl Display) -> Self {
+        Self::BadInput(format!("{}: {cause}", files::name(path)))
+    }
+
+    pub fn exit_code(&self) -> ExitCode {
+        ExitCode::from(match self {
+            Self::BadInput(_) => 2,
+            Self::Other(_) => 1,
+        })
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Key {
+                problem: KeyProblem::Missing | KeyProblem::MissingSrs,
+                ..
+            } => Self::BadInput(format!("{error}; `cuzk params check` says how to get it")),
+            _ if error.is_bad_input() => Self::BadInput(error.to_string()),
+            _ => Self::Other(error.to_string()),
+        }
+    }
+}

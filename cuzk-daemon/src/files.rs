@@ -1,0 +1,108 @@
+//! The files that the user names. `-` is standard input or output.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use crate::failure::Failure;
+
+pub fn is_standard(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// A path for a message: quoted, with any control character escaped.
+pub fn name(path: &Path) -> String {
+    match is_standard(path) {
+        true => "standard input".into(),
+        false => format!("{path:?}"),
+    }
+}
+
+pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>, Failure> {
+    let read = || -> io::Result<Vec<u8>> {
+        let source: Box<dyn Read> = match is_standard(path) {
+            true => Box::new(io::stdin()),
+            false => Box::new(File::open(path)?),
+        };
+        let mut bytes = Vec::new();
+        source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+        match bytes.len() {
+            0 => Err(io::Error::other("the file is empty")),
+            length if length > limit => Err(io::Error::other(format!(
+                "the file is larger than the limit of {limit} bytes"
+            ))),
+            _ => Ok(bytes),
+        }
+    };
+    read().map_err(|cause| Failure::of_file(path, cause))
+}
+
+/// Where a command's product goes. A file appears whole or not at all.
+pub enum Output {
+    Standard,
+    /// A pipe or a device, which cannot be replaced.
+    Stream(PathBuf),
+    File(PathBuf),
+}
+
+impl Output {
+    /// Refuses now, before any long work, what could not be written later or must not be.
+    pub fn prepare(path: &Path, input: Option<&Path>) -> Result<Self, Failure> {
+        if is_standard(path) {
+            return Ok(Self::Standard);
+        }
+        let refuse = |cause: &dyn std::fmt::Display| {
+            Failure::of_file(path, format_args!("cannot write here: {cause}"))
+        };
+        let target = path.canonicalize().unwrap_or_else(|_| path.into());
+        let is_key = |path: &Path| {
+            path.extension()
+                .is_some_and(|e| e == "params" || e == "vk" || e == "srs")
+        };
+        if is_key(path) || is_key(&target) {
+            return Err(refuse(&"that is a key file's name"));
+        }
+        if input.is_some_and(|input| input.canonicalize().is_ok_and(|input| input == target)) {
+            return Err(refuse(&"it is the request"));
+        }
+        match target.metadata() {
+            Ok(existing) if existing.is_dir() => Err(refuse(&"it is a directory")),
+            Ok(existing) if !existing.is_file() => Ok(Self::Stream(target)),
+            _ => match partial_beside(&target) {
+                Ok(_) => Ok(Self::File(target)),
+                Err(error) => Err(refuse(&error.kind())),
+            },
+        }
+    }
+
+    pub fn write(self, bytes: &[u8]) -> Result<(), Failure> {
+        let (name, written) = match self {
+            Self::Standard => {
+                let written = io::stdout()
+                    .write_all(bytes)
+                    .and_then(|()| io::stdout().flush());
+                ("standard output".into(), written)
+            }
+            Self::Stream(path) => (name(&path), fs::write(&path, bytes)),
+            Self::File(path) => (name(&path), replace(&path, bytes)),
+        };
+        written.map_err(|cause| Failure::Other(format!("cannot write {name}: {cause}")))
+    }
+}
+
+fn partial_beside(path: &Path) -> io::Result<NamedTempFile> {
+    let mut builder = tempfile::Builder::new();
+    builder.permissions(Permissions::from_mode(0o666));
+    builder.tempfile_in(path.parent().unwrap_or(path))
+}
+
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut partial = partial_beside(path)?;
+    partial.write_all(bytes)?;
+    partial.as_file().sync_all()?;
+    partial.persist(path)?;
+    Ok(())
+}

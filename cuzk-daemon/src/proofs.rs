@@ -1,0 +1,152 @@
+//! `cuzk request`, `prove`, `verify`, and `demo`, which runs them all.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::path::Path;
+use std::time::Instant;
+
+use cuzk_core::filecoin::{CircuitId, Request};
+use cuzk_core::{Engine, Error};
+use serde_json::json;
+
+use crate::arguments::{Options, RequestFile};
+use crate::failure::Failure;
+use crate::files::{self, Output};
+use crate::{params, Report};
+
+/// The largest proof, an aggregate, has 23,092 bytes.
+const MAX_PROOF_BYTES: usize = 1 << 20;
+
+pub fn request(circuit: CircuitId, seed: u64, output: &Path) -> Result<Report, Failure> {
+    let output = Output::prepare(output, None)?;
+    let bytes = Request::sample(circuit, seed).to_json();
+    output.write(&bytes)?;
+    Ok(Report::new(
+        format!("wrote a {circuit} request of {} bytes", bytes.len()),
+        json!({ "circuit": circuit.to_string(), "seed": seed, "bytes": bytes.len() }),
+    ))
+}
+
+fn read_request(
+    RequestFile { path, miner }: &RequestFile,
+) -> Result<(Request, CircuitId), Failure> {
+    let bytes = files::read(path, Request::MAX_JSON_BYTES)?;
+    let request = Request::from_json(&bytes, *miner).map_err(|e| Failure::of_file(path, e))?;
+    let circuit = request.circuit().map_err(|e| Failure::of_file(path, e))?;
+    Ok((request, circuit))
+}
+
+pub async fn prove(
+    options: &Options,
+    file: &RequestFile,
+    output: &Path,
+) -> Result<Report, Failure> {
+    let start = Instant::now();
+    let output = Output::prepare(output, Some(&file.path))?;
+    let (request, circuit) = read_request(file)?;
+    let engine = Engine::new(options.config())?;
+    let proof = engine
+        .prove_filecoin(request)
+        .await
+        .map_err(|error| match error {
+            Error::Request(_) | Error::Unsatisfied { .. } => Failure::of_file(&file.path, error),
+            other => other.into(),
+        })?;
+    output.write(&proof.bytes)?;
+
+    let (seconds, bytes, device) = (
+        start.elapsed().as_secs_f64(),
+        proof.bytes.len(),
+        engine.device(),
+    );
+    Ok(Report::new(
+        format!(
+            "proved {circuit}: {bytes} bytes in {seconds:.1} s with the key's loading, on {device}"
+        ),
+        json!({ "circuit": circuit.to_string(), "bytes": bytes, "seconds": seconds, "device": device }),
+    ))
+}
+
+pub fn verify(options: &Options, file: &RequestFile, proof_path: &Path) -> Result<Report, Failure> {
+    if files::is_standard(&file.path) && files::is_standard(proof_path) {
+        return Err(Failure::BadInput(
+            "only one of REQUEST and PROOF can be standard input".into(),
+        ));
+    }
+    let (request, circuit) = read_request(file)?;
+    let proof = files::read(proof_path, MAX_PROOF_BYTES)?;
+    let claim = request
+        .check()
+        .map_err(|e| Failure::of_file(&file.path, e))?;
+    options.config().check_verifying_key(circuit)?;
+    if claim.aggregation_transcript().is_some() {
+        options.config().check_aggregation_srs()?;
+    }
+
+    // The stock crates learn their key directory in no other way. They panic on some malformed
+    // proofs, which is a rejection like any other.
+    std::env::set_var("FIL_PROOFS_PARAMETER_CACHE", options.params_dir().path());
+    let usual_hook = panic::take_hook();
+    panic::set_hook(Box::new(|_| ()));
+    let verdict = panic::catch_unwind(AssertUnwindSafe(|| claim.verify_with_stock(&proof)));
+    panic::set_hook(usual_hook);
+    let objection = match verdict {
+        Ok(Ok(true)) => None,
+        Ok(Ok(false)) => Some("it does not hold for this request and key".into()),
+        Ok(Err(error)) => Some(error.to_string()),
+        Err(_) => Some("it is malformed".into()),
+    };
+
+    let valid = objection.is_none();
+    let accepted =
+        valid.then(|| format!("the stock Filecoin verifier accepts the {circuit} proof"));
+    let rejects = |why| {
+        format!(
+            "{}: the stock Filecoin verifier rejects the proof: {why}",
+            files::name(proof_path)
+        )
+    };
+    Ok(Report {
+        text: accepted.unwrap_or_default(),
+        json: json!({ "circuit": circuit.to_string(), "valid": valid }),
+        failure: objection.map(rejects).map(Failure::Other),
+    })
+}
+
+pub async fn demo(options: &Options) -> Result<Report, Failure> {
+    let scratch = tempfile::Builder::new().prefix("cuzk-demo-").tempdir();
+    let scratch =
+        scratch.map_err(|e| Failure::Other(format!("cannot make a temporary directory: {e}")))?;
+    let options = &Options {
+        params: Some(scratch.path().into()),
+        insecure_params: true,
+        ..options.clone()
+    };
+    let circuit = "porep-2k"
+        .parse()
+        .map_err(|e| Failure::Other(format!("{e}")))?;
+    let (path, proof) = (
+        scratch.path().join("request.json"),
+        scratch.path().join("proof"),
+    );
+    let file = RequestFile { path, miner: None };
+    let step = |number: u8, report: Report| {
+        if !options.json {
+            eprintln!("{number}/4 {}", report.text);
+        }
+        report.json
+    };
+
+    let key = step(1, params::generate(options, circuit).await?);
+    let made = step(2, request(circuit, 0, &file.path)?);
+    let proved = step(3, prove(options, &file, &proof).await?);
+    let verdict = verify(options, &file, &proof)?;
+    Ok(Report {
+        text: if verdict.failure.is_none() {
+            format!("4/4 {}", verdict.text)
+        } else {
+            String::new()
+        },
+        json: json!({ "key": key, "request": made, "prove": proved, "verify": verdict.json }),
+        failure: verdict.failure,
+    })
+}

@@ -1,0 +1,270 @@
+//! The real program, run as a user runs it.
+
+use std::fs;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::{Command, Output, Stdio};
+
+use serde_json::Value;
+
+const KEYS: &str = "--params keys --insecure-params --device cpu";
+
+struct Shell(tempfile::TempDir);
+
+impl Shell {
+    /// A directory with `keys` and `request.json` for the smallest circuit.
+    fn new() -> Self {
+        let shell = Self(tempfile::tempdir().unwrap());
+        shell.succeeds(&format!("params generate wpost-2k {KEYS}"));
+        shell.succeeds("request wpost-2k --output request.json");
+        shell
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn key(&self, extension: &str) -> PathBuf {
+        let mut paths = fs::read_dir(self.path("keys"))
+            .unwrap()
+            .map(|entry| entry.unwrap().path());
+        paths
+            .find(|path| path.extension().unwrap() == extension)
+            .unwrap()
+    }
+
+    fn run(&self, line: &str, input: &[u8]) -> Output {
+        let mut child = Command::new(env!("CARGO_BIN_EXE_cuzk"))
+            .args(line.split(' '))
+            .current_dir(&self.0)
+            .env("XDG_CACHE_HOME", self.path("keys").with_file_name("cache"))
+            .env("FIL_PROOFS_PARAMETER_CACHE", self.path("production"))
+            .env("TMPDIR", self.0.path())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        child.stdin.take().unwrap().write_all(input).unwrap();
+        child.wait_with_output().unwrap()
+    }
+
+    fn succeeds(&self, line: &str) -> String {
+        let output = self.run(line, b"");
+        assert!(output.status.success(), "{line}: {output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    fn listing(&self) -> Vec<PathBuf> {
+        let entries = fs::read_dir(&self.0)
+            .unwrap()
+            .map(|entry| entry.unwrap().path());
+        let mut paths: Vec<_> = entries.filter(|path| !path.ends_with("cache")).collect();
+        paths.sort();
+        paths
+    }
+
+    /// Expects the status, one line with all the words, and no new file.
+    fn fails(&self, line: &str, status: i32, words: &[&str]) {
+        let before = self.listing();
+        let output = self.run(line, b"");
+        let message = String::from_utf8(output.stderr).unwrap();
+        assert_eq!(output.status.code(), Some(status), "{line}: {message}");
+        assert_eq!(message.lines().count(), 1, "{message}");
+        assert!(words.iter().all(|word| message.contains(word)), "{message}");
+        assert_eq!(self.listing(), before);
+    }
+}
+
+#[test]
+fn the_demo_ends_with_the_stock_verifier_and_cleans_up() {
+    let shell = Shell(tempfile::tempdir().unwrap());
+    let report: Value = serde_json::from_str(&shell.succeeds("demo --json --device cpu")).unwrap();
+    assert_eq!(report["verify"]["valid"], true);
+    assert_eq!(report["prove"]["bytes"], 192);
+    assert!(shell.listing().is_empty());
+}
+
+#[test]
+fn a_proof_holds_for_its_own_request_only() {
+    let shell = Shell::new();
+    shell.succeeds(&format!("prove request.json --output proof {KEYS}"));
+    shell.succeeds(&format!("verify request.json proof {KEYS}"));
+    shell.succeeds("request wpost-2k --seed 1 --output other.json");
+    shell.fails(
+        &format!("verify other.json proof {KEYS}"),
+        1,
+        &["\"proof\"", "rejects"],
+    );
+
+    let proof = fs::read(shell.path("proof")).unwrap();
+    let flipped = [&proof[..20], &[proof[20] ^ 1], &proof[21..]].concat();
+    for damaged in [&proof[..191], &proof.repeat(2), &flipped] {
+        fs::write(shell.path("damaged"), damaged).unwrap();
+        shell.fails(
+            &format!("verify request.json damaged {KEYS}"),
+            1,
+            &["rejects"],
+        );
+    }
+    // A verifier needs no proving key.
+    fs::remove_file(shell.key("params")).unwrap();
+    shell.succeeds(&format!("verify request.json proof {KEYS}"));
+}
+
+#[test]
+fn requests_and_proofs_go_through_pipes() {
+    let shell = Shell::new();
+    let request = shell.succeeds("request wpost-2k --output -");
+    assert_eq!(
+        request,
+        fs::read_to_string(shell.path("request.json")).unwrap()
+    );
+    let proof = shell
+        .run(&format!("prove - --output - {KEYS}"), request.as_bytes())
+        .stdout;
+    assert_eq!(proof.len(), 192);
+    assert!(shell
+        .run(&format!("verify request.json - {KEYS}"), &proof)
+        .status
+        .success());
+}
+
+#[test]
+fn bad_requests_are_named_and_leave_no_output() {
+    let shell = Shell::new();
+    let good = fs::read_to_string(shell.path("request.json")).unwrap();
+    let at = good.len() - 500;
+    let corrupted = [
+        &good[..at],
+        if &good[at..=at] == "A" { "B" } else { "A" },
+        &good[at + 1..],
+    ]
+    .concat();
+    for (content, cause) in [
+        ("", "the file is empty"),
+        (&good[..good.len() / 2], "EOF while parsing"),
+        ("{\"name\\n\": 1}", "unknown field `name\\n`"),
+        ("\u{7f}ELF", "not a proof request"),
+        (&corrupted, "bad sectors: "),
+    ] {
+        fs::write(shell.path("bad.json"), content).unwrap();
+        shell.fails(
+            &format!("prove bad.json --output proof {KEYS}"),
+            2,
+            &["\"bad.json\": ", cause],
+        );
+    }
+    shell.fails(
+        &format!("prove no\nfile --output proof {KEYS}"),
+        2,
+        &["\"no\\nfile\": No such file"],
+    );
+}
+
+#[test]
+fn bad_keys_are_named_and_leave_no_output() {
+    let shell = Shell::new();
+    let prove = format!("prove request.json --output proof {KEYS}");
+    for (extension, flipped) in [
+        ("params", "not on the curve"),
+        ("vk", "is not that of the .params file"),
+    ] {
+        let path = shell.key(extension);
+        let (name, good) = (
+            path.file_name().unwrap().to_str().unwrap(),
+            fs::read(&path).unwrap(),
+        );
+        let mut damaged = good.clone();
+        damaged[good.len() - 9] ^= 1;
+        for (content, cause) in [
+            (&[][..], "is empty"),
+            (&good[..good.len() - 1], "cut short"),
+            (&damaged, flipped),
+        ] {
+            fs::write(&path, content).unwrap();
+            shell.fails(&prove, 2, &[name, cause]);
+        }
+        fs::remove_file(&path).unwrap();
+        shell.fails(&prove, 2, &[name, "is missing"]);
+        assert!(!path.exists());
+        fs::write(&path, good).unwrap();
+    }
+    let strict = "prove request.json --output proof --params keys --device cpu";
+    shell.fails(
+        strict,
+        2,
+        &[".vk", "not the official file", "--insecure-params"],
+    );
+}
+
+#[test]
+fn nothing_of_the_users_is_overwritten() {
+    let shell = Shell::new();
+    let (key, request) = (shell.key("params"), shell.path("request.json"));
+    let before = [&key, &request].map(|path| fs::read(path).unwrap());
+    shell.fails(
+        &format!("params generate wpost-2k {KEYS}"),
+        2,
+        &["never overwritten"],
+    );
+    shell.fails(
+        "params generate wpost-2k --insecure-params",
+        2,
+        &["--params"],
+    );
+    shell.fails(
+        "params generate wpost-2k --params other",
+        2,
+        &["--insecure-params"],
+    );
+    let prove_to = |output: &str| format!("prove request.json --output {output} {KEYS}");
+    shell.fails(&prove_to("./request.json"), 2, &["it is the request"]);
+    shell.fails(
+        &prove_to(&format!("keys/{}", key.file_name().unwrap().display())),
+        2,
+        &["key file"],
+    );
+    shell.fails(
+        &prove_to("nowhere/proof"),
+        2,
+        &["nowhere/proof", "cannot write"],
+    );
+    assert!([&key, &request].map(|path| fs::read(path).unwrap()) == before);
+}
+
+#[test]
+fn an_absent_gpu_is_an_error_and_not_the_cpu() {
+    let shell = Shell::new();
+    let line = "prove request.json --output proof --params keys --insecure-params --device cuda:99";
+    shell.fails(line, 2, &["cannot use cuda:99"]);
+}
+
+#[test]
+fn params_check_tells_missing_broken_and_unofficial_keys_apart() {
+    let shell = Shell::new();
+    let listing = shell.succeeds(&format!("params check {KEYS}"));
+    assert!(listing.contains("wpost-2k        present, whole, not official"));
+    assert_eq!(listing.matches(" missing: v28-").count(), 20);
+    assert!(listing.contains("fetch-params"));
+    shell.fails(
+        "params check wpost-2k --params keys",
+        2,
+        &["not the official file"],
+    );
+    shell.fails(
+        &format!("params check wpost-2k porep-32g {KEYS}"),
+        2,
+        &["82a357d2", "missing"],
+    );
+
+    fs::write(shell.key("params"), "x").unwrap();
+    let output = shell.run(&format!("params check wpost-2k --json {KEYS}"), b"");
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let facts =
+        ["present", "whole", "official"].map(|fact| report["keys"][0][fact].as_bool().unwrap());
+    assert_eq!(
+        (output.status.code(), facts),
+        (Some(2), [true, false, false])
+    );
+}

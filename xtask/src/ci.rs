@@ -1,0 +1,71 @@
+//! `cargo xtask ci`: every check that needs no GPU.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::tools::{self, cargo, root, run, Nvcc, CUDA};
+
+pub fn check() -> Result<()> {
+    Nvcc::require()?;
+    std::env::set_var("CUZK_DENY_WARNINGS", "1");
+    run(cargo("fmt").args(["--all", "--check"]))?;
+    let mut sources = Vec::new();
+    for directory in ["cuda-src", "cuzk-bench/src"] {
+        find_cuda_sources(&root().join(directory), &mut sources)?;
+    }
+    run(Command::new("clang-format")
+        .args(["--dry-run", "--Werror"])
+        .args(sources))?;
+
+    clippy(&["--workspace"])?;
+    clippy(&["-p", "cuzk-core", "--no-default-features"])?;
+    clippy(&["--workspace", CUDA, "--features=cuzk-bench/peers"])?;
+    run(cargo("doc")
+        .args(["--workspace", "--lib", "--no-deps"])
+        .env("RUSTDOCFLAGS", "-Dwarnings"))?;
+
+    // The README's command. It compiles the kernels for every release architecture and links them.
+    std::env::remove_var("CUZK_CUDA_ARCH");
+    run(cargo("xtask").arg("test"))?;
+
+    let built = |name: &str| {
+        anyhow::Ok(Command::new(
+            tools::target_directory()?.join("debug").join(name),
+        ))
+    };
+    run(built("examples/square_root")?.env("CUDA_VISIBLE_DEVICES", ""))?;
+    run(built("cuzk-bench")?.args([
+        "conformance",
+        "porep-2k",
+        "snap-2k",
+        "wpost-2k",
+        "winning-2k",
+    ]))?;
+    run(built("cuzk-bench")?.args(["proofs", "wpost-2k", "winning-2k", "--device", "cpu"]))
+}
+
+/// Linting runs the build scripts, for which one architecture is enough.
+fn clippy(selection: &[&str]) -> Result<()> {
+    let mut command = cargo("clippy");
+    command
+        .args(selection)
+        .args(["--all-targets", "--locked", "--", "-Dwarnings"]);
+    run(command.env("CUZK_CUDA_ARCH", "90"))
+}
+
+fn find_cuda_sources(directory: &Path, found: &mut Vec<PathBuf>) -> Result<()> {
+    for entry in directory.read_dir()? {
+        let path = entry?.path();
+        if path.is_dir() {
+            find_cuda_sources(&path, found)?;
+        } else if path
+            .extension()
+            .is_some_and(|e| ["cu", "cuh", "h", "hpp"].iter().any(|x| e == *x))
+        {
+            found.push(path);
+        }
+    }
+    Ok(())
+}

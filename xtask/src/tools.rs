@@ -1,0 +1,122 @@
+//! Finding and running cargo and nvcc.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{ensure, Context, Result};
+use serde_json::Value;
+
+pub fn root() -> &'static Path {
+    let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
+    xtask.parent().unwrap_or(xtask)
+}
+
+pub fn run(command: &mut Command) -> Result<()> {
+    let status = command
+        .status()
+        .with_context(|| format!("cannot run {:?}", command.get_program()))?;
+    let arguments: Vec<_> = command.get_args().collect();
+    ensure!(
+        status.success(),
+        "{:?} {arguments:?} ended with {status}",
+        command.get_program()
+    );
+    Ok(())
+}
+
+/// Runs a cargo command that prints a JSON object per line.
+pub fn messages(command: &mut Command) -> Result<Vec<Value>> {
+    let output = command.stderr(Stdio::inherit()).output()?;
+    ensure!(
+        output.status.success(),
+        "cargo ended with {}",
+        output.status
+    );
+    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
+    Ok(messages.collect::<Result<_, _>>()?)
+}
+
+pub struct Nvcc(pub PathBuf);
+
+impl Nvcc {
+    /// `$NVCC`, else the first on the path, else the toolkit's usual place. `NVCC=off` hides it.
+    pub fn find() -> Option<Self> {
+        let name = PathBuf::from(env::var_os("NVCC").unwrap_or("nvcc".into()));
+        let path = env::var_os("PATH").unwrap_or_default();
+        let directories = env::split_paths(&path).chain(["/usr/local/cuda/bin".into()]);
+        directories
+            .map(|directory| directory.join(&name))
+            .find(|path| path.is_file())
+            .map(Self)
+    }
+
+    pub fn require() -> Result<Self> {
+        Self::find().context("this needs nvcc: put it on the path, or name it in NVCC")
+    }
+}
+
+pub fn cargo(subcommand: &str) -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    command.current_dir(root()).arg(subcommand);
+    if let Some(Nvcc(path)) = Nvcc::find() {
+        command.env("NVCC", path);
+    }
+    command
+}
+
+pub const CUDA: &str = "--features=cuzk-core/cuda";
+
+pub fn features() -> Option<&'static str> {
+    Nvcc::find().map(|_| CUDA)
+}
+
+/// The architectures that kernels are compiled for, by the same rule as in cuzk-ffi's build script.
+pub fn architectures() -> Vec<String> {
+    let chosen = env::var("CUZK_CUDA_ARCH")
+        .ok()
+        .filter(|list| !list.is_empty());
+    let list = chosen.unwrap_or(include_str!("../../cuda-src/architectures").into());
+    list.split(',')
+        .map(|name| name.trim().trim_start_matches("sm_").into())
+        .collect()
+}
+
+pub fn target_directory() -> Result<PathBuf> {
+    let metadata = messages(cargo("metadata").args(["--format-version=1", "--no-deps"]))?;
+    let directory = metadata
+        .first()
+        .and_then(|m| m["target_directory"].as_str());
+    Ok(directory.context("cargo names no target directory")?.into())
+}
+
+pub fn release_program(name: &str) -> Result<Command> {
+    Ok(Command::new(target_directory()?.join("release").join(name)))
+}
+
+pub fn build_release() -> Result<()> {
+    run(cargo("build")
+        .args(["--release", "-p", "cuzk-daemon", "-p", "cuzk-bench"])
+        .args(features()))
+}
+
+/// Builds `cuzk-peer` beside the release programs. The peers' own build scripts emit no native
+/// code for some of our architectures, which would handicap them, so it is added.
+pub fn build_peers() -> Result<()> {
+    let missing = architectures()
+        .into_iter()
+        .filter(|a| a != "80" && a != "120");
+    let flags: Vec<_> = missing
+        .map(|a| format!("-gencode=arch=compute_{a},code=sm_{a}"))
+        .collect();
+    let selection = [
+        "--release",
+        "-p",
+        "cuzk-bench",
+        "--bin=cuzk-peer",
+        "--features=peers",
+    ];
+    run(cargo("build")
+        .args(selection)
+        .env("NVCC_APPEND_FLAGS", flags.join(" ")))
+}
