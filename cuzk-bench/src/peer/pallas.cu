@@ -1,6 +1,8 @@
 // sppark's MSM, unchanged, for Pallas.
 #define FEATURE_PALLAS
 
+#include <algorithm>
+
 #include <ff/pasta.hpp>
 
 #include <ec/jacobian_t.hpp>
@@ -11,6 +13,8 @@ using bucket_t = xyzz_t<fp_t>;
 using affine_t = bucket_t::affine_t;
 using scalar_t = fr_t;
 
+// supraseal-c2, in the same program, has its own copy of this kernel.
+#define sort pallas_sort
 #include <msm/pippenger.cuh>
 
 #ifndef __CUDA_ARCH__

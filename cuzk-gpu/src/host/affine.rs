@@ -11,25 +11,46 @@ pub(super) type Xy<G> = (
     <G as crate::groups::Sealed>::Coordinate,
 );
 
-/// Adds each point to the sum at its index, and empties `pending`.
+/// Adds each pending point to the sum at its index, and leaves pending only those that share their
+/// sum's x. The indices differ, and no operand is the identity.
 ///
-/// The indices differ, no operand is the identity, and no two operands share an x.
+/// Operators that return a value copy it, which here costs a third of the time.
 pub(super) fn add_batch<F: Field>(sums: &mut [(F, F)], pending: &mut Vec<(usize, (F, F))>) {
-    let mut product = F::ONE;
-    let mut before = Vec::with_capacity(pending.len());
-    for (index, (x, _)) in pending.iter() {
-        before.push(product);
-        product *= *x - sums[*index].0;
+    // The sums are fetched in a loop of their own, so that their cache misses overlap.
+    let mut firsts: Vec<(F, F)> = pending.iter().map(|(index, _)| sums[*index]).collect();
+    // Entry i is the product of the runs before the i-th, and later its slope.
+    let mut slopes = vec![F::ONE; pending.len() + 1];
+    for (i, ((_, (run, rise)), (x1, y1))) in pending.iter_mut().zip(&firsts).enumerate() {
+        *run -= x1;
+        *rise -= y1;
+        let (before, after) = slopes.split_at_mut(i + 1);
+        after[0] = *run;
+        after[0] *= &before[i];
     }
-    let mut inverse = product.invert().unwrap_or(F::ZERO);
-    for ((index, (x2, y2)), before) in pending.drain(..).zip(before).rev() {
-        let (x1, y1) = &mut sums[index];
-        let slope = (y2 - *y1) * before * inverse;
-        inverse *= x2 - *x1;
-        let x3 = slope.square() - *x1 - x2;
-        *y1 = slope * (*x1 - x3) - *y1;
-        *x1 = x3;
+    let Some(mut inverse): Option<F> = slopes[pending.len()].invert().into() else {
+        let points = pending.drain(..).zip(firsts);
+        let points = points.map(|((index, (run, rise)), (x1, y1))| (index, (run + x1, rise + y1)));
+        let (vertical, mut others) = points.partition(|(index, (x, _))| sums[*index].0 == *x);
+        add_batch(sums, &mut others);
+        *pending = vertical;
+        return;
+    };
+    let additions = pending.iter().zip(&mut firsts).zip(&mut slopes);
+    for (((index, (run, rise)), (x1, y1)), slope) in additions.rev() {
+        let (x3, y3) = &mut sums[*index];
+        *slope *= &inverse;
+        *slope *= rise;
+        inverse *= run;
+        *x3 = slope.square();
+        *x3 -= run;
+        *x3 -= &*x1;
+        *x3 -= &*x1;
+        *x1 -= &*x3;
+        *x1 *= &*slope;
+        *x1 -= &*y1;
+        *y3 = *x1;
     }
+    pending.clear();
 }
 
 /// Running sums that take any points. What does not fit the current batch is added projectively.
@@ -65,14 +86,14 @@ impl<G: Group> Buckets<G> {
 
     #[inline]
     pub fn add(&mut self, bucket: usize, point: &G, negate: bool) {
-        let (x, y) = point.xy();
-        if y.is_zero_vartime() {
+        if point.is_identity().into() {
             return;
         }
+        let (x, y) = point.xy();
         let signed = (x, if negate { -y } else { y });
         match self.state[bucket] {
             State::Empty => (self.affine[bucket], self.state[bucket]) = (signed, State::Ready),
-            State::Ready if self.batch >= Self::SMALLEST_BATCH && self.affine[bucket].0 != x => {
+            State::Ready if self.batch >= Self::SMALLEST_BATCH => {
                 self.state[bucket] = State::Pending;
                 self.pending.push((bucket, signed));
                 if self.pending.len() == self.batch {
@@ -89,6 +110,9 @@ impl<G: Group> Buckets<G> {
             self.state[*bucket] = State::Ready;
         }
         add_batch(&mut self.affine, &mut self.pending);
+        for (bucket, (x, y)) in self.pending.drain(..) {
+            self.overflow[bucket] += G::from_xy(x, y);
+        }
     }
 
     /// Calls `visit` with the sum of the last bucket, of the last two, and so on to all.
