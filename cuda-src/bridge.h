@@ -16,10 +16,12 @@ struct CUevent_st;
 namespace cuzk {
 
 enum class Curve : uint8_t;
+struct Bases;
 struct BlockSpans;
 struct DeviceInfo;
-struct MsmInput;
 struct MsmPlan;
+struct MsmSize;
+struct MsmStep;
 struct Region;
 struct SetSpans;
 struct WitnessSpans;
@@ -40,7 +42,8 @@ class OnDevice {
 
 class Stream : public OnDevice {
  public:
-  explicit Stream(int device);
+  // The blocks of an urgent stream start before any that other streams have waiting.
+  Stream(int device, bool urgent);
   ~Stream();
   CUstream_st* handle() const { return handle_; }
   unsigned multiprocessors() const { return multiprocessors_; }
@@ -76,7 +79,8 @@ class PinnedMemory : public OnDevice {
  public:
   PinnedMemory(int device, size_t bytes);
   ~PinnedMemory();
-  rust::Slice<uint8_t> bytes() { return {data_, size_}; }
+  rust::Slice<const uint8_t> bytes() const { return {data_, size_}; }
+  rust::Slice<uint8_t> bytes_mut() { return {data_, size_}; }
 
  private:
   uint8_t* data_ = nullptr;
@@ -86,7 +90,7 @@ class PinnedMemory : public OnDevice {
 // launch/runtime.cu
 int32_t device_count();
 DeviceInfo device_info(int32_t device);
-std::unique_ptr<Stream> new_stream(int32_t device);
+std::unique_ptr<Stream> new_stream(int32_t device, bool urgent);
 std::unique_ptr<Event> record_event(const Stream& stream);
 std::unique_ptr<Memory> allocate(int32_t device, size_t bytes);
 std::unique_ptr<PinnedMemory> allocate_pinned(int32_t device, size_t bytes);
@@ -107,9 +111,10 @@ void quotient(const Stream& stream, Region a, Region b, Region spare, Region roo
               rust::Slice<const uint8_t> d_scale, rust::Slice<const uint8_t> c_scale);
 
 // launch/msm.cu
-MsmPlan plan_msm(const Stream& stream, Curve curve, size_t count);
-void msm(const Stream& stream, Curve curve, Region out, const MsmInput& input, Region scratch);
-void bit_sum(const Stream& stream, Curve curve, Region out, Region bases, Region ones,
+MsmPlan plan_msm(const Stream& stream, const MsmSize& size);
+void msm_step(const Stream& stream, const MsmSize& size, const MsmStep& step, Region scratch);
+void msm_finish(const Stream& stream, const MsmSize& size, Region out, Region scratch);
+void bit_sum(const Stream& stream, Curve curve, Region out, Bases bases, Region ones,
              SetSpans density, Region scratch);
 
 // launch/key.cu

@@ -28,14 +28,14 @@ struct Windows {
   }
 };
 
-// Which base goes with scalar i: the listed one, if any; or i, perhaps with its bits reversed.
-struct BaseOrder {
-  const uint32_t* listed;
-  uint32_t reversed_bits;
+// Scalar i of a step is values[first + i], or lies at that index with its bits reversed.
+template <class S>
+struct Scalars {
+  const S* values;
+  uint32_t first, reversed_bits;
 
-  CUZK_INLINE uint32_t base(uint32_t i) const {
-    if (listed != nullptr) return listed[i];
-    return reversed_bits == 0 ? i : reverse_bits(i, reversed_bits);
+  CUZK_INLINE S operator[](uint32_t i) const {
+    return values[reversed_bits == 0 ? first + i : reverse_bits(first + i, reversed_bits)];
   }
 };
 
@@ -47,7 +47,7 @@ struct Bias {
 //         bit of every window but the last, so that each signed digit can be read on its own.
 // Layout: limb k of scalar i goes to planes[k·n + i]; a window then reads two planes, not eight.
 template <class S>
-__global__ void recode_kernel(uint32_t* planes, const S* scalars, size_t n, Bias bias) {
+__global__ void recode_kernel(uint32_t* planes, Scalars<S> scalars, size_t n, Bias bias) {
   const size_t i = thread_index();
   if (i >= n) return;
   const S plain = scalars[i].from_montgomery();
@@ -63,11 +63,12 @@ __global__ void recode_kernel(uint32_t* planes, const S* scalars, size_t n, Bias
 }
 
 // Maths:  the entries of window `first` + blockIdx.y: a bucket, counted from the batch's first, and
-//         a base with its sign. A zero digit gets the key `skip`, which sorts last.
+//         a base with its sign. The base of scalar i is i or listed[i]. A zero digit, or a base of
+//         kNone, gets the key `skip`, which sorts last.
 // Bound:  memory, at 20 bytes per entry.
 static __global__ void digits_kernel(uint32_t* keys, uint32_t* values, const uint32_t* planes,
-                                     size_t n, BaseOrder order, Windows windows, uint32_t first,
-                                     uint32_t skip) {
+                                     size_t n, const uint32_t* listed, Windows windows,
+                                     uint32_t first, uint32_t skip) {
   const size_t i = thread_index();
   if (i >= n) return;
   const uint32_t w = first + blockIdx.y, width = windows.width(w);
@@ -76,7 +77,7 @@ static __global__ void digits_kernel(uint32_t* keys, uint32_t* values, const uin
   int32_t digit = __funnelshift_r(planes[limb * n + i], above, shift) % (1u << width);
   if (w + 1 < windows.count) digit -= 1 << (width - 1);
 
-  const uint32_t base = order.base(i);
+  const uint32_t base = listed == nullptr ? i : listed[i];
   const uint32_t bucket = windows.first_bucket(w) - windows.first_bucket(first) + abs(digit) - 1;
   keys[blockIdx.y * n + i] = digit == 0 || base == kNone ? skip : bucket;
   values[blockIdx.y * n + i] = base | ((planes[7 * n + i] ^ digit) & kSignFlag);
@@ -91,13 +92,14 @@ struct Heads {
 };
 
 // Maths:  sums each run of equal keys into its bucket, or into the segment's head.
-// Layout: thread t takes entries [t·length, (t + 1)·length). Buckets start as zeros.
+// Layout: thread t takes entries [t·length, (t + 1)·length). Buckets start as zeros, and
+//         are read only if an earlier step has added to them.
 // Bound:  arithmetic, at one mixed addition per entry.
 template <class F>
 __global__ void __launch_bounds__(kPointThreads, kPointBlocks<F>)
     accumulate_kernel(Point<F>* buckets, Heads<F> heads, const uint32_t* __restrict__ keys,
                       const uint32_t* __restrict__ values, uint32_t entries, uint32_t length,
-                      uint32_t skip, const Affine<F>* __restrict__ bases) {
+                      uint32_t skip, const Affine<F>* __restrict__ bases, bool resume) {
   const size_t t = thread_index();
   if (t >= heads.count) return;
   uint32_t i = t * length, key = keys[i];
@@ -107,6 +109,7 @@ __global__ void __launch_bounds__(kPointThreads, kPointBlocks<F>)
   Point<F>* target = continues ? heads.sums + t : buckets + key;
 
   Point<F> sum{};
+  if (resume && !continues && key != skip) sum = *target;
   while (key != skip) {
     const uint32_t value = values[i];
     const uint32_t next = ++i < end ? keys[i] : skip;
@@ -118,6 +121,7 @@ __global__ void __launch_bounds__(kPointThreads, kPointBlocks<F>)
       sum.zz = F{};
       key = next;
       target = buckets + key;
+      if (resume && key != skip) sum = *target;
     }
   }
 }

@@ -1,4 +1,6 @@
 // Devices, streams, events and memory.
+#include <sys/mman.h>
+
 #include <cstring>
 
 #include "launch/launch.cuh"
@@ -7,12 +9,15 @@ namespace cuzk {
 
 void OnDevice::select() const { check(cudaSetDevice(device_), "selecting the device"); }
 
-Stream::Stream(int device) : OnDevice(device) {
+Stream::Stream(int device, bool urgent) : OnDevice(device) {
   int count = 0;
   check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device),
         "counting multiprocessors");
   multiprocessors_ = count;
-  check(cudaStreamCreateWithFlags(&handle_, cudaStreamNonBlocking), "creating a stream");
+  int lowest = 0, highest = 0;
+  check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "reading the stream priorities");
+  check(cudaStreamCreateWithPriority(&handle_, cudaStreamNonBlocking, urgent ? highest : lowest),
+        "creating a stream");
 }
 
 // Destructors cannot report errors, and a poisoned context fails every later call anyway.
@@ -57,13 +62,21 @@ Memory::~Memory() {
 
 PinnedMemory::PinnedMemory(int device, size_t bytes) : OnDevice(device), size_(bytes) {
   require(bytes > 0, "a pinned buffer cannot be empty");
-  check(cudaMallocHost(&data_, bytes), "pinning host memory");
-  std::memset(data_, 0, bytes);
+  // Mapped by us, so that the pages are faulted in outside the driver's lock, and in parallel.
+  void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) throw std::runtime_error("mapping host memory: out of memory");
+  madvise(pages, bytes, MADV_HUGEPAGE);
+  std::memset(pages, 0, bytes);
+  const cudaError_t status = cudaHostRegister(pages, bytes, cudaHostRegisterDefault);
+  if (status != cudaSuccess) munmap(pages, bytes);
+  check(status, "pinning host memory");
+  data_ = static_cast<uint8_t*>(pages);
 }
 
 PinnedMemory::~PinnedMemory() {
   cudaSetDevice(device());
-  cudaFreeHost(data_);
+  cudaHostUnregister(data_);
+  munmap(data_, size_);
 }
 
 int32_t device_count() {
@@ -89,7 +102,9 @@ DeviceInfo device_info(int32_t device) {
   return info;
 }
 
-std::unique_ptr<Stream> new_stream(int32_t device) { return std::make_unique<Stream>(device); }
+std::unique_ptr<Stream> new_stream(int32_t device, bool urgent) {
+  return std::make_unique<Stream>(device, urgent);
+}
 
 std::unique_ptr<Event> record_event(const Stream& stream) {
   return std::make_unique<Event>(stream);
@@ -116,6 +131,8 @@ static void copy(const Stream& stream, void* to, const void* from, size_t bytes,
   Event(stream).wait();
   if (bytes == 0) return;
   check(cudaMemcpyAsync(to, from, bytes, direction, stream.handle()), "copying");
+  constexpr size_t kWorthSleeping = size_t{1} << 26;
+  if (bytes >= kWorthSleeping) Event(stream).wait();
   check(cudaStreamSynchronize(stream.handle()), "copying");
 }
 

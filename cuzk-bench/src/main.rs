@@ -4,8 +4,11 @@
 
 mod conformance;
 mod host;
+mod load;
 mod programs;
 mod proofs;
+mod setting;
+mod soak;
 mod table;
 
 use std::path::PathBuf;
@@ -34,6 +37,10 @@ struct Arguments {
 enum Command {
     /// Time warm proofs of different requests; PoRep on a GPU runs beside supraseal-c2
     Proofs(proofs::Arguments),
+    /// Saturate the engine, and time urgent proofs and cancellation
+    Load(load::Arguments),
+    /// Run many small jobs, and watch the memory
+    Soak(soak::Arguments),
     /// Time whole processes that prove a 2 KiB PoRep on the CPU: ours and stock bellperson's
     Host,
     /// Time a Pallas MSM from host memory; on a GPU, beside sppark's
@@ -78,6 +85,8 @@ fn main() -> Result<()> {
     } = Arguments::parse();
     let tables = match command {
         Command::Proofs(arguments) => proofs::run(&arguments, !no_peer)?,
+        Command::Load(arguments) => vec![load::run(&arguments)?],
+        Command::Soak(arguments) => vec![soak::run(&arguments)?],
         Command::Host => vec![host::run()?],
         Command::Msm { log_size } => vec![msm(log_size, !no_peer)?],
         Command::Conformance(arguments) => conformance::run(&arguments)?,

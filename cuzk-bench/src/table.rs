@@ -10,7 +10,7 @@ pub struct Table {
 
 #[derive(Serialize)]
 struct Figure {
-    name: &'static str,
+    name: String,
     value: f64,
     unit: &'static str,
 }
@@ -22,13 +22,14 @@ impl Table {
         Self { title, figures }
     }
 
-    pub fn add(&mut self, name: &'static str, value: f64, unit: &'static str) {
+    pub fn add(&mut self, name: impl Into<String>, value: f64, unit: &'static str) {
+        let name = name.into();
         let decimals = if value.fract() == 0.0 { 0 } else { 3 };
         println!("  {name:<40} {value:>12.decimals$} {unit}");
         self.figures.push(Figure { name, value, unit });
     }
 
-    pub fn add_size(&mut self, name: &'static str, bytes: u64) {
+    pub fn add_size(&mut self, name: impl Into<String>, bytes: u64) {
         match bytes < 1 << 30 {
             true => self.add(name, bytes as f64 / f64::from(1 << 20), "MiB"),
             false => self.add(name, bytes as f64 / f64::from(1 << 30), "GiB"),

@@ -1,9 +1,11 @@
 //! How an engine is set up, and how it reports on long work.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use crate::DeviceChoice;
+use crate::schedule::lock;
+use crate::{timeline, DeviceChoice, Event};
 
 /// How far a long task has come.
 #[derive(Clone, Copy, Debug)]
@@ -11,7 +13,7 @@ use crate::DeviceChoice;
 pub struct Progress<'a> {
     /// What is being done, for people to read.
     pub task: &'a str,
-    /// The work done, in the task's own unit. It starts at 0 and never falls.
+    /// The work done, in the task's own unit. It never falls.
     pub done: u64,
     /// The value of `done` at the end.
     pub total: u64,
@@ -20,18 +22,75 @@ pub struct Progress<'a> {
 type Observer = Arc<dyn Fn(Progress<'_>) + Send + Sync>;
 
 /// The settings of an [`Engine`](crate::Engine). Start from the default.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Config {
-    pub(crate) device: DeviceChoice,
+    pub(crate) devices: Vec<DeviceChoice>,
+    pub(crate) device_memory: usize,
+    pub(crate) host_memory: Option<usize>,
+    pub(crate) queue_limit: usize,
+    pub(crate) key_idle: Duration,
+    pub(crate) timeline: Option<timeline::Observer>,
     observer: Option<Observer>,
     #[cfg(feature = "filecoin")]
     pub(crate) params: crate::filecoin::ParamsDir,
 }
 
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            devices: Vec::new(),
+            device_memory: usize::MAX,
+            host_memory: None,
+            queue_limit: 1024,
+            key_idle: Duration::from_secs(5 * 60),
+            timeline: None,
+            observer: None,
+            #[cfg(feature = "filecoin")]
+            params: Default::default(),
+        }
+    }
+}
+
 impl Config {
-    /// Chooses the device. The default is the first GPU if there is one, else the CPU.
+    /// Adds a device. With none added, the engine takes every GPU or, if there is none, the CPU.
     pub fn device(mut self, device: DeviceChoice) -> Self {
-        self.device = device;
+        if !self.devices.contains(&device) {
+            self.devices.push(device);
+        }
+        self
+    }
+
+    /// Caps the bytes used on each GPU. The default is what is free when the engine starts.
+    pub fn device_memory(mut self, bytes: u64) -> Self {
+        self.device_memory = bytes.try_into().unwrap_or(usize::MAX);
+        self
+    }
+
+    /// Sets the host's budget for requests, witnesses and keys, in bytes. The default is most of
+    /// what is available when the engine starts, within the limits of its control groups.
+    pub fn host_memory(mut self, bytes: u64) -> Self {
+        self.host_memory = Some(bytes.try_into().unwrap_or(usize::MAX));
+        self
+    }
+
+    /// Sets the most jobs that may wait or run, 1,024 by default. Further ones are refused as busy.
+    /// The last eighth is kept for critical jobs, and the one before for high ones too.
+    pub fn queue_limit(mut self, jobs: usize) -> Self {
+        self.queue_limit = jobs;
+        self
+    }
+
+    /// Sets how long a key must have been idle before it makes room for one that could stream
+    /// instead, five minutes by default.
+    pub fn evict_keys_after(mut self, idle: Duration) -> Self {
+        self.key_idle = idle;
+        self
+    }
+
+    /// Has `observer` called at the start and the end of every stage. It runs on the engine's
+    /// threads, so it should be quick.
+    pub fn timeline(mut self, observer: impl Fn(Event) + Send + Sync + 'static) -> Self {
+        self.timeline = Some(Arc::new(observer));
         self
     }
 
@@ -42,22 +101,21 @@ impl Config {
         self
     }
 
-    pub(crate) fn start(&self, task: impl Into<String>, total: u64) -> Task {
-        let task = Task {
+    /// A task, which is first reported when it is first advanced.
+    pub(crate) fn task(&self, name: &'static str, total: u64) -> Task {
+        Task {
             observer: self.observer.clone(),
-            name: task.into(),
+            name,
             done: Mutex::new(0),
             total,
-        };
-        task.advance(0);
-        task
+        }
     }
 }
 
 impl fmt::Debug for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Config")
-            .field("device", &self.device)
+            .field("devices", &self.devices)
             .finish_non_exhaustive()
     }
 }
@@ -65,7 +123,7 @@ impl fmt::Debug for Config {
 /// One piece of long work.
 pub(crate) struct Task {
     observer: Option<Observer>,
-    name: String,
+    name: &'static str,
     done: Mutex<u64>,
     total: u64,
 }
@@ -75,10 +133,14 @@ impl Task {
         let Some(observer) = &self.observer else {
             return;
         };
-        let mut done = self.done.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut done = lock(&self.done);
+        // A key that streams from its file goes on being read after its loading has ended.
+        if *done == self.total {
+            return;
+        }
         *done += by;
         observer(Progress {
-            task: &self.name,
+            task: self.name,
             done: *done,
             total: self.total,
         });

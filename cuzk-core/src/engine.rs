@@ -1,4 +1,4 @@
-//! The engine: one device, and the workers that keep it fed.
+//! The engine's face.
 
 use std::fmt;
 use std::path::Path;
@@ -8,51 +8,76 @@ use bellpepper_core::Circuit;
 use blstrs::Scalar;
 use cuzk_gpu::{Device, KeyShape};
 use cuzk_synth::CompiledCircuit;
-use tokio::sync::Semaphore;
-use tokio::task::JoinError;
 
 use crate::key::{self, KeyFile};
-use crate::{Config, Direction, Error, Group, Prover, ScalarField};
+use crate::schedule::{blocking, Program, Scheduler};
+use crate::{Config, DeviceChoice, Direction, Error, Group, Priority, Prover, ScalarField, Stage};
 
-/// One worker prepares a witness or finishes a proof while the other has the device. This also
-/// bounds the witnesses in memory, however many proofs are waiting.
-const WORKERS: usize = 2;
-
-/// Proves on one device. Clones share it, and any number of proofs may be awaited at once.
+/// Schedules proofs on its devices, by priority and within its memory budgets. Clones share it.
 #[derive(Clone)]
 pub struct Engine {
-    pub(crate) config: Arc<Config>,
-    pub(crate) device: Arc<dyn Device>,
-    pub(crate) workers: Workers,
+    pub(crate) scheduler: Arc<Scheduler>,
     #[cfg(feature = "filecoin")]
-    pub(crate) keys: Arc<crate::filecoin::LoadedKeys>,
+    pub(crate) filecoin: Arc<crate::filecoin::Programs>,
 }
 
 impl Engine {
-    /// Opens the device.
+    /// Opens the devices.
     pub fn new(config: Config) -> Result<Self, Error> {
-        Ok(Self {
-            device: cuzk_gpu::open(config.device)?,
-            config: Arc::new(config),
-            workers: Workers(Arc::new(Semaphore::new(WORKERS))),
+        let mut choices = config.devices.clone();
+        if choices.is_empty() || choices.contains(&DeviceChoice::Auto) {
+            choices = vec![DeviceChoice::Auto];
+        }
+        let mut devices = Vec::new();
+        for choice in choices {
+            devices.extend(cuzk_gpu::open(choice, config.device_memory)?);
+        }
+        Ok(Self::with_devices(config, devices))
+    }
+
+    pub(crate) fn with_devices(config: Config, devices: Vec<Arc<dyn Device>>) -> Self {
+        Self {
+            scheduler: Scheduler::new(config, devices),
             #[cfg(feature = "filecoin")]
-            keys: Arc::default(),
-        })
+            filecoin: Arc::default(),
+        }
     }
 
-    /// One line that says what the device is.
+    pub(crate) fn config(&self) -> &Config {
+        &self.scheduler.config
+    }
+
+    pub(crate) fn first_device(&self) -> Result<&dyn Device, Error> {
+        let first = self.scheduler.in_service().next().ok_or(Error::NoDevice)?;
+        Ok(&*self.scheduler.stations[first].device)
+    }
+
+    /// One line that says what the devices are.
     pub fn device(&self) -> String {
-        self.device.description()
+        let devices = self
+            .status()
+            .devices
+            .into_iter()
+            .map(|device| device.description);
+        devices.collect::<Vec<_>>().join(" and ")
     }
 
-    /// The bytes of the GPU's memory that any process uses; `None` on the CPU. Asking stalls the
-    /// GPU for a moment.
+    /// The bytes that any process uses on the fullest of its GPUs; `None` without one. Asking stalls
+    /// them for a moment.
     pub fn device_memory_in_use(&self) -> Option<u64> {
-        self.device.memory_in_use()
+        let stations = self.scheduler.stations.iter();
+        stations
+            .filter_map(|station| station.device.memory_in_use())
+            .max()
+    }
+
+    /// Refuses new jobs from now on, and waits until those already admitted have ended.
+    pub async fn shutdown(&self) {
+        self.scheduler.drain().await;
     }
 
     /// Compiles a circuit and loads its key, a file as `bellperson::groth16::Parameters::write`
-    /// writes it. The key stays on the device until the last clone of the result is dropped.
+    /// writes it. The file is kept open, so that an evicted key can be loaded again.
     ///
     /// The circuit's values are never asked for. The key's counts are checked against the circuit,
     /// and every point against its curve.
@@ -60,12 +85,15 @@ impl Engine {
     where
         C: Circuit<Scalar> + Send + 'static,
     {
-        let (engine, path) = (self.clone(), key.as_ref().to_owned());
-        blocking(move || {
-            let file = KeyFile::open(&path)?;
-            Prover::load(&engine, CompiledCircuit::compile(blank)?, &file)
-        })
-        .await
+        let awaited = self.scheduler.admit(Priority::Normal)?;
+        let (scheduler, path) = (self.scheduler.clone(), key.as_ref().to_owned());
+        let compile = move || {
+            let (file, name) = (KeyFile::open(&path)?, path.to_string_lossy().into());
+            Program::new(&scheduler, name, CompiledCircuit::compile(blank)?, file, 1)
+        };
+        let program = awaited.0.prepare(Stage::Compile, compile).await?;
+        awaited.0.preload(&program).await?;
+        Ok(Prover::new(self.scheduler.clone(), program))
     }
 
     /// Writes a new key for a circuit in bellperson's format. An existing file is never replaced.
@@ -95,7 +123,7 @@ impl Engine {
 
     /// `Σ scalars[i] · bases[i]` over BLS12-381's G1 or G2, Pallas or Vesta. Blocks the thread.
     pub fn msm<G: Group>(&self, bases: &[G], scalars: &[G::Scalar]) -> Result<G::Curve, Error> {
-        Ok(G::on(&*self.device).msm(bases, scalars)?)
+        Ok(G::on(self.first_device()?).msm(bases, scalars)?)
     }
 
     /// The number-theoretic transform of a power-of-two number of scalars of BLS12-381, Pallas or
@@ -103,7 +131,7 @@ impl Engine {
     ///
     /// Its root is `ROOT_OF_UNITY`, squared until its order is the number of values.
     pub fn ntt<F: ScalarField>(&self, values: &mut [F], direction: Direction) -> Result<(), Error> {
-        Ok(F::Group::on(&*self.device).ntt(values, direction)?)
+        Ok(F::Group::on(self.first_device()?).ntt(values, direction)?)
     }
 }
 
@@ -111,39 +139,4 @@ impl fmt::Debug for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Engine").field(&self.device()).finish()
     }
-}
-
-/// Admits work to the device in the order in which it asks.
-#[derive(Clone)]
-pub(crate) struct Workers(Arc<Semaphore>);
-
-impl Workers {
-    /// Waits for a free worker and starts `work` on it. Dropping this future before then cancels.
-    pub async fn start<T: Send + 'static>(
-        &self,
-        work: impl FnOnce() -> Result<T, Error> + Send + 'static,
-    ) -> Running<T> {
-        let permit = self.0.clone().acquire_owned().await;
-        Running(tokio::task::spawn_blocking(move || {
-            let _permit = permit;
-            work()
-        }))
-    }
-}
-
-/// Work that goes on by itself. If it panics, only its own caller sees an error.
-pub(crate) struct Running<T>(pub tokio::task::JoinHandle<Result<T, Error>>);
-
-impl<T> Running<T> {
-    pub async fn finish(self) -> Result<T, Error> {
-        let aborted = |error: JoinError| Error::Aborted(error.to_string());
-        self.0.await.map_err(aborted)?
-    }
-}
-
-/// Runs work that needs no worker.
-pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
-) -> Result<T, Error> {
-    Running(tokio::task::spawn_blocking(work)).finish().await
 }

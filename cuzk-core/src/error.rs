@@ -42,39 +42,65 @@ pub enum Error {
         /// The system's reason.
         cause: io::Error,
     },
-    /// The witness satisfies the circuit, yet its proof did not verify.
+    /// The witness satisfies the circuit, yet twice its proof did not verify.
     #[error("the proof did not verify: {key:?} is damaged or for another circuit, or the device is faulty")]
     Rejected {
         /// The key that the proof was made with.
         key: PathBuf,
     },
-    /// The device could not be opened, or failed.
+    /// A device could not be opened or failed, or the work can never fit in memory.
     #[error(transparent)]
     Device(#[from] DeviceError),
+    /// Every device has failed a known-answer test.
+    #[error("every device is out of service")]
+    NoDevice,
+    /// As many jobs wait as this one's priority allows.
+    #[error("the engine is busy: {limit} jobs wait or run")]
+    QueueFull {
+        /// The limit for this job's priority.
+        limit: usize,
+    },
+    /// The engine is shutting down.
+    #[error("the engine is shutting down")]
+    ShuttingDown,
     /// A step panicked or its runtime shut down. Other proofs are not affected.
     #[error("the work was aborted: {0}")]
     Aborted(String),
 }
 
+/// What a caller can do about an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The request, circuit, key or configuration is at fault. Trying again cannot help.
+    BadInput,
+    /// The engine takes no more work for now. Try later, or elsewhere.
+    Busy,
+    /// A device failed. Try elsewhere.
+    BrokenDevice,
+    /// Anything else.
+    Other,
+}
+
 impl Error {
-    /// Whether the fault lies in what the caller supplied, so that trying again cannot help.
-    pub fn is_bad_input(&self) -> bool {
+    /// Sorts the error.
+    pub fn kind(&self) -> ErrorKind {
         match self {
-            #[cfg(feature = "filecoin")]
-            Self::Request(_) => true,
-            Self::Circuit(_)
-            | Self::Unsatisfied { .. }
-            | Self::Unconstrained { .. }
-            | Self::Key { .. } => true,
-            Self::Device(error) => matches!(
-                error,
-                DeviceError::UnknownDevice(_)
-                    | DeviceError::Unavailable { .. }
-                    | DeviceError::LengthMismatch { .. }
-                    | DeviceError::TransformSize(_)
-            ),
-            Self::Write { .. } | Self::Rejected { .. } | Self::Aborted(_) => false,
+            Self::QueueFull { .. } | Self::ShuttingDown => ErrorKind::Busy,
+            Self::Rejected { .. } | Self::NoDevice | Self::Device(DeviceError::Cuda(_)) => {
+                ErrorKind::BrokenDevice
+            }
+            Self::Write { .. } | Self::Aborted(_) | Self::Device(DeviceError::Cancelled) => {
+                ErrorKind::Other
+            }
+            _ => ErrorKind::BadInput,
         }
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        Self::Aborted(error.to_string())
     }
 }
 

@@ -1,8 +1,11 @@
 //! From a device's sums to a blinded, verified proof.
 
+#[cfg(test)]
+mod tests;
+
 use bellperson::groth16::{Proof, VerifyingKey};
 use blstrs::{Bls12, G1Affine, G2Prepared, Scalar};
-use cuzk_gpu::{DeviceChoice, Group, Sums};
+use cuzk_gpu::{Group, Sums};
 use ff::Field;
 use group::{Curve, Group as _};
 use pairing::{MillerLoopResult, MultiMillerLoop};
@@ -50,8 +53,7 @@ pub(crate) fn verify(key: &VerifyingKey<Bls12>, proof: &Proof<Bls12>, inputs: &[
         & proof.c.is_torsion_free();
     // On the CPU, whatever device made the proof.
     let scalars = [&[Scalar::ONE], inputs].concat();
-    let public = cuzk_gpu::open(DeviceChoice::Cpu)
-        .and_then(|cpu| G1Affine::on(&*cpu).msm(&key.ic, &scalars));
+    let public = G1Affine::on(&*cuzk_gpu::cpu()).msm(&key.ic, &scalars);
     let (true, Ok(public)) = (in_groups.into(), public) else {
         return false;
     };

@@ -1,6 +1,6 @@
 //! A Groth16 proving engine over BLS12-381, for Filecoin's circuits and for your own.
 //!
-//! An [`Engine`] owns one device, a GPU or the CPU. Register a [`bellpepper_core::Circuit`] with
+//! An [`Engine`] owns the GPUs, or the CPU. Register a [`bellpepper_core::Circuit`] with
 //! its bellperson key, and await proofs:
 //!
 //! ```no_run
@@ -32,10 +32,20 @@ pub mod filecoin;
 mod groth16;
 mod key;
 mod prover;
+mod schedule;
+mod status;
+#[cfg(test)]
+#[path = "../tests/common/mod.rs"]
+mod test_circuit;
+mod timeline;
 
 pub use config::{Config, Progress};
-pub use cuzk_gpu::{DeviceChoice, DeviceError, Direction, Group, ScalarField, StageTimes};
+pub use cuzk_gpu::{
+    DeviceChoice, DeviceError, Direction, Group, Placement, Priority, ScalarField, StageTimes,
+};
 pub use cuzk_synth::SynthError;
 pub use engine::Engine;
-pub use error::{Error, KeyProblem};
+pub use error::{Error, ErrorKind, KeyProblem};
 pub use prover::{Prover, Timings};
+pub use status::{DeviceStatus, KeyStatus, Status};
+pub use timeline::{Event, Stage};

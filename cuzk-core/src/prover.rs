@@ -1,23 +1,17 @@
-//! A circuit whose key is loaded.
-
-#[cfg(test)]
-mod tests;
+//! A registered circuit.
 
 use std::fmt;
 use std::ops::AddAssign;
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 use bellpepper_core::Circuit;
 use bellperson::groth16::{Proof, VerifyingKey};
 use blstrs::{Bls12, Scalar};
-use cuzk_gpu::{KeyShape, LoadedKey};
-use cuzk_synth::{CompiledCircuit, Witness};
+use cuzk_synth::Witness;
 
-use crate::engine::Workers;
-use crate::key::KeyFile;
-use crate::{groth16, Engine, Error, StageTimes};
+use crate::schedule::{lock, Prepared, Program, Scheduler};
+use crate::{Error, Priority, StageTimes};
 
 /// Where the time for a proof went, summed over its partitions. The stages of different
 /// partitions overlap, so the sum exceeds the time that the caller waited.
@@ -43,89 +37,62 @@ impl AddAssign for Timings {
     }
 }
 
-/// Proves one circuit. [`Engine::register`] makes it, and clones share its key.
+/// Proves one circuit. [`Engine::register`](crate::Engine::register) makes it. Clones share its
+/// key, which is unloaded when the last is dropped.
 #[derive(Clone)]
 pub struct Prover {
-    pub(crate) key: Arc<Key>,
-    workers: Workers,
-}
-
-pub(crate) struct Key {
-    pub path: PathBuf,
-    pub verifying: VerifyingKey<Bls12>,
-    shape: Arc<KeyShape>,
-    loaded: Box<dyn LoadedKey>,
+    scheduler: Arc<Scheduler>,
+    pub(crate) program: Arc<Program>,
+    priority: Priority,
 }
 
 impl Prover {
-    pub(crate) fn load(
-        engine: &Engine,
-        circuit: CompiledCircuit<Scalar>,
-        file: &KeyFile,
-    ) -> Result<Self, Error> {
-        let shape = Arc::new(KeyShape::new(circuit));
-        file.check_counts(&shape)?;
-        let key = Key {
-            path: file.path().into(),
-            verifying: file.verifying_key()?,
-            loaded: file.load(engine, shape.clone())?,
-            shape,
-        };
-        Ok(Self {
-            key: Arc::new(key),
-            workers: engine.workers.clone(),
-        })
+    pub(crate) fn new(scheduler: Arc<Scheduler>, program: Arc<Program>) -> Self {
+        let priority = Priority::default();
+        Self {
+            scheduler,
+            program,
+            priority,
+        }
     }
 
-    /// Proves the registered circuit with these values.
-    ///
-    /// Dropping the future cancels a proof that has not started; one that has runs to its end.
+    /// A clone whose proofs have this priority.
+    pub fn with_priority(&self, priority: Priority) -> Self {
+        Self {
+            priority,
+            ..self.clone()
+        }
+    }
+
+    /// Proves the registered circuit with these values. Dropping the future cancels the work.
     pub async fn prove<C>(&self, circuit: C) -> Result<Proof<Bls12>, Error>
     where
         C: Circuit<Scalar> + Send + 'static,
     {
-        let key = self.key.clone();
-        let work = move || {
-            let witness = Witness::synthesize(circuit)?;
-            Ok(key.prove(&witness, &witness.public_inputs())?.0)
+        let awaited = self.scheduler.admit(self.priority)?;
+        // Synthesis uses up the circuit, so its witness is kept for a retry.
+        let (circuit, kept) = (Mutex::new(Some(circuit)), OnceLock::new());
+        let prepare = move |_| -> Result<Prepared, Error> {
+            if let Some(circuit) = lock(&circuit).take() {
+                let _ = kept.set(Arc::new(Witness::synthesize(circuit)?));
+            }
+            let witness = kept
+                .get()
+                .ok_or_else(|| Error::Aborted("there is no witness".into()))?;
+            Ok((witness.clone(), witness.public_inputs()))
         };
-        self.workers.start(work).await.finish().await
+        let (mut proofs, _) = awaited.0.prove(&self.program, 1, Arc::new(prepare)).await?;
+        Ok(proofs.remove(0))
     }
 
     /// The verifying key from the key file.
     pub fn verifying_key(&self) -> &VerifyingKey<Bls12> {
-        &self.key.verifying
+        &self.program.verifying
     }
 }
 
 impl fmt::Debug for Prover {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Prover").field(&self.key.path).finish()
-    }
-}
-
-impl Key {
-    /// The one way to a proof: it is blinded, and it verifies for `inputs`.
-    pub fn prove(
-        &self,
-        witness: &Witness<Scalar>,
-        inputs: &[Scalar],
-    ) -> Result<(Proof<Bls12>, Timings), Error> {
-        let circuit = self.shape.circuit();
-        circuit.check_shape(witness)?;
-        let (sums, device) = self.loaded.prove(witness)?;
-        let start = Instant::now();
-        let proof = groth16::blind(&self.verifying, &groth16::assemble(&self.verifying, &sums));
-        if !groth16::verify(&self.verifying, &proof, inputs) {
-            let key = self.path.clone();
-            let row = circuit.first_unsatisfied_row(witness)?;
-            return Err(row.map_or(Error::Rejected { key }, |row| Error::Unsatisfied { row }));
-        }
-        let timings = Timings {
-            device,
-            finish: start.elapsed(),
-            ..Timings::default()
-        };
-        Ok((proof, timings))
+        f.debug_tuple("Prover").field(&self.program.name).finish()
     }
 }

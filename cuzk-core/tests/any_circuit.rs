@@ -38,7 +38,7 @@ async fn service(device: DeviceChoice) -> Service {
 
 fn complaint<T: std::fmt::Debug>(outcome: Result<T, Error>) -> String {
     let error = outcome.unwrap_err();
-    assert!(error.is_bad_input(), "{error}");
+    assert_eq!(error.kind(), cuzk_core::ErrorKind::BadInput, "{error}");
     error.to_string()
 }
 

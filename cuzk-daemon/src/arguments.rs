@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand};
 use cuzk_core::filecoin::{CircuitId, ParamsDir};
 use cuzk_core::{Config, DeviceChoice};
@@ -32,9 +33,15 @@ pub struct Options {
     /// Admit keys whose digests are not in Filecoin's manifest
     #[arg(long, global = true)]
     pub insecure_params: bool,
-    /// cpu, cuda or cuda:N; auto takes the first GPU if there is one
+    /// cpu, cuda or cuda:N; auto takes every GPU or, if there is none, the CPU
     #[arg(long, global = true, default_value = "auto")]
     pub device: DeviceChoice,
+    /// The most memory to use on each GPU, like 15GiB [default: what is free]
+    #[arg(long, global = true, value_name = "SIZE")]
+    pub device_memory: Option<ByteSize>,
+    /// The budget for requests, witnesses and keys, like 56GiB [default: most of what is available]
+    #[arg(long, global = true, value_name = "SIZE")]
+    pub host_memory: Option<ByteSize>,
     /// Report as one JSON object
     #[arg(long, global = true)]
     pub json: bool,
@@ -50,9 +57,15 @@ impl Options {
     }
 
     pub fn config(&self) -> Config {
-        let config = Config::default()
+        let mut config = Config::default()
             .device(self.device)
             .params(self.params_dir());
+        if let Some(ByteSize(bytes)) = self.device_memory {
+            config = config.device_memory(bytes);
+        }
+        if let Some(ByteSize(bytes)) = self.host_memory {
+            config = config.host_memory(bytes);
+        }
         config.progress(bars::observer())
     }
 }

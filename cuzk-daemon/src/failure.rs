@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::Path;
 use std::process::ExitCode;
 
-use cuzk_core::{Error, KeyProblem};
+use cuzk_core::{Error, ErrorKind, KeyProblem};
 
 use crate::files;
 
@@ -38,7 +38,7 @@ impl From<Error> for Failure {
                 problem: KeyProblem::Missing | KeyProblem::MissingSrs,
                 ..
             } => Self::BadInput(format!("{error}; `cuzk params check` says how to get it")),
-            _ if error.is_bad_input() => Self::BadInput(error.to_string()),
+            _ if error.kind() == ErrorKind::BadInput => Self::BadInput(error.to_string()),
             _ => Self::Other(error.to_string()),
         }
     }

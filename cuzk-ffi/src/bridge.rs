@@ -69,11 +69,33 @@ pub(crate) mod ffi {
         instance_words: u32,
     }
 
-    struct MsmInput {
-        bases: Region,
+    /// The dimensions of a multi-scalar multiplication.
+    #[derive(Clone, Copy, Debug)]
+    struct MsmSize {
+        /// The group.
+        curve: Curve,
+        /// The terms of all steps.
+        total: usize,
+        /// The most terms in one step; at least 1.
+        step: usize,
+        /// The most memory for buckets. Less means narrower windows.
+        bucket_bytes: usize,
+    }
+
+    #[derive(Clone, Copy)]
+    struct Bases {
+        points: Region,
+        first: usize,
+    }
+
+    struct MsmStep {
+        bases: Bases,
         scalars: Region,
         listed: Region,
+        first: usize,
+        count: usize,
         reversed_bits: u32,
+        resume: bool,
     }
 
     // SAFETY: the signatures are checked against the header at compile time. The functions reach
@@ -88,13 +110,15 @@ pub(crate) mod ffi {
 
         fn device_count() -> Result<i32>;
         fn device_info(device: i32) -> Result<DeviceInfo>;
-        fn new_stream(device: i32) -> Result<UniquePtr<Stream>>;
+        fn new_stream(device: i32, urgent: bool) -> Result<UniquePtr<Stream>>;
         fn record_event(stream: &Stream) -> Result<UniquePtr<Event>>;
+        fn wait(self: &Event) -> Result<()>;
         fn milliseconds_since(self: &Event, earlier: &Event) -> Result<f32>;
         fn allocate(device: i32, bytes: usize) -> Result<UniquePtr<Memory>>;
         fn address(self: &Memory) -> usize;
         fn allocate_pinned(device: i32, bytes: usize) -> Result<UniquePtr<PinnedMemory>>;
-        fn bytes(self: Pin<&mut PinnedMemory>) -> &mut [u8];
+        fn bytes(self: &PinnedMemory) -> &[u8];
+        fn bytes_mut(self: Pin<&mut PinnedMemory>) -> &mut [u8];
         fn fill(stream: &Stream, region: Region, byte: u8) -> Result<()>;
         fn upload(stream: &Stream, to: Region, from: &[u8]) -> Result<()>;
         fn download(stream: &Stream, to: &mut [u8], from: Region) -> Result<()>;
@@ -130,19 +154,15 @@ pub(crate) mod ffi {
             c_scale: &[u8],
         ) -> Result<()>;
 
-        fn plan_msm(stream: &Stream, curve: Curve, count: usize) -> Result<MsmPlan>;
-        fn msm(
-            stream: &Stream,
-            curve: Curve,
-            out: Region,
-            input: &MsmInput,
-            scratch: Region,
-        ) -> Result<()>;
+        fn plan_msm(stream: &Stream, size: &MsmSize) -> Result<MsmPlan>;
+        fn msm_step(stream: &Stream, size: &MsmSize, step: &MsmStep, scratch: Region)
+            -> Result<()>;
+        fn msm_finish(stream: &Stream, size: &MsmSize, out: Region, scratch: Region) -> Result<()>;
         fn bit_sum(
             stream: &Stream,
             curve: Curve,
             out: Region,
-            bases: Region,
+            bases: Bases,
             ones: Region,
             density: SetSpans,
             scratch: Region,

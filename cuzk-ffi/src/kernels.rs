@@ -1,7 +1,9 @@
 //! The kernels. Field elements are in Montgomery form; `cuda-src/kernels` gives the layouts.
 
+use std::ops::Range;
+
 use crate::bridge::ffi;
-use crate::{CudaError, Curve, MsmPlan, Span, Stream};
+use crate::{CudaError, Curve, MsmPlan, MsmSize, Span, Stream};
 
 /// A set of columns on the device.
 #[derive(Clone, Copy, Debug)]
@@ -49,15 +51,31 @@ pub struct BlockRows<'a> {
     pub instance_words: u32,
 }
 
-/// Which base each scalar of a multiplication goes with.
+/// Some of a query's bases.
 #[derive(Clone, Copy, Debug)]
-pub enum BaseOrder<'a> {
-    /// The one at the same index.
-    Natural,
-    /// The one at the index with this many bits reversed.
-    BitReversed(u32),
-    /// The one that [`Stream::find_wide_bases`] listed, or none.
-    Listed(Span<'a>),
+pub struct Bases<'a> {
+    /// The points.
+    pub points: Span<'a>,
+    /// The index of the first of them in the query.
+    pub first: usize,
+}
+
+impl Bases<'_> {
+    fn raw(self) -> ffi::Bases {
+        let (points, first) = (self.points.0, self.first);
+        ffi::Bases { points, first }
+    }
+}
+
+/// All scalars of a multiplication, and which base each goes with.
+#[derive(Clone, Copy, Debug)]
+pub enum Scalars<'a> {
+    /// In the order of their bases.
+    Natural(Span<'a>),
+    /// Each at its base's index with this many bits reversed.
+    BitReversed(Span<'a>, u32),
+    /// The scalars, and their bases as [`Stream::find_wide_bases`] lists them.
+    Listed(Span<'a>, Span<'a>),
 }
 
 impl Stream {
@@ -126,32 +144,46 @@ impl Stream {
         )?)
     }
 
-    /// Plans a multiplication of `count` terms, at least one.
-    pub fn plan_msm(&self, curve: Curve, count: usize) -> Result<MsmPlan, CudaError> {
-        Ok(ffi::plan_msm(&self.0, curve, count)?)
+    /// Plans a multiplication.
+    pub fn plan_msm(&self, size: &MsmSize) -> Result<MsmPlan, CudaError> {
+        Ok(ffi::plan_msm(&self.0, size)?)
     }
 
-    /// Multiplies and adds as planned for this many scalars.
-    pub fn msm(
+    /// Adds the scalars `range`, whose bases are all in `bases`, to the buckets in `scratch`.
+    /// Unless `resume` is set, the buckets are emptied first.
+    pub fn msm_step(
         &self,
-        curve: Curve,
-        out: Span<'_>,
-        (bases, order): (Span<'_>, BaseOrder<'_>),
-        scalars: Span<'_>,
+        size: &MsmSize,
+        bases: Bases<'_>,
+        (scalars, range): (Scalars<'_>, Range<usize>),
+        resume: bool,
         scratch: Span<'_>,
     ) -> Result<(), CudaError> {
-        let (listed, reversed_bits) = match order {
-            BaseOrder::Natural => (Span::default(), 0),
-            BaseOrder::BitReversed(bits) => (Span::default(), bits),
-            BaseOrder::Listed(list) => (list, 0),
+        let (scalars, listed, reversed_bits) = match scalars {
+            Scalars::Natural(values) => (values, Span::default(), 0),
+            Scalars::BitReversed(values, bits) => (values, Span::default(), bits),
+            Scalars::Listed(values, list) => (values, list, 0),
         };
-        let input = ffi::MsmInput {
-            bases: bases.0,
+        let step = ffi::MsmStep {
+            bases: bases.raw(),
             scalars: scalars.0,
             listed: listed.0,
+            first: range.start,
+            count: range.len(),
             reversed_bits,
+            resume,
         };
-        Ok(ffi::msm(&self.0, curve, out.0, &input, scratch.0)?)
+        Ok(ffi::msm_step(&self.0, size, &step, scratch.0)?)
+    }
+
+    /// Reduces the buckets in `scratch` to the points that the plan describes.
+    pub fn msm_finish(
+        &self,
+        size: &MsmSize,
+        out: Span<'_>,
+        scratch: Span<'_>,
+    ) -> Result<(), CudaError> {
+        Ok(ffi::msm_finish(&self.0, size, out.0, scratch.0)?)
     }
 
     /// The scratch memory that suffices for [`Self::bit_sum`].
@@ -162,7 +194,7 @@ impl Stream {
         &self,
         curve: Curve,
         out: Span<'_>,
-        (bases, density): (Span<'_>, Set<'_>),
+        (bases, density): (Bases<'_>, Set<'_>),
         ones: Span<'_>,
         scratch: Span<'_>,
     ) -> Result<(), CudaError> {
@@ -170,7 +202,7 @@ impl Stream {
             &self.0,
             curve,
             out.0,
-            bases.0,
+            bases.raw(),
             ones.0,
             density.raw(),
             scratch.0,

@@ -13,8 +13,8 @@ mod runtime;
 
 #[cfg(feature = "cuda")]
 pub use {
-    bridge::ffi::{Curve, DeviceInfo, MsmPlan},
-    kernels::{BaseOrder, BlockRows, PackedWitness, Set},
+    bridge::ffi::{Curve, DeviceInfo, MsmPlan, MsmSize},
+    kernels::{Bases, BlockRows, PackedWitness, Scalars, Set},
     runtime::{
         device_count, device_info, Buffer, Event, PinnedBuffer, Span, Stream, ARCHITECTURES,
     },

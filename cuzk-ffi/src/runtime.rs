@@ -1,6 +1,7 @@
 //! Devices, streams, events and memory.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::time::Duration;
 
 use cxx::UniquePtr;
@@ -59,6 +60,14 @@ impl Span<'_> {
         rest.0.bytes -= self.0.bytes;
         (self, rest)
     }
+
+    /// The elements `range` of an array of `size`-byte elements, as far as they exist.
+    pub fn elements(self, range: Range<usize>, size: usize) -> Self {
+        self.split_at(range.end * size)
+            .0
+            .split_at(range.start * size)
+            .1
+    }
 }
 
 /// Page-locked host memory, which copies several times faster than ordinary memory.
@@ -71,8 +80,13 @@ impl PinnedBuffer {
     }
 
     /// The content.
-    pub fn bytes(&mut self) -> &mut [u8] {
-        self.0.pin_mut().bytes()
+    pub fn bytes(&self) -> &[u8] {
+        self.0.bytes()
+    }
+
+    /// The content, to write.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        self.0.pin_mut().bytes_mut()
     }
 }
 
@@ -80,6 +94,11 @@ impl PinnedBuffer {
 pub struct Event(UniquePtr<ffi::Event>);
 
 impl Event {
+    /// Sleeps until the stream has come this far.
+    pub fn wait(&self) -> Result<(), CudaError> {
+        Ok(self.0.wait()?)
+    }
+
     /// The device's time between two events that have both passed.
     pub fn since(&self, earlier: &Self) -> Result<Duration, CudaError> {
         let milliseconds = self.0.milliseconds_since(&earlier.0)?;
@@ -93,7 +112,12 @@ pub struct Stream(pub(crate) UniquePtr<ffi::Stream>);
 impl Stream {
     /// A stream that runs independently of all others.
     pub fn new(device: u32) -> Result<Self, CudaError> {
-        Ok(Self(ffi::new_stream(device as i32)?))
+        Ok(Self(ffi::new_stream(device as i32, false)?))
+    }
+
+    /// A stream whose kernels take the device from other streams' as their blocks end.
+    pub fn urgent(device: u32) -> Result<Self, CudaError> {
+        Ok(Self(ffi::new_stream(device as i32, true)?))
     }
 
     /// Marks the end of the work queued so far.

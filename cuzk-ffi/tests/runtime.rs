@@ -20,7 +20,7 @@ mod cuda {
     fn gpu_small_copies_and_refusals() {
         let (stream, buffer) = (Stream::new(0).unwrap(), Buffer::new(0, 96).unwrap());
         let mut pinned = PinnedBuffer::new(0, 3).unwrap();
-        pinned.bytes().copy_from_slice(&[1, 2, 3]);
+        pinned.bytes_mut().copy_from_slice(&[1, 2, 3]);
         stream.fill(buffer.span(), 9).unwrap();
         stream
             .upload(buffer.span().split_at(1).1, pinned.bytes())

@@ -7,7 +7,7 @@ use serde::de::{Error, IgnoredAny, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::wire::{from_json, to_json, Base64, List};
-use crate::{porep, post, Fault, Kind, Priority, Request, RequestError};
+use crate::{porep, post, Fault, Kind, Request, RequestError};
 
 const KINDS: [&str; 5] = [
     "PROOF_KIND_UNSPECIFIED",
@@ -146,13 +146,8 @@ impl Request {
             request.vanilla_proof = raw(fields.vanilla_proof);
             request
         };
-        let priorities = [
-            Priority::Low,
-            Priority::Normal,
-            Priority::High,
-            Priority::Critical,
-        ];
-        request.priority = variant("priority", fields.priority, PRIORITIES, priorities)?;
+        request.priority =
+            variant("priority", fields.priority, PRIORITIES, [1, 2, 3, 4])?.unwrap_or(0);
         request.request_id = fields.request_id.unwrap_or_default();
         request.sector_size = number("sector_size", fields.sector_size)?;
         request.sector_number = number("sector_number", fields.sector_number)?;
@@ -176,7 +171,9 @@ impl Request {
             proof_kind: Some(name(KINDS, self.kind as usize)),
             sector_size: number(self.sector_size),
             registered_proof: number(self.registered_proof),
-            priority: self.priority.map(|p| name(PRIORITIES, p as usize)),
+            priority: (1..=4)
+                .contains(&self.priority)
+                .then(|| name(PRIORITIES, self.priority as usize - 1)),
             sector_number: number(self.sector_number),
             miner_id: number(self.miner_id),
             partition_index: number(self.partition_index.into()),

@@ -6,19 +6,6 @@ use rand_chacha::ChaCha8Rng;
 use crate::proof_type::ProofType;
 use crate::{porep, post, snap, CircuitId, Claim, Kind, RequestError};
 
-/// How urgent a request is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Priority {
-    /// Background work.
-    Low,
-    /// The default for PoRep and SnapDeals.
-    Normal,
-    /// The default for WindowPoSt.
-    High,
-    /// The default for WinningPoSt.
-    Critical,
-}
-
 /// The fields of Curio's `SubmitProofRequest`, unchecked. Fields that a kind does not use are
 /// ignored.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,8 +19,8 @@ pub struct Request {
     pub sector_size: u64,
     /// The number of the seal, update or PoSt type in Filecoin's registry.
     pub registered_proof: u64,
-    /// The urgency, if not the kind's default.
-    pub priority: Option<Priority>,
+    /// 1 to 4 for low, normal, high and critical; anything else for the kind's default.
+    pub priority: u32,
     /// PoRep: the JSON that wraps the output of commit phase 1.
     pub vanilla_proof: Vec<u8>,
     /// SnapDeals: a bincode proof per partition. PoSt: one per sector.
@@ -62,7 +49,7 @@ impl Request {
             kind,
             sector_size: 0,
             registered_proof,
-            priority: None,
+            priority: 0,
             vanilla_proof: Vec::new(),
             vanilla_proofs: Vec::new(),
             sector_number: 0,

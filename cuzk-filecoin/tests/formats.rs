@@ -3,7 +3,7 @@
 mod common;
 
 use common::{phase1, sample, with_phase1};
-use cuzk_filecoin::{CircuitId, Priority, Request};
+use cuzk_filecoin::{CircuitId, Request};
 use serde_json::{json, Map, Value};
 
 fn camel_case(name: &str) -> String {
@@ -52,7 +52,7 @@ fn spellings(request: &Request) -> Vec<Vec<u8>> {
 fn every_spelling_gives_the_same_request() {
     for circuit in ["porep-2k", "snap-2k", "wpost-2k", "winning-2k"] {
         let mut request = sample(circuit);
-        request.priority = Some(Priority::High);
+        request.priority = 3;
         request.miner_id = u64::MAX;
         for (number, text) in spellings(&request).iter().enumerate() {
             assert!(

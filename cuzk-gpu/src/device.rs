@@ -8,7 +8,7 @@ use blstrs::{G1Affine, G1Projective, G2Affine, G2Projective, Scalar};
 use cuzk_synth::Witness;
 use pasta_curves::{pallas, vesta};
 
-use crate::{DeviceError, Group, KeyShape, Query};
+use crate::{Budget, DeviceError, Group, KeyShape, Query, Turn};
 
 /// A GPU, or the host's processors.
 pub trait Device:
@@ -21,10 +21,13 @@ pub trait Device:
     fn memory_in_use(&self) -> Option<u64>;
 
     /// Reads a key, checking that every point is on its curve, and keeps it ready.
+    ///
+    /// If memory is short, that is known before anything is read.
     fn load(
         &self,
         shape: Arc<KeyShape>,
-        source: &dyn KeySource,
+        source: Arc<dyn KeySource>,
+        terms: LoadTerms<'_>,
     ) -> Result<Box<dyn LoadedKey>, DeviceError>;
 
     /// Prepares to make about `count` points of a new key.
@@ -50,15 +53,50 @@ pub trait Compute<G: Group>: Send + Sync {
 }
 
 /// The points of a key, as a key file encodes them.
-pub trait KeySource: Sync {
+pub trait KeySource: Send + Sync {
     /// Fills `bytes` with a query's points from index `first`.
     fn read(&self, query: Query, first: usize, bytes: &mut [u8]) -> std::io::Result<()>;
 }
 
+/// For whom a key is loaded, and where it may go.
+#[derive(Clone, Copy, Debug)]
+pub struct LoadTerms<'a> {
+    /// The job that asks.
+    pub turn: &'a Turn,
+    /// The host's memory for keys.
+    pub host: &'a Budget,
+    /// Whether part of the key may stay off a GPU and cross the bus for every proof.
+    pub may_stream: bool,
+}
+
+/// Where the bytes of a loaded key's points are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Placement {
+    /// On the GPU.
+    pub device: u64,
+    /// In host memory; for a GPU, pinned and streamed from there.
+    pub host: u64,
+    /// Read from the file for every partition.
+    pub file: u64,
+}
+
 /// A key and its circuit, ready on a device.
 pub trait LoadedKey: Send + Sync {
-    /// Does the work of one proof. Callers on several threads take turns on the device.
-    fn prove(&self, witness: &Witness<Scalar>) -> Result<(Sums, StageTimes), DeviceError>;
+    /// Does the work of one proof. Callers on several threads take turns on the device, and
+    /// `started` is called when this one's has come.
+    fn prove(
+        &self,
+        witness: &Witness<Scalar>,
+        turn: &Turn,
+        started: &dyn Fn(),
+    ) -> Result<(Sums, StageTimes), DeviceError>;
+
+    /// Where the key is.
+    fn placement(&self) -> Placement;
+
+    /// The host memory that [`Self::prove`] allocates for a witness with this many wide values.
+    fn host_bytes_per_proof(&self, wide: usize) -> usize;
 }
 
 /// Multiplies the groups' generators, to make keys.
@@ -90,6 +128,13 @@ pub struct StageTimes {
     pub msm_h: Duration,
     /// The multiplications of the witness with the L, A and B queries.
     pub msm_witness: Duration,
+}
+
+impl StageTimes {
+    /// All stages together. On a GPU that is the time of the kernels, without waits for the bus.
+    pub fn total(&self) -> Duration {
+        self.rows + self.ntt + self.msm_h + self.msm_witness
+    }
 }
 
 impl AddAssign for StageTimes {

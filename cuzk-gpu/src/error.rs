@@ -1,9 +1,8 @@
+use bytesize::ByteSize;
 use cuzk_ffi::CudaError;
 use cuzk_synth::SynthError;
 
 use crate::Query;
-
-const GIB: f64 = (1u64 << 30) as f64;
 
 /// Why a device could not do its work.
 #[derive(Debug, thiserror::Error)]
@@ -20,17 +19,24 @@ pub enum DeviceError {
         /// What is in the way.
         reason: String,
     },
-    /// A key and its working memory do not fit.
+    /// Something does not fit in a memory budget.
     #[error(
-        "the key and its buffers need {:.1} GiB on the device, but {:.1} GiB are free",
-        *.needed as f64 / GIB, *.free as f64 / GIB
+        "{} of {memory} are needed, but {} of {} are free",
+        ByteSize(*.needed as u64), ByteSize(*.free as u64), ByteSize(*.total as u64)
     )]
     OutOfMemory {
+        /// The budget's name.
+        memory: &'static str,
         /// The bytes needed.
         needed: usize,
         /// The bytes free.
         free: usize,
+        /// The bytes that could ever be free.
+        total: usize,
     },
+    /// The job was cancelled.
+    #[error("the job was cancelled")]
+    Cancelled,
     /// A key holds something that is not a point.
     #[error("point {index} of its {query} section is not on the curve")]
     BadPoint {

@@ -3,27 +3,35 @@
 //! [`open`] chooses a device once; nothing above it knows which it got. This crate knows nothing of
 //! requests or of Filecoin.
 
+mod budget;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod device;
 mod error;
 mod groups;
 mod host;
+mod lease;
 mod shape;
+mod turn;
 
 use std::str::FromStr;
 use std::sync::Arc;
 
-pub use device::{Compute, Device, Direction, FixedBase, KeySource, LoadedKey, StageTimes, Sums};
+pub use budget::Budget;
+pub use device::{
+    Compute, Device, Direction, FixedBase, KeySource, LoadTerms, LoadedKey, Placement, StageTimes,
+    Sums,
+};
 pub use error::DeviceError;
 pub use groups::{root_of_unity, Group, ScalarField};
 pub use shape::{KeyShape, Query};
+pub use turn::{Priority, Turn};
 
 /// Which device to prove on, written `auto`, `cpu`, `cuda` or `cuda:N`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DeviceChoice {
-    /// The first GPU if there is one, else the CPU. A GPU that cannot be used is an error.
+    /// Every GPU or, if there is none, the CPU. A GPU that cannot be used is an error.
     #[default]
     Auto,
     /// The CPU.
@@ -46,24 +54,37 @@ impl FromStr for DeviceChoice {
     }
 }
 
-/// Opens a device.
-pub fn open(choice: DeviceChoice) -> Result<Arc<dyn Device>, DeviceError> {
-    match choice {
-        DeviceChoice::Auto if cuda::is_present() => cuda::open(0),
-        DeviceChoice::Auto | DeviceChoice::Cpu => Ok(Arc::new(host::Host)),
-        DeviceChoice::Cuda(ordinal) => cuda::open(ordinal),
+/// The host's processors.
+pub fn cpu() -> Arc<dyn Device> {
+    Arc::new(host::Host::default())
+}
+
+/// Opens the chosen devices, at least one. Of each GPU's memory it uses what is free now, and no
+/// more than `memory_cap` bytes.
+pub fn open(choice: DeviceChoice, memory_cap: usize) -> Result<Vec<Arc<dyn Device>>, DeviceError> {
+    let ordinals = match choice {
+        DeviceChoice::Auto => (0..cuda::count()).collect(),
+        DeviceChoice::Cpu => Vec::new(),
+        DeviceChoice::Cuda(ordinal) => vec![ordinal],
+    };
+    if ordinals.is_empty() {
+        return Ok(vec![cpu()]);
     }
+    ordinals
+        .into_iter()
+        .map(|ordinal| cuda::open(ordinal, memory_cap))
+        .collect()
 }
 
 #[cfg(not(feature = "cuda"))]
 mod cuda {
     use super::{Arc, Device, DeviceError};
 
-    pub fn is_present() -> bool {
-        false
+    pub fn count() -> u32 {
+        0
     }
 
-    pub fn open(ordinal: u32) -> Result<Arc<dyn Device>, DeviceError> {
+    pub fn open(ordinal: u32, _: usize) -> Result<Arc<dyn Device>, DeviceError> {
         let reason = "this program was built without the `cuda` feature".into();
         Err(DeviceError::Unavailable { ordinal, reason })
     }

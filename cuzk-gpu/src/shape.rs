@@ -24,6 +24,9 @@ impl Query {
     /// In the order of a key file.
     pub const ALL: [Self; 5] = [Self::H, Self::L, Self::A, Self::BG1, Self::BG2];
 
+    /// The queries that proving reads.
+    pub(crate) const PROVING: [Self; 4] = [Self::H, Self::L, Self::A, Self::BG2];
+
     /// The size of a point, in a file and in memory.
     pub fn point_bytes(self) -> usize {
         match self {
@@ -80,6 +83,14 @@ impl KeyShape {
         let quotient_coefficients = self.circuit.domain_size() - 1;
         self.density(query)
             .map_or(quotient_coefficients, RankedSet::count)
+    }
+
+    /// The size of the points that proving reads.
+    pub(crate) fn proving_bytes(&self) -> usize {
+        Query::PROVING
+            .map(|query| self.points(query) * query.point_bytes())
+            .iter()
+            .sum()
     }
 
     /// The densities of L, A and B, the queries that multiply the witness.

@@ -20,14 +20,14 @@ macro_rules! on_both_devices {
         mod host {$(
             #[test]
             fn $test() {
-                super::$test(&*cuzk_gpu::open(super::DeviceChoice::Cpu).unwrap());
+                super::$test(&*cuzk_gpu::cpu());
             }
         )*}
         mod gpu {$(
             #[test]
             #[ignore = "needs a GPU"]
             fn $test() {
-                super::$test(&*cuzk_gpu::open(super::DeviceChoice::Cuda(0)).unwrap());
+                super::$test(&*super::open_gpu());
             }
         )*}
     };
@@ -42,6 +42,12 @@ on_both_devices!(
     large_msm,
     large_ntt
 );
+
+fn open_gpu() -> Arc<dyn Device> {
+    cuzk_gpu::open(DeviceChoice::Cuda(0), usize::MAX)
+        .unwrap()
+        .remove(0)
+}
 
 fn rng() -> ChaCha8Rng {
     ChaCha8Rng::seed_from_u64(1)
@@ -160,7 +166,7 @@ fn large_msm(device: &dyn Device) {
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_msm_in_batches() {
-    let device = cuzk_gpu::open(DeviceChoice::Cuda(0)).unwrap();
+    let device = open_gpu();
     random_msm::<G1Affine>(&*device, &[1 << 22, (1 << 23) + 1]);
 }
 

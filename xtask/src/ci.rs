@@ -36,14 +36,15 @@ pub fn check() -> Result<()> {
         ))
     };
     run(built("examples/square_root")?.env("CUDA_VISIBLE_DEVICES", ""))?;
-    run(built("cuzk-bench")?.args([
-        "conformance",
-        "porep-2k",
-        "snap-2k",
-        "wpost-2k",
-        "winning-2k",
-    ]))?;
-    run(built("cuzk-bench")?.args(["proofs", "wpost-2k", "winning-2k", "--device", "cpu"]))
+    for command in [
+        "conformance porep-2k snap-2k wpost-2k winning-2k",
+        "proofs wpost-2k winning-2k --device cpu",
+        "load --background wpost-2k --seconds 4 --urgent winning-2k:1 --device cpu",
+        "soak wpost-2k --jobs 20 --device cpu",
+    ] {
+        run(built("cuzk-bench")?.args(command.split(' ')))?;
+    }
+    Ok(())
 }
 
 /// Linting runs the build scripts, for which one architecture is enough.

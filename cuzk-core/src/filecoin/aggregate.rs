@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use bellperson::groth16::aggregate::{
     aggregate_proofs, setup_fake_srs, verify_aggregate_proof, AggregateVersion, GenericSRS,
 };
-use bellperson::groth16::{prepare_verifying_key, Proof};
+use bellperson::groth16::{prepare_verifying_key, Proof, VerifyingKey};
 use blstrs::Bls12;
 use cuzk_filecoin::Claim;
 use group::GroupEncoding;
@@ -13,7 +13,6 @@ use rand::rngs::OsRng;
 
 use super::params::check_official;
 use crate::key::{NewFile, Reader};
-use crate::prover::Key;
 use crate::{Config, Error, KeyProblem};
 
 /// The partitions of the largest non-interactive PoRep, padded to a power of two.
@@ -48,7 +47,7 @@ impl Srs {
     /// Aggregates, and verifies the aggregate.
     pub fn aggregate(
         self,
-        key: &Key,
+        key: &VerifyingKey<Bls12>,
         claim: &Claim,
         mut proofs: Vec<Proof<Bls12>>,
     ) -> Result<Vec<u8>, Error> {
@@ -60,7 +59,7 @@ impl Srs {
 
         let version = AggregateVersion::V2;
         let (proving, verifying) = self.powers.specialize(padded);
-        let prepared = prepare_verifying_key(&key.verifying);
+        let prepared = prepare_verifying_key(key);
         let aggregate = aggregate_proofs(&proving, &transcript, &proofs, version)
             .ok()
             .filter(|aggregate| {

@@ -61,7 +61,7 @@ fn identity(file: &Reader) -> io::Result<String> {
 }
 
 fn compute(config: &Config, file: &Reader) -> Result<String, Error> {
-    let task = config.start("checking the key's digest", file.length);
+    let task = config.task("checking the key's digest", file.length);
     let mut state = blake2b_simd::State::new();
     for offset in (0..file.length).step_by(BYTES_PER_READ as usize) {
         let length = BYTES_PER_READ.min(file.length - offset);
@@ -111,7 +111,10 @@ mod tests {
         let hashes = Arc::new(AtomicUsize::new(0));
         let counter = hashes.clone();
         let config = Config::default().progress(move |progress| {
-            counter.fetch_add(usize::from(progress.done == 0), Ordering::Relaxed);
+            counter.fetch_add(
+                usize::from(progress.done == progress.total),
+                Ordering::Relaxed,
+            );
         });
         let digest = |cache: &Path| {
             let digest = cached_in(Some(cache.into()), &config, &Reader::open(&key).unwrap());

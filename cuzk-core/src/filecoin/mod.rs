@@ -14,25 +14,23 @@ mod aggregate;
 mod digest;
 mod params;
 
-use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::collections::HashMap;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use bellperson::groth16::Proof;
-use blstrs::Bls12;
-use cuzk_filecoin::Claim;
+use blstrs::{Bls12, Scalar};
 use cuzk_gpu::KeyShape;
 use cuzk_synth::CompiledCircuit;
-use tokio::sync::OnceCell;
 
-pub use cuzk_filecoin::{CircuitId, Fault, Kind, Priority, Request, RequestError, UnknownCircuit};
+pub use cuzk_filecoin::{CircuitId, Fault, Kind, Request, RequestError, UnknownCircuit};
 pub use params::ParamsDir;
 
 use self::aggregate::Srs;
-use crate::engine::{blocking, Running};
 use crate::key::{self, NewFile, Reader};
-use crate::prover::Key;
-use crate::{Config, Engine, Error, Prover, Timings};
+use crate::schedule::{blocking, lock, Job, Program};
+use crate::{Config, Engine, Error, Priority, Stage, Timings};
 
 /// A verified proof, as the chain takes it.
 #[derive(Clone, Debug)]
@@ -44,9 +42,34 @@ pub struct FilecoinProof {
     pub timings: Timings,
 }
 
-/// An engine's Filecoin keys. Each is loaded once, however many requests wait for it.
+/// An engine's Filecoin circuits. Each is compiled once, however many requests wait for it.
 #[derive(Default)]
-pub(crate) struct LoadedKeys(Mutex<HashMap<CircuitId, Arc<OnceCell<Prover>>>>);
+pub(crate) struct Programs(Mutex<HashMap<CircuitId, Arc<Slot>>>);
+
+#[derive(Default)]
+struct Slot {
+    program: std::sync::OnceLock<Arc<Program>>,
+    compiling: Mutex<()>,
+}
+
+fn default_priority(kind: Kind) -> Priority {
+    match kind {
+        Kind::WinningPoSt => Priority::Critical,
+        Kind::WindowPoSt => Priority::High,
+        _ => Priority::Normal,
+    }
+}
+
+fn priority(request: &Request) -> Priority {
+    let named = [
+        Priority::Low,
+        Priority::Normal,
+        Priority::High,
+        Priority::Critical,
+    ];
+    let named = named.get((request.priority as usize).wrapping_sub(1));
+    named.copied().unwrap_or(default_priority(request.kind))
+}
 
 impl Config {
     /// Says where Filecoin's keys are. The default is [`ParamsDir::default`].
@@ -76,53 +99,74 @@ impl Config {
 }
 
 impl Engine {
-    /// Loads a circuit's key now, so that its first request need not wait. Keys stay loaded for
-    /// the engine's life.
+    /// Loads a circuit's key on every device now, so that its first request need not wait.
     pub async fn preload(&self, circuit: CircuitId) -> Result<(), Error> {
-        self.key(circuit).await.map(drop)
+        let awaited = self.scheduler.admit(default_priority(circuit.kind()))?;
+        awaited
+            .0
+            .preload(&self.program(&awaited.0, circuit).await?)
+            .await
     }
 
-    /// Checks a request, then proves, verifies and joins its partitions.
-    ///
-    /// Dropping the future cancels the partitions that have not started.
-    pub async fn prove_filecoin(&self, request: Request) -> Result<FilecoinProof, Error> {
-        let (start, config) = (Instant::now(), self.config.clone());
-        let (claim, srs) = blocking(move || {
-            let claim = request.check()?;
-            let aggregated = claim.aggregation_transcript();
-            let srs = aggregated.map(|_| Srs::read(&config, claim.partitions()));
-            Ok((Arc::new(claim), srs.transpose()?))
-        })
-        .await?;
-        let mut timings = Timings {
-            check: start.elapsed(),
-            ..Timings::default()
-        };
+    /// Loads a circuit's key, and keeps it from making room for others until [`Self::evict`].
+    pub async fn keep(&self, circuit: CircuitId) -> Result<(), Error> {
+        let awaited = self.scheduler.admit(default_priority(circuit.kind()))?;
+        let program = self.program(&awaited.0, circuit).await?;
+        program.kept.store(true, Ordering::Relaxed);
+        awaited.0.preload(&program).await
+    }
 
-        let key = self.key(claim.circuit()).await?;
-        let task = Arc::new(self.config.start("proving", claim.partitions() as u64));
-        let (mut running, mut proofs) = (VecDeque::new(), Vec::new());
-        while proofs.len() < claim.partitions() {
-            // A few ahead keep the workers busy; more would only be wasted after a failure.
-            let partition = proofs.len() + running.len();
-            if partition < claim.partitions() && running.len() < 3 {
-                let (key, claim, task) = (key.clone(), claim.clone(), task.clone());
-                let work =
-                    move || prove_partition(&key, &claim, partition).inspect(|_| task.advance(1));
-                running.push_back(self.workers.start(work).await);
-            } else if let Some(oldest) = running.pop_front() {
-                let (proof, spent) = oldest.finish().await?;
-                proofs.push(proof);
-                timings += spent;
-            }
-        }
+    /// Stops keeping a circuit's key, and unloads it wherever it is not in use. Returns whether it
+    /// was unloaded anywhere.
+    pub async fn evict(&self, circuit: CircuitId) -> Result<bool, Error> {
+        let slot = lock(&self.filecoin.0).get(&circuit).cloned();
+        let Some(program) = slot.and_then(|slot| slot.program.get().cloned()) else {
+            return Ok(false);
+        };
+        program.kept.store(false, Ordering::Relaxed);
+        let stations = 0..self.scheduler.stations.len();
+        blocking(move || Ok(stations.filter(|&station| program.evict(station)).count() > 0)).await
+    }
+
+    /// Checks a request, then proves, verifies and joins its partitions. Dropping the future
+    /// cancels the work.
+    pub async fn prove_filecoin(&self, request: Request) -> Result<FilecoinProof, Error> {
+        let awaited = self.scheduler.admit(priority(&request))?;
+        let (job, scheduler) = (&awaited.0, self.scheduler.clone());
+        // The payload, its decoded base64, and what is parsed from that.
+        let payload = request.vanilla_proof.len()
+            + request.vanilla_proofs.iter().map(Vec::len).sum::<usize>();
+        let memory = scheduler
+            .memory
+            .requests
+            .take(3 * payload, &job.turn)
+            .await?;
+        let check = move || {
+            let (start, claim) = (Instant::now(), request.check()?);
+            let aggregated = claim.aggregation_transcript();
+            let srs = aggregated.map(|_| Srs::read(&scheduler.config, claim.partitions()));
+            Ok((Arc::new(claim), srs.transpose()?, start.elapsed(), memory))
+        };
+        let (claim, srs, check_time, _memory) = job.prepare(Stage::Check, check).await?;
+
+        let (program, source) = (self.program(job, claim.circuit()).await?, claim.clone());
+        let prepare = move |k| Ok((Arc::new(source.witness(k)?), source.public_inputs(k)?));
+        let (proofs, mut timings) = job
+            .prove(&program, claim.partitions(), Arc::new(prepare))
+            .await?;
 
         let start = Instant::now();
         let bytes = match srs {
-            Some(srs) => blocking(move || srs.aggregate(&key, &claim, proofs)).await?,
+            Some(srs) => {
+                job.compute(Stage::Finish, move || {
+                    srs.aggregate(&program.verifying, &claim, proofs)
+                })
+                .await?
+            }
             None => proofs.iter().flat_map(compressed).collect(),
         };
         timings.finish += start.elapsed();
+        timings.check = check_time;
         Ok(FilecoinProof { bytes, timings })
     }
 
@@ -134,11 +178,11 @@ impl Engine {
     pub async fn generate_insecure_params(&self, circuit: CircuitId) -> Result<(), Error> {
         let engine = self.clone();
         blocking(move || {
-            let directory = &engine.config.params;
+            let directory = &engine.config().params;
             directory.prepare_for_insecure_keys()?;
             let proving = NewFile::create(&directory.proving_key(circuit))?;
             let verifying = NewFile::create(&directory.verifying_key(circuit))?;
-            let shape = KeyShape::new(compile(&engine.config, circuit)?);
+            let shape = KeyShape::new(compile(engine.config(), circuit)?);
             verifying.write_at(0, &key::generate(&engine, &shape, &proving)?)?;
             proving.finish()?;
             verifying.finish()?;
@@ -150,44 +194,43 @@ impl Engine {
         .await
     }
 
-    async fn key(&self, circuit: CircuitId) -> Result<Arc<Key>, Error> {
-        let cell = {
-            let mut cells = self.keys.0.lock().unwrap_or_else(PoisonError::into_inner);
-            cells.entry(circuit).or_default().clone()
-        };
-        if let Some(prover) = cell.get() {
-            return Ok(prover.key.clone());
+    async fn program(&self, job: &Arc<Job>, circuit: CircuitId) -> Result<Arc<Program>, Error> {
+        let slot = lock(&self.filecoin.0).entry(circuit).or_default().clone();
+        if let Some(program) = slot.program.get() {
+            return Ok(program.clone());
         }
-        let engine = self.clone();
-        let load = move || {
-            let file = params::open_keys(&engine.config, circuit)?;
-            Prover::load(&engine, compile(&engine.config, circuit)?, &file)
-        };
-        // A task of its own, so that a caller who gives up does not leave a second load to start.
-        let loading = tokio::spawn(async move {
-            let prover = cell.get_or_try_init(|| blocking(load)).await?;
-            Ok(prover.key.clone())
-        });
-        Running(loading).finish().await
+        let (job, permit) = (
+            job.clone(),
+            job.scheduler.preparing.take(1, &job.turn).await?,
+        );
+        blocking(move || {
+            let (_permit, _alone) = (permit, lock(&slot.compiling));
+            if let Some(program) = slot.program.get() {
+                return Ok(program.clone());
+            }
+            let scheduler = &job.scheduler;
+            let _span = scheduler.config.span(job.event(Stage::Compile));
+            // PoRep and SnapDeals are almost all SHA-256, whose variables are bits.
+            let wide_one_in = if matches!(circuit.kind(), Kind::PoRep | Kind::Snap) {
+                16
+            } else {
+                1
+            };
+            let program = job.turn.compute(|| {
+                let file = params::open_keys(&scheduler.config, circuit)?;
+                let compiled = compile(&scheduler.config, circuit)?;
+                Program::new(scheduler, circuit.to_string(), compiled, file, wide_one_in)
+            })?;
+            Ok(slot.program.get_or_init(|| program).clone())
+        })
+        .await
     }
 }
 
-fn compile(config: &Config, circuit: CircuitId) -> Result<CompiledCircuit<blstrs::Scalar>, Error> {
-    let task = config.start("compiling the circuit", 1);
+fn compile(config: &Config, circuit: CircuitId) -> Result<CompiledCircuit<Scalar>, Error> {
+    let task = config.task("compiling the circuit", 1);
+    task.advance(0);
     Ok(circuit.compile().inspect(|_| task.advance(1))?)
-}
-
-fn prove_partition(
-    key: &Key,
-    claim: &Claim,
-    partition: usize,
-) -> Result<(Proof<Bls12>, Timings), Error> {
-    let start = Instant::now();
-    let witness = claim.witness(partition)?;
-    let witness_time = start.elapsed();
-    let (proof, mut timings) = key.prove(&witness, &claim.public_inputs(partition)?)?;
-    timings.witness = witness_time;
-    Ok((proof, timings))
 }
 
 fn compressed(proof: &Proof<Bls12>) -> Vec<u8> {

@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use bellperson::groth16::VerifyingKey;
 use blstrs::Bls12;
-use cuzk_gpu::{KeyShape, KeySource, LoadedKey, Query};
+use cuzk_gpu::{KeyShape, KeySource, Query};
 
 use super::layout::Layout;
 use crate::config::Task;
-use crate::{DeviceError, Engine, Error, KeyProblem};
+use crate::{Config, DeviceError, Error, KeyProblem};
 
 /// A file that is not empty. Every error names it.
 pub(crate) struct Reader {
@@ -132,18 +132,23 @@ impl KeyFile {
         read_verifying_key(&self.reader, self.layout)
     }
 
-    pub fn load(&self, engine: &Engine, shape: Arc<KeyShape>) -> Result<Box<dyn LoadedKey>, Error> {
-        let task = engine
-            .config
-            .start("loading the key", self.layout.point_bytes());
-        let loaded = engine.device.load(shape, &Points { key: self, task });
-        loaded.map_err(|error| match error {
+    /// The points, for a device to read.
+    pub fn points(self: &Arc<Self>, config: &Config) -> Arc<dyn KeySource> {
+        Arc::new(Points {
+            key: self.clone(),
+            task: config.task("loading the key", self.layout.point_bytes()),
+        })
+    }
+
+    /// Names this file in those errors of a device that are the file's.
+    pub fn blame(&self, error: DeviceError) -> Error {
+        match error {
             DeviceError::BadPoint { .. } => {
                 self.reader.fault(KeyProblem::Damaged(error.to_string()))
             }
             DeviceError::Read(error) => self.reader.fault(error),
             other => other.into(),
-        })
+        }
     }
 }
 
@@ -162,12 +167,12 @@ pub(crate) fn check_verifying_file(reader: &Reader) -> Result<(), Error> {
     read_verifying_key(reader, layout).map(drop)
 }
 
-struct Points<'a> {
-    key: &'a KeyFile,
+struct Points {
+    key: Arc<KeyFile>,
     task: Task,
 }
 
-impl KeySource for Points<'_> {
+impl KeySource for Points {
     fn read(&self, query: Query, first: usize, bytes: &mut [u8]) -> io::Result<()> {
         let offset = self.key.layout.point_offset(query, first);
         self.key.reader.file.read_exact_at(bytes, offset)?;

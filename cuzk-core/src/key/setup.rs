@@ -54,9 +54,11 @@ pub(crate) fn generate(
         layout,
         file,
         task: engine
-            .config
-            .start("generating the key", layout.point_bytes()),
-        points: engine.device.fixed_base(layout.points.iter().sum())?,
+            .config()
+            .task("generating the key", layout.point_bytes()),
+        points: engine
+            .first_device()?
+            .fixed_base(layout.points.iter().sum())?,
         tau,
         alpha,
         beta,

@@ -44,7 +44,7 @@ pub async fn prove_everything(device: DeviceChoice) {
         .prove_filecoin(sectors[3].porep_request())
         .await
         .unwrap_err();
-    assert!(error.is_bad_input());
+    assert_eq!(error.kind(), cuzk_core::ErrorKind::BadInput);
     assert!(error
         .to_string()
         .contains("v28-fil-inner-product-v1.srs\": the file is missing"));

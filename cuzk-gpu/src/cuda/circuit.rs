@@ -5,7 +5,7 @@ use bytemuck::cast_slice;
 use cuzk_ffi::{BlockRows, Buffer, CudaError, PackedWitness, Span, Stream};
 use cuzk_synth::{Block, CompiledCircuit, Matrix, Side};
 
-use super::lease::copy_in;
+use super::gpu::copy_in;
 use super::plain::bytes_of;
 
 /// A longer row gets a warp to itself.

@@ -3,26 +3,36 @@
 use std::sync::Arc;
 
 use blstrs::Scalar;
-use cuzk_ffi::{Buffer, CudaError};
+use cuzk_ffi::Buffer;
 
 use super::curve_of;
-use super::lease::{aligned, copy_in, take, Gpu, Workspace};
+use super::gpu::{aligned, copy_in, take, Gpu, Workspace};
 use super::plain::bytes_of;
+use crate::budget::Share;
 use crate::host::fixed_base::Tables;
-use crate::{DeviceError, FixedBase, Query};
+use crate::{DeviceError, FixedBase, Query, Turn};
 
 pub(super) struct DeviceTables {
     gpu: Arc<Gpu>,
     g1: Buffer,
     g2: Buffer,
+    _memory: Share,
 }
 
 impl DeviceTables {
-    pub fn new(gpu: Arc<Gpu>, count: usize) -> Result<Self, CudaError> {
+    pub fn new(gpu: Arc<Gpu>, count: usize) -> Result<Self, DeviceError> {
         let tables = Tables::new(count);
-        let g1 = copy_in(gpu.ordinal, gpu.lease().stream(), bytes_of(&tables.g1))?;
-        let g2 = copy_in(gpu.ordinal, gpu.lease().stream(), bytes_of(&tables.g2))?;
-        Ok(Self { gpu, g1, g2 })
+        let _memory = gpu
+            .budget
+            .take(size_of_val(&tables.g1[..]) + size_of_val(&tables.g2[..]), 0)?;
+        let g1 = copy_in(gpu.ordinal, &gpu.planner, bytes_of(&tables.g1))?;
+        let g2 = copy_in(gpu.ordinal, &gpu.planner, bytes_of(&tables.g2))?;
+        Ok(Self {
+            gpu,
+            g1,
+            g2,
+            _memory,
+        })
     }
 }
 
@@ -37,10 +47,10 @@ impl FixedBase for DeviceTables {
         let mut encoded = vec![1; scalars.len() * query.point_bytes()];
         let scalars = bytes_of(scalars);
         let bytes = aligned(scalars.len()) + 3 * aligned(encoded.len());
-        let mut lease = self.gpu.lease();
+        let mut lane = self.gpu.main.lease(&Turn::default())?;
         let Workspace {
             stream, mut free, ..
-        } = lease.workspace::<Scalar>(bytes)?;
+        } = lane.workspace::<Scalar>(bytes)?;
 
         let [input, output] = [scalars.len(), encoded.len()].map(|bytes| take(&mut free, bytes));
         stream.upload(input, scalars)?;

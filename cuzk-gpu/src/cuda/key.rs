@@ -1,273 +1,210 @@
-//! The resident plan: the whole key stays on the GPU, and the host keeps no copy.
+//! A key for a GPU. What fits stays on it; the rest is pinned or, failing that, left in its file.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use blstrs::{G1Affine, G2Affine, Scalar};
+use blstrs::Scalar;
 use bytemuck::cast_slice;
-use cuzk_ffi::{device_info, BaseOrder, Buffer, CudaError, PackedWitness, Set, Span, Stream};
-use cuzk_synth::{RankedSet, Witness};
+use cuzk_ffi::{Buffer, CudaError, PinnedBuffer};
+use cuzk_synth::Witness;
+use rayon::prelude::*;
 
 use super::circuit::DeviceCircuit;
-use super::lease::{aligned, copy_in, take, Gpu, Lease, Workspace};
-use super::msm::{Msm, PartialSums, Pending, RESULT_BYTES};
-use super::plain::{bytes_of, CudaGroup};
-use super::points;
-use crate::groups::quotient_scales;
-use crate::{DeviceError, KeyShape, KeySource, LoadedKey, Query, StageTimes, Sums};
+use super::gpu::{copy_in, Gpu, SMALL_ARENA};
+use super::loading::{self, Store};
+use super::run;
+use super::schedule::Cut;
+use crate::budget::Share;
+use crate::{
+    DeviceError, KeyShape, KeySource, LoadTerms, LoadedKey, Placement, Query, StageTimes, Sums,
+    Turn,
+};
 
-pub(super) struct ResidentKey {
-    gpu: Arc<Gpu>,
-    shape: Arc<KeyShape>,
-    circuit: DeviceCircuit,
-    h: Buffer,
-    l: WitnessQuery,
-    a: WitnessQuery,
-    b: WitnessQuery,
-    /// Idle places for a witness, one for each caller there has been at once.
-    inboxes: Mutex<Vec<Inbox>>,
+pub(super) struct CudaKey {
+    pub gpu: Arc<Gpu>,
+    pub shape: Arc<KeyShape>,
+    pub source: Arc<dyn KeySource>,
+    pub circuit: DeviceCircuit,
+    /// The words and the ranks of the densities of L, A and B.
+    pub densities: Vec<[Buffer; 2]>,
+    pub cut: Cut,
+    /// One for each piece of the cut.
+    pub stores: Vec<Vec<Store>>,
+    /// What pieces pass through on their way from the file.
+    pub staging: Option<Mutex<PinnedBuffer>>,
+    /// Whether its proofs fit the express lane.
+    pub is_small: bool,
+    placement: Placement,
+    _memory: [Share; 2],
 }
 
-/// A witness is uploaded on a stream of its own, while another caller holds the lease.
-struct Inbox {
-    stream: Stream,
-    buffer: Buffer,
+#[derive(Clone, Copy, PartialEq)]
+enum Tier {
+    Device,
+    Pinned,
+    File,
 }
 
-/// A query's bases, and the columns that they belong to.
-struct WitnessQuery {
-    bases: Buffer,
-    words: Buffer,
-    ranks: Buffer,
-}
-
-/// The multiplications of one proof, and the arena that they and the transforms need.
+/// Where each piece goes, and the memory that was taken for it.
 struct Plan {
-    h: Msm<G1Affine>,
-    wide_g1: Msm<G1Affine>,
-    wide_g2: Msm<G2Affine>,
-    row_bytes: usize,
+    cut: Cut,
+    tiers: [Vec<Tier>; 4],
+    placement: Placement,
     arena_bytes: usize,
+    memory: [Share; 2],
 }
 
 impl Plan {
-    fn new(stream: &Stream, domain_size: usize, wide: usize) -> Result<Self, CudaError> {
-        let h = Msm::plan(stream, domain_size - 1)?;
-        let (wide_g1, wide_g2) = (Msm::plan(stream, wide)?, Msm::plan(stream, wide)?);
-        let row_bytes = domain_size * size_of::<Scalar>();
-        // The quotient ends up in the first of three row buffers; H's scratch reuses the others.
-        let quotient = aligned(row_bytes) + h.scratch_bytes().max(2 * aligned(row_bytes));
-        let scratch = wide_g1.scratch_bytes().max(wide_g2.scratch_bytes());
-        let witness = aligned(wide * size_of::<u32>()) + scratch.max(Stream::BIT_SUM_SCRATCH);
+    fn choose(gpu: &Gpu, shape: &KeyShape, terms: LoadTerms<'_>) -> Result<Self, DeviceError> {
+        let take = |cut, may_stream| {
+            Self::take(
+                gpu,
+                shape,
+                cut,
+                LoadTerms {
+                    may_stream,
+                    ..terms
+                },
+            )
+        };
+        match take(Cut::whole(shape), false) {
+            Err(DeviceError::OutOfMemory { .. }) => {
+                take(Cut::for_streaming(shape), terms.may_stream)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn take(
+        gpu: &Gpu,
+        shape: &KeyShape,
+        cut: Cut,
+        terms: LoadTerms<'_>,
+    ) -> Result<Self, DeviceError> {
+        let arena_bytes = cut.arena_bytes(&gpu.planner, shape)?;
+        let densities = 3 * shape.circuit().columns().div_ceil(64) * 12;
+        let fixed = DeviceCircuit::bytes(shape.circuit()) + densities;
+        let spoken_for = fixed
+            + arena_bytes.saturating_sub(gpu.arena_bytes())
+            + Gpu::reserve_for_others(terms.turn);
+        let device_room = match terms.may_stream {
+            true => gpu.budget.free().saturating_sub(spoken_for),
+            false => usize::MAX,
+        };
+        let (mut tiers, mut placement) = distribute(&cut, device_room, terms.host.free());
+        let staging = if placement.file > 0 {
+            cut.slot_bytes
+        } else {
+            0
+        };
+        if staging > 0 {
+            (tiers, placement) =
+                distribute(&cut, device_room, terms.host.free().saturating_sub(staging));
+        }
+        let host = terms.host.take(placement.host as usize + staging, 0)?;
+        let device = gpu.take(fixed + placement.device as usize, arena_bytes, terms.turn)?;
         Ok(Self {
-            h,
-            wide_g1,
-            wide_g2,
-            row_bytes,
-            arena_bytes: RESULT_BYTES + quotient.max(witness),
+            cut,
+            tiers,
+            placement,
+            arena_bytes,
+            memory: [device, host],
         })
     }
 }
 
-impl ResidentKey {
+/// Fills the device, then pinned memory. H goes last: its pieces have the most work to hide behind.
+fn distribute(cut: &Cut, device_room: usize, host_room: usize) -> ([Vec<Tier>; 4], Placement) {
+    let (mut tiers, mut placed): ([Vec<Tier>; 4], _) = (Default::default(), Placement::default());
+    for section in (0..4).rev() {
+        for bytes in cut.piece_bytes(section).map(|bytes| bytes as u64) {
+            let (tier, total) = if placed.device + bytes <= device_room as u64 {
+                (Tier::Device, &mut placed.device)
+            } else if placed.host + bytes <= host_room as u64 {
+                (Tier::Pinned, &mut placed.host)
+            } else {
+                (Tier::File, &mut placed.file)
+            };
+            *total += bytes;
+            tiers[section].push(tier);
+        }
+    }
+    (tiers, placed)
+}
+
+impl CudaKey {
     pub fn load(
         gpu: Arc<Gpu>,
         shape: Arc<KeyShape>,
-        source: &dyn KeySource,
+        source: Arc<dyn KeySource>,
+        terms: LoadTerms<'_>,
     ) -> Result<Self, DeviceError> {
-        reserve(&gpu, &shape)?;
-        let ordinal = gpu.ordinal;
-        let stream = Stream::new(ordinal)?;
-        let bases = |query| points::load(ordinal, source, query, shape.points(query));
-        let query = |query, density: &RankedSet| -> Result<_, DeviceError> {
-            Ok(WitnessQuery {
-                bases: bases(query)?,
-                words: copy_in(ordinal, &stream, cast_slice(density.bits().words()))?,
-                ranks: copy_in(ordinal, &stream, cast_slice(density.ranks()))?,
-            })
+        let plan = Plan::choose(&gpu, &shape, terms)?;
+        let (ordinal, cut) = (gpu.ordinal, plan.cut);
+        let allocate = |(bytes, tier): (usize, Tier)| match tier {
+            Tier::Device => Buffer::new(ordinal, bytes).map(Store::Device),
+            Tier::Pinned => PinnedBuffer::new(ordinal, bytes).map(Store::Pinned),
+            Tier::File => Ok(Store::File),
         };
-        // Checked and dropped, while there is still room for it.
-        bases(Query::BG1)?;
-        let [l, a, b] = shape.witness_densities();
+        let section = |(section, tiers): (usize, Vec<Tier>)| {
+            let pieces: Vec<_> = cut.piece_bytes(section).zip(tiers).collect();
+            terms
+                .turn
+                .compute(|| pieces.into_par_iter().map(allocate).collect())
+        };
+        let stores = plan.tiers.into_iter().enumerate().map(section);
+        let mut stores: Vec<Vec<Store>> = stores.collect::<Result<_, CudaError>>()?;
+
+        let sections = Query::PROVING.into_iter().zip(&cut.pieces).zip(&mut stores);
+        let pieces = sections.flat_map(|((query, pieces), stores)| {
+            pieces
+                .iter()
+                .zip(stores)
+                .map(move |(piece, store)| (query, piece.points.clone(), store))
+        });
+        let only_checked = (Query::BG1, 0..shape.points(Query::BG1), &mut Store::File);
+        loading::fill(ordinal, &*source, pieces.chain([only_checked]))?;
+
+        let copy = |bytes: &[u8]| copy_in(ordinal, &gpu.planner, bytes);
+        let densities = shape.witness_densities().into_iter();
+        let densities = densities.map(|set| {
+            Ok([
+                copy(cast_slice(set.bits().words()))?,
+                copy(cast_slice(set.ranks()))?,
+            ])
+        });
+        let staging = (plan.placement.file > 0).then(|| PinnedBuffer::new(ordinal, cut.slot_bytes));
         Ok(Self {
-            circuit: DeviceCircuit::new(ordinal, &stream, shape.circuit())?,
-            h: bases(Query::H)?,
-            l: query(Query::L, l)?,
-            a: query(Query::A, a)?,
-            b: query(Query::BG2, b)?,
-            inboxes: Mutex::default(),
-            gpu,
+            circuit: DeviceCircuit::new(ordinal, &gpu.planner, shape.circuit())?,
+            densities: densities.collect::<Result<_, CudaError>>()?,
+            staging: staging.transpose()?.map(Mutex::new),
+            is_small: plan.arena_bytes <= SMALL_ARENA,
+            placement: plan.placement,
+            _memory: plan.memory,
+            cut,
+            stores,
+            source,
             shape,
+            gpu,
         })
     }
+}
 
-    /// Queues a whole proof and waits for it.
-    fn run(
+impl LoadedKey for CudaKey {
+    fn prove(
         &self,
-        lease: &mut Lease,
-        witness: PackedWitness<'_>,
-    ) -> Result<(Results, StageTimes), CudaError> {
-        let n = self.shape.circuit().domain_size();
-        let plan = Plan::new(
-            lease.stream(),
-            n,
-            witness.values.bytes() / size_of::<Scalar>(),
-        )?;
-        let Workspace {
-            stream,
-            mut free,
-            roots,
-        } = lease.workspace::<Scalar>(plan.arena_bytes)?;
-        let results = &mut take(&mut free, RESULT_BYTES);
-
-        let start = stream.record()?;
-        let l = self
-            .l
-            .queue(stream, results, &plan.wide_g1, witness, free)?;
-        let a = self
-            .a
-            .queue(stream, results, &plan.wide_g1, witness, free)?;
-        let b = self
-            .b
-            .queue(stream, results, &plan.wide_g2, witness, free)?;
-        let after_witness = stream.record()?;
-
-        let rows_a = take(&mut free, plan.row_bytes);
-        let scratch = free;
-        let [rows_b, spare] = [plan.row_bytes; 2].map(|bytes| take(&mut free, bytes));
-        self.circuit.evaluate(stream, witness, [rows_a, rows_b])?;
-        let after_rows = stream.record()?;
-        let scales = quotient_scales::<Scalar>(n.ilog2());
-        let scales = [bytes_of(&scales[..1]), bytes_of(&scales[1..])];
-        stream.quotient([rows_a, rows_b, spare], roots, scales)?;
-        let after_ntt = stream.record()?;
-
-        // The last coefficient is zero and has no base; reversing its index leaves it last.
-        let quotient = rows_a.split_at(plan.row_bytes - size_of::<Scalar>()).0;
-        let bases = (self.h.span(), BaseOrder::BitReversed(n.ilog2()));
-        let h = plan.h.queue(stream, results, bases, quotient, scratch)?;
-        let end = stream.record()?;
-
-        let results = Results {
-            a: download(stream, a)?,
-            b: download(stream, b)?,
-            c: download(stream, l.into_iter().chain([h]))?,
-        };
-        let times = StageTimes {
-            msm_witness: after_witness.since(&start)?,
-            rows: after_rows.since(&after_witness)?,
-            ntt: after_ntt.since(&after_rows)?,
-            msm_h: end.since(&after_ntt)?,
-        };
-        Ok((results, times))
-    }
-}
-
-/// Takes the arena before the key is read, and refuses at once what cannot fit.
-fn reserve(gpu: &Gpu, shape: &KeyShape) -> Result<(), DeviceError> {
-    let mut lease = gpu.lease();
-    let arena = Plan::new(lease.stream(), shape.circuit().domain_size(), 0)?.arena_bytes;
-    let kept = [Query::H, Query::L, Query::A, Query::BG2];
-    let key: usize = kept
-        .map(|query| shape.points(query) * query.point_bytes())
-        .iter()
-        .sum();
-    let needed =
-        key + DeviceCircuit::bytes(shape.circuit()) + arena.saturating_sub(lease.arena_bytes());
-    let free = device_info(gpu.ordinal)?.free_bytes;
-    if needed > free {
-        return Err(DeviceError::OutOfMemory { needed, free });
-    }
-    lease.workspace::<Scalar>(arena)?;
-    Ok(())
-}
-
-struct Results {
-    a: Vec<PartialSums<G1Affine>>,
-    b: Vec<PartialSums<G2Affine>>,
-    c: Vec<PartialSums<G1Affine>>,
-}
-
-fn download<'a, G: CudaGroup>(
-    stream: &Stream,
-    pending: impl IntoIterator<Item = Pending<'a, G>>,
-) -> Result<Vec<PartialSums<G>>, CudaError> {
-    pending
-        .into_iter()
-        .map(|sums| sums.download(stream))
-        .collect()
-}
-
-impl WitnessQuery {
-    /// Queues the sum over the witness's ones, and the multiplication over its wide values.
-    fn queue<'a, G: CudaGroup>(
-        &self,
-        stream: &Stream,
-        results: &mut Span<'a>,
-        msm: &Msm<G>,
-        witness: PackedWitness<'_>,
-        mut scratch: Span<'_>,
-    ) -> Result<[Pending<'a, G>; 2], CudaError> {
-        let [bases, words, ranks] = [&self.bases, &self.words, &self.ranks].map(Buffer::span);
-        let density = Set { words, ranks };
-        let ones = Pending::bit_sum(stream, results, (bases, density), witness.ones, scratch)?;
-        let wide = witness.values.bytes() / size_of::<Scalar>();
-        let list = take(&mut scratch, wide * size_of::<u32>());
-        stream.find_wide_bases(list, witness.wide, density)?;
-        let bases = (bases, BaseOrder::Listed(list));
-        Ok([
-            ones,
-            msm.queue(stream, results, bases, witness.values, scratch)?,
-        ])
-    }
-}
-
-impl Inbox {
-    fn new(ordinal: u32) -> Result<Self, CudaError> {
-        let (stream, buffer) = (Stream::new(ordinal)?, Buffer::new(ordinal, 0)?);
-        Ok(Self { stream, buffer })
-    }
-
-    fn receive(
-        &mut self,
-        ordinal: u32,
         witness: &Witness<Scalar>,
-    ) -> Result<PackedWitness<'_>, CudaError> {
-        let parts: [&[u8]; 4] = [
-            cast_slice(witness.ones().words()),
-            cast_slice(witness.wide().bits().words()),
-            cast_slice(witness.wide().ranks()),
-            bytes_of(witness.wide_values()),
-        ];
-        let bytes: usize = parts.iter().map(|part| aligned(part.len())).sum();
-        if self.buffer.span().bytes() < bytes {
-            // Witnesses of one circuit differ a little in how many of their values are bits.
-            self.buffer = Buffer::new(ordinal, bytes + bytes / 64)?;
-        }
-        let mut free = self.buffer.span();
-        let spans = parts.map(|part| take(&mut free, part.len()));
-        for (span, part) in spans.into_iter().zip(parts) {
-            self.stream.upload(span, part)?;
-        }
-        let [ones, words, ranks, values] = spans;
-        let wide = Set { words, ranks };
-        Ok(PackedWitness { ones, wide, values })
-    }
-}
-
-impl LoadedKey for ResidentKey {
-    fn prove(&self, witness: &Witness<Scalar>) -> Result<(Sums, StageTimes), DeviceError> {
+        turn: &Turn,
+        started: &dyn Fn(),
+    ) -> Result<(Sums, StageTimes), DeviceError> {
         self.shape.circuit().check_shape(witness)?;
-        let inboxes = || self.inboxes.lock().unwrap_or_else(PoisonError::into_inner);
-        let idle = inboxes().pop();
-        let mut inbox = idle.map_or_else(|| Inbox::new(self.gpu.ordinal), Ok)?;
-        let witness = inbox.receive(self.gpu.ordinal, witness)?;
-        let (results, times) = self.run(&mut self.gpu.lease(), witness)?;
-        inboxes().push(inbox);
-        let sums = Sums {
-            a: results.a.into_iter().map(PartialSums::total).sum(),
-            b: results.b.into_iter().map(PartialSums::total).sum(),
-            c: results.c.into_iter().map(PartialSums::total).sum(),
-        };
-        Ok((sums, times))
+        run::prove(self, witness, turn, started)
+    }
+
+    fn placement(&self) -> Placement {
+        self.placement
+    }
+
+    fn host_bytes_per_proof(&self, _: usize) -> usize {
+        0
     }
 }

@@ -1,32 +1,38 @@
-//! A GPU as a device. Keys and circuits stay on it; a proof sends only its packed witness.
+//! A GPU as a device. Circuits stay on it, and as much of each key as fits; a proof sends its
+//! packed witness and the rest of the key.
 
 mod circuit;
 mod fixed_base;
+mod gpu;
 mod key;
-mod lease;
+mod loading;
 mod msm;
 mod plain;
-mod points;
+mod run;
+mod schedule;
 
 use std::sync::Arc;
 
-use cuzk_ffi::{device_count, device_info, BaseOrder, Curve, DeviceInfo, ARCHITECTURES};
+use cuzk_ffi::{
+    device_count, device_info, Bases, Curve, DeviceInfo, MsmSize, Scalars, ARCHITECTURES,
+};
 use ff::Field;
 
-use self::lease::{aligned, take, Gpu, Workspace};
-use self::msm::{Msm, RESULT_BYTES};
+use self::gpu::{aligned, take, Gpu, Workspace};
+use self::msm::{PartialSums, RESULT_BYTES};
 use self::plain::{bytes_of, bytes_of_mut, CudaGroup};
 use crate::device::{check_lengths, log_size};
 use crate::groups::inverse_power_of_two;
 use crate::{
-    Compute, Device, DeviceError, Direction, FixedBase, KeyShape, KeySource, LoadedKey, Query,
+    Compute, Device, DeviceError, Direction, FixedBase, KeyShape, KeySource, LoadTerms, LoadedKey,
+    Query, Turn,
 };
 
-pub(crate) fn is_present() -> bool {
-    device_count().is_ok_and(|count| count > 0)
+pub(crate) fn count() -> u32 {
+    device_count().unwrap_or(0)
 }
 
-pub(crate) fn open(ordinal: u32) -> Result<Arc<dyn Device>, DeviceError> {
+pub(crate) fn open(ordinal: u32, memory_cap: usize) -> Result<Arc<dyn Device>, DeviceError> {
     let unavailable = |reason: String| DeviceError::Unavailable { ordinal, reason };
     let count = device_count().map_err(|error| unavailable(error.to_string()))?;
     if ordinal >= count {
@@ -39,7 +45,7 @@ pub(crate) fn open(ordinal: u32) -> Result<Arc<dyn Device>, DeviceError> {
             describe(&info)
         )));
     }
-    let gpu = Arc::new(Gpu::new(ordinal)?);
+    let gpu = Arc::new(Gpu::new(ordinal, info.free_bytes.min(memory_cap))?);
     Ok(Arc::new(Cuda { gpu, info }))
 }
 
@@ -79,12 +85,14 @@ impl Device for Cuda {
     fn load(
         &self,
         shape: Arc<KeyShape>,
-        source: &dyn KeySource,
+        source: Arc<dyn KeySource>,
+        terms: LoadTerms<'_>,
     ) -> Result<Box<dyn LoadedKey>, DeviceError> {
-        Ok(Box::new(key::ResidentKey::load(
+        Ok(Box::new(key::CudaKey::load(
             self.gpu.clone(),
             shape,
             source,
+            terms,
         )?))
     }
 
@@ -99,27 +107,32 @@ impl Device for Cuda {
 impl<G: CudaGroup> Compute<G> for Cuda {
     fn msm(&self, bases: &[G], scalars: &[G::Scalar]) -> Result<G::Curve, DeviceError> {
         check_lengths(bases.len(), scalars.len())?;
-        let mut lease = self.gpu.lease();
-        let msm = Msm::<G>::plan(lease.stream(), scalars.len())?;
+        let count = scalars.len();
+        let size = MsmSize {
+            curve: G::CURVE,
+            total: count,
+            step: count.max(1),
+            bucket_bytes: usize::MAX,
+        };
+        let plan = self.gpu.planner.plan_msm(&size)?;
         let (bases, scalars) = (bytes_of(bases), bytes_of(scalars));
         let bytes =
-            RESULT_BYTES + aligned(bases.len()) + aligned(scalars.len()) + msm.scratch_bytes();
+            RESULT_BYTES + aligned(bases.len()) + aligned(scalars.len()) + plan.scratch_bytes;
+        let mut lane = self.gpu.main.lease(&Turn::default())?;
         let Workspace {
             stream, mut free, ..
-        } = lease.workspace::<G::Scalar>(bytes)?;
+        } = lane.workspace::<G::Scalar>(bytes)?;
 
-        let [mut results, on_bases, on_scalars] =
+        let [results, points, values] =
             [RESULT_BYTES, bases.len(), scalars.len()].map(|bytes| take(&mut free, bytes));
-        stream.upload(on_bases, bases)?;
-        stream.upload(on_scalars, scalars)?;
-        let pending = msm.queue(
-            stream,
-            &mut results,
-            (on_bases, BaseOrder::Natural),
-            on_scalars,
-            free,
-        )?;
-        Ok(pending.download(stream)?.total())
+        stream.upload(points, bases)?;
+        stream.upload(values, scalars)?;
+        let terms = (Scalars::Natural(values), 0..count);
+        stream.msm_step(&size, Bases { points, first: 0 }, terms, false, free)?;
+        stream.msm_finish(&size, results, free)?;
+        let mut sums = PartialSums::<G>::default();
+        sums.download(stream, results, &plan.shifts)?;
+        Ok(sums.total())
     }
 
     fn ntt(&self, values: &mut [G::Scalar], direction: Direction) -> Result<(), DeviceError> {
@@ -131,12 +144,13 @@ impl<G: CudaGroup> Compute<G> for Cuda {
             G::Scalar::ONE
         };
         let values = bytes_of_mut(values);
-        let mut lease = self.gpu.lease();
+        let mut lane = self.gpu.main.lease(&Turn::default())?;
         let Workspace {
             stream,
             mut free,
             roots,
-        } = lease.workspace::<G::Scalar>(values.len())?;
+            ..
+        } = lane.workspace::<G::Scalar>(values.len())?;
 
         let data = take(&mut free, values.len());
         stream.upload(data, values)?;

@@ -1,6 +1,6 @@
 //! A key in host memory, and the prover that uses it.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Instant;
 
 use blstrs::{G1Affine, G2Affine, Scalar};
@@ -10,7 +10,12 @@ use rayon::prelude::*;
 
 use super::msm::{bit_sum, msm};
 use super::ntt::quotient;
-use crate::{DeviceError, Group, KeyShape, KeySource, LoadedKey, Query, StageTimes, Sums};
+use crate::budget::Share;
+use crate::lease::Leased;
+use crate::{
+    DeviceError, Group, KeyShape, KeySource, LoadTerms, LoadedKey, Placement, Priority, Query,
+    StageTimes, Sums, Turn,
+};
 
 pub(super) struct HostKey {
     shape: Arc<KeyShape>,
@@ -18,21 +23,61 @@ pub(super) struct HostKey {
     l: Vec<G1Affine>,
     a: Vec<G1Affine>,
     b: Vec<G2Affine>,
-    /// One proof fills all cores; a second at once would only double the memory.
-    lease: Mutex<()>,
+    leases: Arc<[Leased<()>; 2]>,
+    memory: Share,
 }
 
 impl HostKey {
-    pub fn load(shape: Arc<KeyShape>, source: &dyn KeySource) -> Result<Self, DeviceError> {
-        read::<G1Affine>(&shape, source, Query::BG1)?;
-        Ok(Self {
-            h: read(&shape, source, Query::H)?,
-            l: read(&shape, source, Query::L)?,
-            a: read(&shape, source, Query::A)?,
-            b: read(&shape, source, Query::BG2)?,
-            shape,
-            lease: Mutex::new(()),
+    pub fn load(
+        leases: Arc<[Leased<()>; 2]>,
+        shape: Arc<KeyShape>,
+        source: &dyn KeySource,
+        terms: LoadTerms<'_>,
+    ) -> Result<Self, DeviceError> {
+        let memory = terms.host.take(shape.proving_bytes(), 0)?;
+        terms.turn.compute(|| {
+            read::<G1Affine>(&shape, source, Query::BG1)?;
+            Ok(Self {
+                h: read(&shape, source, Query::H)?,
+                l: read(&shape, source, Query::L)?,
+                a: read(&shape, source, Query::A)?,
+                b: read(&shape, source, Query::BG2)?,
+                shape,
+                leases,
+                memory,
+            })
         })
+    }
+
+    fn run(
+        &self,
+        witness: &Witness<Scalar>,
+        turn: &Turn,
+    ) -> Result<(Sums, StageTimes), DeviceError> {
+        let mut last = Instant::now();
+        let mut lap = || {
+            turn.check()
+                .map(|()| std::mem::replace(&mut last, Instant::now()).elapsed())
+        };
+        let mut times = StageTimes::default();
+
+        let circuit = self.shape.circuit();
+        let a = circuit.evaluate(Side::A, witness)?;
+        let b = circuit.evaluate(Side::B, witness)?;
+        times.rows = lap()?;
+        let h = quotient(a, b);
+        times.ntt = lap()?;
+        // Without bases a multiplication ends quickly.
+        let h = msm(&h, |i| turn.check().is_ok().then(|| &self.h[i]));
+        times.msm_h = lap()?;
+        let [l, a, b] = self.shape.witness_densities();
+        let sums = Sums {
+            a: times_witness(&self.a, a, witness),
+            b: times_witness(&self.b, b, witness),
+            c: times_witness(&self.l, l, witness) + h,
+        };
+        times.msm_witness = lap()?;
+        Ok((sums, times))
     }
 }
 
@@ -81,27 +126,26 @@ fn times_witness<G: Group<Scalar = Scalar>>(
 }
 
 impl LoadedKey for HostKey {
-    fn prove(&self, witness: &Witness<Scalar>) -> Result<(Sums, StageTimes), DeviceError> {
-        let _lease = self.lease.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut last = Instant::now();
-        let mut lap = || std::mem::replace(&mut last, Instant::now()).elapsed();
-        let mut times = StageTimes::default();
+    fn prove(
+        &self,
+        witness: &Witness<Scalar>,
+        turn: &Turn,
+        started: &dyn Fn(),
+    ) -> Result<(Sums, StageTimes), DeviceError> {
+        let _lease = self.leases[usize::from(turn.priority() == Priority::Critical)].lease(turn)?;
+        started();
+        turn.compute(|| self.run(witness, turn))
+    }
 
-        let circuit = self.shape.circuit();
-        let a = circuit.evaluate(Side::A, witness)?;
-        let b = circuit.evaluate(Side::B, witness)?;
-        times.rows = lap();
-        let h = quotient(a, b);
-        times.ntt = lap();
-        let h = msm(&h, |i| Some(&self.h[i]));
-        times.msm_h = lap();
-        let [l, a, b] = self.shape.witness_densities();
-        let sums = Sums {
-            a: times_witness(&self.a, a, witness),
-            b: times_witness(&self.b, b, witness),
-            c: times_witness(&self.l, l, witness) + h,
-        };
-        times.msm_witness = lap();
-        Ok((sums, times))
+    fn placement(&self) -> Placement {
+        Placement {
+            host: self.memory.bytes() as u64,
+            ..Placement::default()
+        }
+    }
+
+    /// Three vectors of rows and two of twiddles; later, each wide value's bytes and base.
+    fn host_bytes_per_proof(&self, wide: usize) -> usize {
+        (5 * self.shape.circuit().domain_size()).max(2 * wide) * size_of::<Scalar>()
     }
 }

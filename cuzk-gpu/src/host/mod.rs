@@ -1,4 +1,4 @@
-//! The host's processors as a device, on rayon's global pool.
+//! The host's processors as a device.
 
 mod affine;
 pub(crate) mod fixed_base;
@@ -9,11 +9,18 @@ mod ntt;
 use std::sync::Arc;
 
 use crate::device::{check_lengths, log_size};
+use crate::lease::Leased;
 use crate::{
-    Compute, Device, DeviceError, Direction, FixedBase, Group, KeyShape, KeySource, LoadedKey,
+    Compute, Device, DeviceError, Direction, FixedBase, Group, KeyShape, KeySource, LoadTerms,
+    LoadedKey,
 };
 
-pub(crate) struct Host;
+#[derive(Default)]
+pub(crate) struct Host {
+    /// One proof fills all cores, so a second at once would only double the memory. A critical one
+    /// has a lease of its own.
+    leases: Arc<[Leased<()>; 2]>,
+}
 
 impl Device for Host {
     fn description(&self) -> String {
@@ -27,9 +34,15 @@ impl Device for Host {
     fn load(
         &self,
         shape: Arc<KeyShape>,
-        source: &dyn KeySource,
+        source: Arc<dyn KeySource>,
+        terms: LoadTerms<'_>,
     ) -> Result<Box<dyn LoadedKey>, DeviceError> {
-        Ok(Box::new(key::HostKey::load(shape, source)?))
+        Ok(Box::new(key::HostKey::load(
+            self.leases.clone(),
+            shape,
+            &*source,
+            terms,
+        )?))
     }
 
     fn fixed_base(&self, count: usize) -> Result<Box<dyn FixedBase>, DeviceError> {

@@ -1,0 +1,123 @@
+//! Many small jobs, some bad and some cancelled, to see that memory stays flat.
+
+use std::time::Duration;
+
+use anyhow::{ensure, Context, Result};
+use cuzk_core::filecoin::{CircuitId, FilecoinProof, Request};
+use cuzk_core::{Engine, ErrorKind};
+use tokio::task::JoinSet;
+
+use crate::setting::{self, samples, verify_all, Json, Setting};
+use crate::table::Table;
+
+const IN_FLIGHT: usize = 10;
+const CHECKPOINTS: usize = 5;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The circuits to mix
+    #[arg(value_name = "CIRCUIT", default_values = ["porep-2k", "snap-2k", "wpost-2k", "winning-2k"])]
+    circuits: Vec<CircuitId>,
+    /// The number of jobs. One in twenty is bad, and one in twenty is cancelled
+    #[arg(long, default_value_t = 500)]
+    jobs: usize,
+    #[command(flatten)]
+    options: setting::Options,
+}
+
+pub fn run(arguments: &Arguments) -> Result<Table> {
+    let setting = Setting::new(&arguments.options)?;
+    let engine = Engine::new(setting.config.clone())?;
+    let mut table = Table::new(format!(
+        "{} mixed jobs on {}",
+        arguments.jobs,
+        engine.device()
+    ));
+    let mut requests = Vec::new();
+    for &circuit in &arguments.circuits {
+        setting.load(&engine, circuit, &mut table)?;
+        requests.extend(samples(circuit, 7));
+    }
+
+    let mut proofs = Vec::new();
+    let numbers: Vec<usize> = (0..arguments.jobs).collect();
+    for part in numbers.chunks(arguments.jobs.div_ceil(CHECKPOINTS).max(1)) {
+        proofs.extend(
+            setting
+                .runtime
+                .block_on(run_jobs(&engine, &requests, part))?,
+        );
+        let done = part[part.len() - 1] + 1;
+        table.add_size(format!("host memory after {done} jobs"), resident_bytes()?);
+        if let Some(bytes) = engine.device_memory_in_use() {
+            table.add_size("  device memory", bytes);
+        }
+    }
+    verify_all(&proofs, &mut table)?;
+    Ok(table)
+}
+
+async fn run_jobs(
+    engine: &Engine,
+    requests: &[Json],
+    numbers: &[usize],
+) -> Result<Vec<(Json, FilecoinProof)>> {
+    let (mut waiting, mut running, mut proofs) = (numbers.iter(), JoinSet::new(), Vec::new());
+    loop {
+        for &number in waiting.by_ref().take(IN_FLIGHT - running.len()) {
+            running.spawn(job(
+                engine.clone(),
+                requests[number * 11 % requests.len()].clone(),
+                number,
+            ));
+        }
+        match running.join_next().await {
+            Some(outcome) => proofs.extend(outcome??),
+            None => return Ok(proofs),
+        }
+    }
+}
+
+async fn job(engine: Engine, json: Json, number: usize) -> Result<Option<(Json, FilecoinProof)>> {
+    let mut request = Request::from_json(&json, None)?;
+    let proof = match number % 20 {
+        7 => {
+            let payload = request
+                .vanilla_proofs
+                .first_mut()
+                .unwrap_or(&mut request.vanilla_proof);
+            let middle = payload.len() / 2;
+            payload[middle] ^= 0x80;
+            let refusal = engine
+                .prove_filecoin(request)
+                .await
+                .err()
+                .map(|error| error.kind());
+            ensure!(
+                refusal == Some(ErrorKind::BadInput),
+                "a bad request got {refusal:?}"
+            );
+            None
+        }
+        17 => {
+            let patience = Duration::from_millis(number as u64 % 97);
+            tokio::time::timeout(patience, engine.prove_filecoin(request))
+                .await
+                .ok()
+                .transpose()?
+        }
+        _ => Some(engine.prove_filecoin(request).await?),
+    };
+    Ok(proof.map(|proof| (json, proof)))
+}
+
+fn resident_bytes() -> Result<u64> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+    Ok(line
+        .context("no VmRSS")?
+        .trim()
+        .trim_end_matches(" kB")
+        .parse::<u64>()?
+        * 1024)
+}

@@ -1,0 +1,121 @@
+//! The unblinded proof, which only this crate can see, against bellperson's.
+
+use std::fs::File;
+use std::io::BufWriter;
+use std::sync::Arc;
+
+use bellperson::groth16::{create_proof, generate_random_parameters, Parameters};
+use cuzk_synth::Witness;
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+
+use super::*;
+use crate::test_circuit::Squares;
+use crate::{Config, DeviceChoice, Engine, Placement, Priority, Prover};
+
+/// Domains of 2^3, 2^9, 2^11 and 2^15 rows.
+const ROUNDS: [usize; 4] = [0, 1, 5, 70];
+
+fn bytes(proof: &Proof<Bls12>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    proof.write(&mut bytes).unwrap();
+    bytes
+}
+
+/// Proves with a key from bellperson's generator, and has bellperson prove with one from ours.
+async fn equals_bellperson(device: DeviceChoice, sizes: &[usize], stock_keys: bool) {
+    let engine = Engine::new(Config::default().device(device)).unwrap();
+    for &rounds in sizes {
+        let directory = tempfile::tempdir().unwrap();
+        let (path, blank) = (directory.path().join("key"), Squares::new(0, rounds));
+        if stock_keys {
+            let key =
+                generate_random_parameters::<Bls12, _, _>(blank, &mut ChaCha8Rng::seed_from_u64(1));
+            key.unwrap()
+                .write(BufWriter::new(File::create(&path).unwrap()))
+                .unwrap();
+        } else {
+            engine.generate_insecure_key(blank, &path).await.unwrap();
+        }
+        let stock = Parameters::<Bls12>::read(&std::fs::read(&path).unwrap()[..], false).unwrap();
+        let prover = engine.register(blank, &path).await.unwrap();
+        // With 0 or 1, no variable is wide.
+        for x in [0, 1, u64::MAX] {
+            let circuit = Squares::new(x, rounds);
+            let expected = create_proof(circuit, &stock, Scalar::ZERO, Scalar::ZERO).unwrap();
+            assert!(verify(&stock.vk, &expected, &circuit.inputs()));
+            let witness = Witness::synthesize(circuit).unwrap();
+            for priority in [Priority::Normal, Priority::Critical] {
+                let ours = unblinded(&engine, &prover, &witness, priority).await;
+                assert_eq!(ours, bytes(&expected), "{rounds} rounds of {x}");
+            }
+        }
+    }
+}
+
+async fn unblinded(
+    engine: &Engine,
+    prover: &Prover,
+    witness: &Witness<Scalar>,
+    priority: Priority,
+) -> Vec<u8> {
+    let awaited = engine.scheduler.admit(priority).unwrap();
+    let job: &Arc<_> = &awaited.0;
+    let key = job.key(&prover.program, 0).await.unwrap();
+    let (sums, _) = key.key.prove(witness, &job.turn, &|| ()).unwrap();
+    bytes(&assemble(prover.verifying_key(), &sums))
+}
+
+#[tokio::test]
+async fn host_proofs_equal_bellpersons() {
+    equals_bellperson(DeviceChoice::Cpu, &ROUNDS[..3], true).await;
+    equals_bellperson(DeviceChoice::Cpu, &ROUNDS, false).await;
+}
+
+#[tokio::test]
+#[ignore = "needs a GPU"]
+async fn gpu_small_proofs_equal_bellpersons() {
+    equals_bellperson(DeviceChoice::Cuda(0), &ROUNDS[..3], true).await;
+    equals_bellperson(DeviceChoice::Cuda(0), &ROUNDS, false).await;
+}
+
+#[tokio::test]
+#[ignore = "needs a GPU"]
+async fn gpu_large_proofs_equal_bellpersons() {
+    equals_bellperson(DeviceChoice::Cuda(0), &[1100], false).await;
+}
+
+/// The key has 9 MiB. A GPU takes 2,816 MiB before any key, and this one's matrices take 1 MiB.
+#[tokio::test]
+#[ignore = "needs a GPU"]
+async fn gpu_small_streamed_proofs_equal_the_hosts() {
+    let directory = tempfile::tempdir().unwrap();
+    let (path, circuit) = (directory.path().join("key"), Squares::new(u64::MAX, 70));
+    let host = Engine::new(Config::default().device(DeviceChoice::Cpu)).unwrap();
+    host.generate_insecure_key(circuit, &path).await.unwrap();
+    let witness = Witness::synthesize(circuit).unwrap();
+    let prover = host.register(circuit, &path).await.unwrap();
+    let expected = unblinded(&host, &prover, &witness, Priority::Normal).await;
+
+    for (host_budget, from_file) in [(1 << 30, false), (10 << 20, true)] {
+        let config = Config::default()
+            .device(DeviceChoice::Cuda(0))
+            .host_memory(host_budget);
+        let engine = Engine::new(config.device_memory(2819 << 20)).unwrap();
+        let prover = engine.register(circuit, &path).await.unwrap();
+        let Placement {
+            device, host, file, ..
+        } = engine.status().keys[0].placement;
+        assert!(
+            device > 0 && host > 0 && (file > 0) == from_file,
+            "{device} {host} {file}"
+        );
+        // The first interleaves its queries; the second has its witness in the arena and does not.
+        for priority in [Priority::Normal, Priority::Critical] {
+            assert_eq!(
+                unblinded(&engine, &prover, &witness, priority).await,
+                expected
+            );
+        }
+    }
+}

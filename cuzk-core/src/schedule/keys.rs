@@ -1,0 +1,280 @@
+//! Which keys are on which device.
+//!
+//! A key is loaded once for a device, however many jobs ask. To make room for it, keys that have
+//! long been idle go, least recently used first. If it still does not fit, it streams. Only if not
+//! even that is possible does a recently used key go, and one in use never does.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
+
+use bellperson::groth16::VerifyingKey;
+use blstrs::{Bls12, Scalar};
+use cuzk_gpu::{KeyShape, LoadTerms, LoadedKey, Placement, Turn};
+use cuzk_synth::CompiledCircuit;
+
+use super::{blocking, lock, Job, Scheduler};
+use crate::key::KeyFile;
+use crate::timeline::{Event, Stage};
+use crate::{DeviceError, Error, KeyStatus};
+
+/// How often a load that waits for memory looks again.
+const RETRY: Duration = Duration::from_millis(20);
+
+/// A compiled circuit with its open key file, from which the key can be loaded again at any time.
+pub(crate) struct Program {
+    pub name: String,
+    pub file: Arc<KeyFile>,
+    pub shape: Arc<KeyShape>,
+    pub verifying: VerifyingKey<Bls12>,
+    /// The most values of a witness that are not bits.
+    pub most_wide: usize,
+    pub kept: AtomicBool,
+    copies: Vec<Arc<Copy>>,
+}
+
+/// A key's place on one station.
+#[derive(Default)]
+struct Copy {
+    loaded: Mutex<Option<Loaded>>,
+    load: tokio::sync::Mutex<()>,
+    /// Whether a load holds memory that `loaded` does not show yet.
+    arriving: AtomicBool,
+}
+
+struct Loaded {
+    key: Arc<dyn LoadedKey>,
+    last_used: Instant,
+}
+
+impl Loaded {
+    fn in_use(&self) -> bool {
+        Arc::strong_count(&self.key) > 1
+    }
+}
+
+/// Keeps a key from eviction.
+pub(crate) struct InUse {
+    pub key: Arc<dyn LoadedKey>,
+    copy: Arc<Copy>,
+}
+
+impl Drop for InUse {
+    fn drop(&mut self) {
+        if let Some(loaded) = &mut *lock(&self.copy.loaded) {
+            loaded.last_used = Instant::now();
+        }
+    }
+}
+
+impl Program {
+    /// `wide_one_in` is a bound on how dense its witnesses are: 1 if nothing is known.
+    pub fn new(
+        scheduler: &Scheduler,
+        name: String,
+        circuit: CompiledCircuit<Scalar>,
+        file: KeyFile,
+        wide_one_in: usize,
+    ) -> Result<Arc<Self>, Error> {
+        let shape = Arc::new(KeyShape::new(circuit));
+        file.check_counts(&shape)?;
+        let program = Arc::new(Self {
+            name,
+            verifying: file.verifying_key()?,
+            file: Arc::new(file),
+            most_wide: shape.circuit().columns() / wide_one_in,
+            shape,
+            kept: AtomicBool::new(false),
+            copies: scheduler.stations.iter().map(|_| Arc::default()).collect(),
+        });
+        let mut programs = lock(&scheduler.programs);
+        programs.retain(|program| program.strong_count() > 0);
+        programs.push(Arc::downgrade(&program));
+        Ok(program)
+    }
+
+    pub fn placement(&self, station: usize) -> Option<Placement> {
+        Some(lock(&self.copies[station].loaded).as_ref()?.key.placement())
+    }
+
+    pub fn status(&self) -> impl Iterator<Item = KeyStatus> + '_ {
+        self.copies.iter().enumerate().filter_map(|(device, copy)| {
+            let loaded = lock(&copy.loaded);
+            Some(KeyStatus {
+                name: self.name.clone(),
+                device,
+                placement: loaded.as_ref()?.key.placement(),
+                in_use: loaded.as_ref()?.in_use(),
+                kept: self.kept.load(Ordering::Relaxed),
+            })
+        })
+    }
+
+    /// Unloads the key from a station unless it is in use there, and says whether it did.
+    pub fn evict(&self, station: usize) -> bool {
+        let evicted = lock(&self.copies[station].loaded).take_if(|loaded| !loaded.in_use());
+        evicted.is_some()
+    }
+
+    fn try_use(&self, station: usize) -> Option<InUse> {
+        let copy = self.copies[station].clone();
+        let key = lock(&copy.loaded).as_ref()?.key.clone();
+        Some(InUse { key, copy })
+    }
+}
+
+/// What a look for a key to evict found.
+#[derive(PartialEq)]
+enum Room {
+    Made,
+    Later,
+    Never,
+}
+
+impl Scheduler {
+    pub fn programs(&self) -> Vec<Arc<Program>> {
+        lock(&self.programs)
+            .iter()
+            .filter_map(Weak::upgrade)
+            .collect()
+    }
+
+    /// Evicts the least recently used key that takes the station's memory or the host's, among
+    /// those idle for at least `idle`.
+    fn make_room(&self, station: usize, idle: Duration) -> Room {
+        let (mut room, mut candidates) = (Room::Never, Vec::new());
+        let programs = self.programs();
+        for program in programs
+            .iter()
+            .filter(|program| !program.kept.load(Ordering::Relaxed))
+        {
+            for (index, copy) in program.copies.iter().enumerate() {
+                let arriving = copy.arriving.load(Ordering::SeqCst);
+                match &*lock(&copy.loaded) {
+                    Some(loaded) if index != station && loaded.key.placement().host == 0 => {}
+                    Some(loaded) if loaded.in_use() => room = Room::Later,
+                    Some(loaded) if loaded.last_used.elapsed() >= idle => {
+                        candidates.push((loaded.last_used, program, index));
+                    }
+                    None if arriving => room = Room::Later,
+                    _ => {}
+                }
+            }
+        }
+        match candidates
+            .into_iter()
+            .min_by_key(|&(last_used, ..)| last_used)
+        {
+            Some((_, program, index)) if program.evict(index) => Room::Made,
+            Some(_) => Room::Later,
+            None => room,
+        }
+    }
+}
+
+impl Job {
+    /// The key on a station, loaded first if need be.
+    pub async fn key(
+        self: &Arc<Self>,
+        program: &Arc<Program>,
+        station: usize,
+    ) -> Result<InUse, Error> {
+        if let Some(key) = program.try_use(station) {
+            return Ok(key);
+        }
+        // Each waiter queues with its own priority, so an urgent one starts the load for all.
+        let permit = self.scheduler.stations[station]
+            .loads
+            .take(1, &self.turn)
+            .await?;
+        let (job, program) = (self.clone(), program.clone());
+        blocking(move || {
+            let (_permit, _alone) = (permit, program.copies[station].load.blocking_lock());
+            program
+                .try_use(station)
+                .map_or_else(|| job.load(&program, station), Ok)
+        })
+        .await
+    }
+
+    fn load(&self, program: &Program, station: usize) -> Result<InUse, Error> {
+        let scheduler = &self.scheduler;
+        let device = Some(station);
+        let _span = scheduler.config.span(Event {
+            device,
+            ..self.event(Stage::LoadKey)
+        });
+        let (mut may_stream, mut hopeless) = (false, false);
+        loop {
+            self.turn.check()?;
+            let (error, too_large) = match self.try_load(program, station, may_stream) {
+                Err(Error::Device(error @ DeviceError::OutOfMemory { needed, total, .. })) => {
+                    (error, needed > total)
+                }
+                outcome => return outcome,
+            };
+            if !may_stream {
+                may_stream = scheduler.make_room(station, scheduler.config.key_idle) != Room::Made;
+                continue;
+            }
+            let room = if too_large {
+                Room::Never
+            } else {
+                scheduler.make_room(station, Duration::ZERO)
+            };
+            // A second look, since another load may have been freeing memory during the first.
+            if room == Room::Never && (hopeless || too_large) {
+                return Err(error.into());
+            }
+            hopeless = room == Room::Never;
+            if room != Room::Made {
+                std::thread::sleep(RETRY);
+            }
+        }
+    }
+
+    fn try_load(
+        &self,
+        program: &Program,
+        station: usize,
+        may_stream: bool,
+    ) -> Result<InUse, Error> {
+        struct Arriving<'a>(&'a AtomicBool);
+
+        impl Drop for Arriving<'_> {
+            fn drop(&mut self) {
+                self.0.store(false, Ordering::SeqCst);
+            }
+        }
+
+        let (scheduler, copy) = (&self.scheduler, &program.copies[station]);
+        copy.arriving.store(true, Ordering::SeqCst);
+        let _arriving = Arriving(&copy.arriving);
+        let terms = LoadTerms {
+            // Not this job's own, whose cancellation would waste a load that others wait for.
+            turn: &Turn::new(self.turn.priority()),
+            host: &scheduler.memory.keys,
+            may_stream,
+        };
+        let source = program.file.points(&scheduler.config);
+        let loaded = scheduler.stations[station]
+            .device
+            .load(program.shape.clone(), source, terms);
+        let key: Arc<dyn LoadedKey> = loaded.map_err(|error| program.file.blame(error))?.into();
+        *lock(&copy.loaded) = Some(Loaded {
+            key: key.clone(),
+            last_used: Instant::now(),
+        });
+        let copy = copy.clone();
+        Ok(InUse { key, copy })
+    }
+
+    /// Loads a key on every device in service.
+    pub async fn preload(self: &Arc<Self>, program: &Arc<Program>) -> Result<(), Error> {
+        self.scheduler.in_service().next().ok_or(Error::NoDevice)?;
+        for station in self.scheduler.in_service().collect::<Vec<_>>() {
+            self.key(program, station).await?;
+        }
+        Ok(())
+    }
+}

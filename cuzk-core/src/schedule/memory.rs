@@ -1,0 +1,114 @@
+//! The host's memory budget, and its three parts.
+//!
+//! The parts are fixed so that none can starve another: pinned keys would otherwise leave no room
+//! for the witnesses that they are there to prove.
+
+use std::path::Path;
+
+use cuzk_gpu::Budget;
+
+use super::gate::Gate;
+
+const GIB: usize = 1 << 30;
+
+pub(crate) struct HostMemory {
+    pub total: usize,
+    pub requests: Gate,
+    pub witnesses: Gate,
+    pub keys: Budget,
+}
+
+impl HostMemory {
+    pub fn new(total: usize) -> Self {
+        // The largest witness, WindowPoSt's, takes 8 GiB while it is put together.
+        let work = (total / 16 * 11).min((total / 4).max(12 * GIB));
+        let gate = |name, bytes: usize| {
+            let common = bytes - (bytes / 16).min(GIB / 8);
+            Gate::new(name, [common, common, common, bytes])
+        };
+        Self {
+            total,
+            requests: gate("the host memory for requests", work / 4),
+            witnesses: gate("the host memory for witnesses", work / 4 * 3),
+            keys: Budget::new("the host memory for keys", total - work),
+        }
+    }
+
+    pub fn used(&self) -> usize {
+        self.requests.taken() + self.witnesses.taken() + self.keys.used()
+    }
+}
+
+/// The memory that is available now, within every control group around this process. A sixteenth is
+/// left for compiled circuits and for whatever else the process does.
+pub(crate) fn default_budget(root: &Path) -> usize {
+    let read = |path: &Path| std::fs::read_to_string(root.join(path)).unwrap_or_default();
+    let information = read("proc/meminfo".as_ref());
+    let available = information.lines().find_map(|line| {
+        let kibibytes = line
+            .strip_prefix("MemAvailable:")?
+            .trim()
+            .strip_suffix(" kB")?;
+        kibibytes.parse::<usize>().ok()?.checked_mul(1024)
+    });
+
+    let mut limits = Vec::from_iter(available);
+    for line in read("proc/self/cgroup".as_ref()).lines() {
+        let (mount, file, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+            [_, "", group] => ("sys/fs/cgroup", "memory.max", group),
+            [_, controllers, group] if controllers.split(',').any(|c| c == "memory") => {
+                ("sys/fs/cgroup/memory", "memory.limit_in_bytes", group)
+            }
+            _ => continue,
+        };
+        // In a container only the last of these, the mount itself, may exist.
+        let groups = Path::new(group.trim_start_matches('/')).ancestors();
+        let files = groups.map(|group| read(&Path::new(mount).join(group).join(file)));
+        limits.extend(files.filter_map(|text| text.trim().parse::<usize>().ok()));
+    }
+    limits
+        .into_iter()
+        .min()
+        .map_or(16 * GIB, |bytes| bytes - bytes / 16)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn budget_in_gib(files: &[(&str, &str)]) -> usize {
+        let root = tempfile::tempdir().unwrap();
+        let meminfo = (
+            "proc/meminfo",
+            "MemTotal: 134217728 kB\nMemAvailable:   67108864 kB\n",
+        );
+        for (name, content) in files.iter().chain([&meminfo]) {
+            let path = root.path().join(name);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, content).unwrap();
+        }
+        default_budget(root.path()) / GIB
+    }
+
+    #[test]
+    fn the_tightest_limit_counts() {
+        assert_eq!(budget_in_gib(&[]), 60);
+        let version_2 = [
+            ("proc/self/cgroup", "0::/pod/prover\n"),
+            ("sys/fs/cgroup/pod/prover/memory.max", "max\n"),
+            ("sys/fs/cgroup/pod/memory.max", "34359738368\n"),
+        ];
+        assert_eq!(budget_in_gib(&version_2), 30);
+        let version_1 = |limit| {
+            budget_in_gib(&[
+                (
+                    "proc/self/cgroup",
+                    "5:cpu:/x\n4:hugetlb,memory:/docker/abc\n",
+                ),
+                ("sys/fs/cgroup/memory/memory.limit_in_bytes", limit),
+            ])
+        };
+        assert_eq!(version_1("17179869184\n"), 15);
+        assert_eq!(version_1("9223372036854771712\n"), 60);
+    }
+}

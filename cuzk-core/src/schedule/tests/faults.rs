@@ -1,0 +1,77 @@
+use super::*;
+
+fn in_service(rig: &Rig) -> Vec<bool> {
+    let devices = rig.engine.status().devices;
+    devices
+        .iter()
+        .map(|device| device.fault.is_none())
+        .collect()
+}
+
+#[tokio::test]
+async fn a_flipped_bit_is_caught_and_retried_once() {
+    let rig = Rig::new(1, Config::default()).await;
+    let prover = rig.register().await.unwrap();
+    rig.devices[0].glitches.store(1, SeqCst);
+    rig.submit(&prover, Normal, circuit(1))
+        .await
+        .await
+        .unwrap()
+        .unwrap();
+    assert_eq!(rig.devices[0].proofs.load(SeqCst), 2);
+
+    rig.devices[0].glitches.store(5, SeqCst);
+    let error = prover.prove(circuit(1)).await.unwrap_err();
+    assert!(matches!(error, Error::Rejected { .. }) && error.kind() == ErrorKind::BrokenDevice);
+    rig.engine.shutdown().await;
+    assert_eq!(rig.devices[0].proofs.load(SeqCst), 4);
+    assert_eq!(
+        (rig.starts(Stage::SelfTest).len(), in_service(&rig)),
+        (3, vec![true])
+    );
+}
+
+#[tokio::test]
+async fn a_broken_device_is_taken_out_and_its_work_moves() {
+    let rig = Rig::new(2, Config::default()).await;
+    let prover = rig.register().await.unwrap();
+    rig.devices[0].broken.store(true, SeqCst);
+    rig.submit(&prover, Normal, circuit(1))
+        .await
+        .await
+        .unwrap()
+        .unwrap();
+    rig.until(|rig| in_service(rig) == [false, true]).await;
+    for x in 0..5 {
+        prover.prove(circuit(x)).await.unwrap();
+    }
+    assert_eq!(rig.devices[0].proofs.load(SeqCst), 1);
+
+    rig.devices[1].broken.store(true, SeqCst);
+    assert_eq!(
+        prover.prove(circuit(1)).await.unwrap_err().kind(),
+        ErrorKind::BrokenDevice
+    );
+    rig.until(|rig| in_service(rig) == [false, false]).await;
+    assert!(matches!(
+        prover.prove(circuit(1)).await,
+        Err(Error::NoDevice)
+    ));
+}
+
+#[tokio::test]
+async fn a_hundred_bad_witnesses_get_no_retry_and_leave_the_device_in_service() {
+    let rig = Rig::new(1, Config::default()).await;
+    let prover = rig.register().await.unwrap();
+    let mut cheat = circuit(2);
+    cheat.error = 1;
+    for _ in 0..100 {
+        assert!(matches!(
+            prover.prove(cheat).await,
+            Err(Error::Unsatisfied { .. })
+        ));
+    }
+    assert_eq!(rig.devices[0].proofs.load(SeqCst), 100);
+    assert!(rig.starts(Stage::SelfTest).is_empty());
+    prover.prove(circuit(2)).await.unwrap();
+}

@@ -1,0 +1,207 @@
+//! Host devices that can be held up, made to fail, and watched.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bellperson::groth16::Proof;
+use blstrs::{Bls12, Scalar};
+use cuzk_gpu::{Compute, Device, FixedBase, KeyShape, KeySource, LoadTerms, LoadedKey, Sums, Turn};
+use cuzk_synth::Witness;
+use group::Group as _;
+use tokio::task::JoinHandle;
+
+use crate::test_circuit::Squares;
+use crate::{
+    groth16, Config, DeviceError, Direction, Engine, Error, Event, Group, Placement, Priority,
+    Prover, Stage, StageTimes,
+};
+
+#[derive(Default)]
+pub struct Controls {
+    /// While set, all but critical proofs stop once they have the lease.
+    pub held: AtomicBool,
+    /// This many of those go on all the same.
+    pub passes: AtomicUsize,
+    /// While set, so do loads for such jobs.
+    pub loads_held: AtomicBool,
+    /// This many of the next proofs come out with a flipped bit.
+    pub glitches: AtomicUsize,
+    /// While set, every result is wrong.
+    pub broken: AtomicBool,
+    pub loads: AtomicUsize,
+    pub proofs: AtomicUsize,
+}
+
+struct Rigged(Arc<dyn Device>, Arc<Controls>);
+struct RiggedKey(Box<dyn LoadedKey>, Arc<Controls>);
+
+fn take_one(count: &AtomicUsize) -> bool {
+    count
+        .fetch_update(SeqCst, SeqCst, |n| n.checked_sub(1))
+        .is_ok()
+}
+
+fn wait_while(held: impl Fn() -> bool, turn: &Turn) {
+    while turn.priority() != Priority::Critical && turn.check().is_ok() && held() {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+impl<G: Group> Compute<G> for Rigged {
+    fn msm(&self, bases: &[G], scalars: &[G::Scalar]) -> Result<G::Curve, DeviceError> {
+        let sum = G::on(&*self.0).msm(bases, scalars)?;
+        Ok(if self.1.broken.load(SeqCst) {
+            sum.double()
+        } else {
+            sum
+        })
+    }
+
+    fn ntt(&self, values: &mut [G::Scalar], direction: Direction) -> Result<(), DeviceError> {
+        G::on(&*self.0).ntt(values, direction)
+    }
+}
+
+impl Device for Rigged {
+    fn description(&self) -> String {
+        self.0.description()
+    }
+
+    fn memory_in_use(&self) -> Option<u64> {
+        None
+    }
+
+    fn load(
+        &self,
+        shape: Arc<KeyShape>,
+        source: Arc<dyn KeySource>,
+        terms: LoadTerms<'_>,
+    ) -> Result<Box<dyn LoadedKey>, DeviceError> {
+        wait_while(|| self.1.loads_held.load(SeqCst), terms.turn);
+        let key = self.0.load(shape, source, terms)?;
+        self.1.loads.fetch_add(1, SeqCst);
+        Ok(Box::new(RiggedKey(key, self.1.clone())))
+    }
+
+    fn fixed_base(&self, count: usize) -> Result<Box<dyn FixedBase>, DeviceError> {
+        self.0.fixed_base(count)
+    }
+}
+
+impl LoadedKey for RiggedKey {
+    fn prove(
+        &self,
+        witness: &Witness<Scalar>,
+        turn: &Turn,
+        started: &dyn Fn(),
+    ) -> Result<(Sums, StageTimes), DeviceError> {
+        let (mut sums, times) = self.0.prove(witness, turn, &|| {
+            started();
+            self.1.proofs.fetch_add(1, SeqCst);
+            wait_while(
+                || self.1.held.load(SeqCst) && !take_one(&self.1.passes),
+                turn,
+            );
+        })?;
+        if take_one(&self.1.glitches) {
+            sums.c.as_mut().x.l[2] ^= 1;
+        }
+        if self.1.broken.load(SeqCst) {
+            sums.a = sums.a.double();
+        }
+        Ok((sums, times))
+    }
+
+    fn placement(&self) -> Placement {
+        self.0.placement()
+    }
+
+    fn host_bytes_per_proof(&self, wide: usize) -> usize {
+        self.0.host_bytes_per_proof(wide)
+    }
+}
+
+pub type Pending = JoinHandle<Result<Proof<Bls12>, Error>>;
+
+pub struct Rig {
+    pub engine: Engine,
+    pub devices: Vec<Arc<Controls>>,
+    pub events: Arc<Mutex<Vec<Event>>>,
+    key: PathBuf,
+    _directory: tempfile::TempDir,
+}
+
+/// The circuit of every test.
+pub fn circuit(x: u64) -> Squares {
+    Squares::new(x, 1)
+}
+
+impl Rig {
+    pub async fn new(devices: usize, config: Config) -> Self {
+        let devices: Vec<Arc<Controls>> = (0..devices).map(|_| Arc::default()).collect();
+        let rigged =
+            |controls: &Arc<Controls>| Arc::new(Rigged(cuzk_gpu::cpu(), controls.clone())) as _;
+        let events = Arc::<Mutex<Vec<Event>>>::default();
+        let log = events.clone();
+        let config = config.timeline(move |event| log.lock().unwrap().push(event));
+        let engine = Engine::with_devices(config, devices.iter().map(rigged).collect());
+        let _directory = tempfile::tempdir().unwrap();
+        let key = _directory.path().join("key");
+        engine
+            .generate_insecure_key(circuit(0), &key)
+            .await
+            .unwrap();
+        Self {
+            engine,
+            devices,
+            events,
+            key,
+            _directory,
+        }
+    }
+
+    /// Each call loads a copy of the key of its own.
+    pub async fn register(&self) -> Result<Prover, Error> {
+        self.engine.register(circuit(0), &self.key).await
+    }
+
+    /// Returns once the job has been admitted or refused.
+    pub async fn submit(&self, prover: &Prover, priority: Priority, circuit: Squares) -> Pending {
+        let prover = prover.with_priority(priority);
+        let (admitted, told) = tokio::sync::oneshot::channel();
+        let pending = tokio::spawn(async move {
+            admitted.send(()).unwrap();
+            let proof = prover.prove(circuit).await?;
+            assert!(groth16::verify(
+                prover.verifying_key(),
+                &proof,
+                &circuit.inputs()
+            ));
+            Ok(proof)
+        });
+        told.await.unwrap();
+        pending
+    }
+
+    pub fn starts(&self, stage: Stage) -> Vec<Event> {
+        let events = self.events.lock().unwrap();
+        events
+            .iter()
+            .filter(|e| e.stage == stage && !e.is_end)
+            .copied()
+            .collect()
+    }
+
+    /// Waits for a state. The limit only turns a deadlock into a failure.
+    pub async fn until(&self, reached: impl Fn(&Self) -> bool) {
+        for _ in 0..60_000 {
+            if reached(self) {
+                return;
+            }
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        panic!("stuck: {:?}", self.engine.status());
+    }
+}

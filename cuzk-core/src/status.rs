@@ -1,0 +1,67 @@
+//! A snapshot of an engine.
+
+use crate::{Engine, Placement};
+
+/// What an engine holds and does at one moment.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Status {
+    /// Its devices.
+    pub devices: Vec<DeviceStatus>,
+    /// Each loaded key, once for each device that has it.
+    pub keys: Vec<KeyStatus>,
+    /// The jobs that wait or run.
+    pub jobs: usize,
+    /// The bytes of the host budget that are spoken for.
+    pub host_memory_used: u64,
+    /// The host budget.
+    pub host_memory_budget: u64,
+}
+
+/// One of an engine's devices.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeviceStatus {
+    /// One line that says what it is.
+    pub description: String,
+    /// Why it is out of service, if it is.
+    pub fault: Option<String>,
+}
+
+/// A key on a device.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct KeyStatus {
+    /// A Filecoin circuit's name, or a registered key's path.
+    pub name: String,
+    /// An index into [`Status::devices`].
+    pub device: usize,
+    /// Where its points are.
+    pub placement: Placement,
+    /// Whether a partition uses it or waits to.
+    pub in_use: bool,
+    /// Whether it is kept from eviction.
+    pub kept: bool,
+}
+
+impl Engine {
+    /// Reads the engine's own accounts, without disturbing any device.
+    pub fn status(&self) -> Status {
+        let scheduler = &self.scheduler;
+        let devices = scheduler.stations.iter().map(|station| DeviceStatus {
+            description: station.device.description(),
+            fault: station.fault.get().cloned(),
+        });
+        Status {
+            devices: devices.collect(),
+            keys: scheduler
+                .programs()
+                .iter()
+                .flat_map(|program| program.status())
+                .collect(),
+            jobs: scheduler.open_jobs(),
+            host_memory_used: scheduler.memory.used() as u64,
+            host_memory_budget: scheduler.memory.total as u64,
+        }
+    }
+}
