@@ -2,7 +2,8 @@
 //!
 //! A key is loaded once for a device, however many jobs ask. To make room for it, keys that have
 //! long been idle go, least recently used first. If it still does not fit, it streams. Only if not
-//! even that is possible does a recently used key go, and one in use never does.
+//! even that is possible does a recently used key go, and one in use never does. While a load
+//! waits for such a key, less urgent partitions do not start, or they could keep it in use for ever.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
@@ -16,7 +17,7 @@ use cuzk_synth::CompiledCircuit;
 use super::{blocking, lock, Job, Scheduler};
 use crate::key::KeyFile;
 use crate::timeline::{Event, Stage};
-use crate::{DeviceError, Error, KeyStatus};
+use crate::{DeviceError, Error, KeyStatus, Priority};
 
 /// How often a load that waits for memory looks again.
 const RETRY: Duration = Duration::from_millis(20);
@@ -131,6 +132,26 @@ enum Room {
     Never,
 }
 
+/// Lists a load's priority in the scheduler for as long as it exists.
+struct Starving<'a>(&'a Scheduler, Priority);
+
+impl<'a> Starving<'a> {
+    fn new(scheduler: &'a Scheduler, priority: Priority) -> Self {
+        scheduler.starving.send_modify(|list| list.push(priority));
+        Self(scheduler, priority)
+    }
+}
+
+impl Drop for Starving<'_> {
+    fn drop(&mut self) {
+        self.0.starving.send_modify(|list| {
+            if let Some(position) = list.iter().position(|&priority| priority == self.1) {
+                list.swap_remove(position);
+            }
+        });
+    }
+}
+
 impl Scheduler {
     pub fn programs(&self) -> Vec<Arc<Program>> {
         lock(&self.programs)
@@ -179,6 +200,9 @@ impl Job {
         program: &Arc<Program>,
         station: usize,
     ) -> Result<InUse, Error> {
+        let outranked = |starving: &[Priority]| starving.iter().any(|&p| p > self.turn.priority());
+        let mut starving = self.scheduler.starving.subscribe();
+        let _ = starving.wait_for(|starving| !outranked(starving)).await;
         if let Some(key) = program.try_use(station) {
             return Ok(key);
         }
@@ -198,8 +222,7 @@ impl Job {
     }
 
     fn load(&self, program: &Program, station: usize) -> Result<InUse, Error> {
-        let scheduler = &self.scheduler;
-        let device = Some(station);
+        let (scheduler, device, mut starving) = (&self.scheduler, Some(station), None);
         let _span = scheduler.config.span(Event {
             device,
             ..self.event(Stage::LoadKey)
@@ -228,6 +251,7 @@ impl Job {
             }
             hopeless = room == Room::Never;
             if room != Room::Made {
+                starving.get_or_insert_with(|| Starving::new(scheduler, self.turn.priority()));
                 std::thread::sleep(RETRY);
             }
         }

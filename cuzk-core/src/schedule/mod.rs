@@ -45,6 +45,8 @@ pub(crate) struct Scheduler {
     /// Bounds the requests that are checked, or circuits that are compiled, at once.
     pub preparing: Gate,
     pub programs: Mutex<Vec<Weak<Program>>>,
+    /// The priorities of the loads that wait for keys in use to fall idle.
+    starving: watch::Sender<Vec<Priority>>,
     jobs: watch::Sender<Jobs>,
 }
 
@@ -65,6 +67,7 @@ impl Scheduler {
             memory: HostMemory::new(budget),
             preparing: Gate::new("preparing", [2, 2, 3, 4]),
             programs: Mutex::default(),
+            starving: watch::Sender::default(),
             jobs: watch::Sender::default(),
         })
     }

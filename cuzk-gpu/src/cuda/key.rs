@@ -86,20 +86,22 @@ impl Plan {
         let spoken_for = fixed
             + arena_bytes.saturating_sub(gpu.arena_bytes())
             + Gpu::reserve_for_others(terms.turn);
+        // A piece's worth stays free on the device, and two on the host, so that the next key finds
+        // room for its matrices and its staging buffer without evicting this one.
         let device_room = match terms.may_stream {
-            true => gpu.budget.free().saturating_sub(spoken_for),
+            true => gpu
+                .budget
+                .free()
+                .saturating_sub(spoken_for + cut.slot_bytes),
             false => usize::MAX,
         };
-        let (mut tiers, mut placement) = distribute(&cut, device_room, terms.host.free());
+        let host_room = terms.host.free().saturating_sub(2 * cut.slot_bytes);
+        let (tiers, placement) = distribute(&cut, device_room, host_room);
         let staging = if placement.file > 0 {
             cut.slot_bytes
         } else {
             0
         };
-        if staging > 0 {
-            (tiers, placement) =
-                distribute(&cut, device_room, terms.host.free().saturating_sub(staging));
-        }
         let host = terms.host.take(placement.host as usize + staging, 0)?;
         let device = gpu.take(fixed + placement.device as usize, arena_bytes, terms.turn)?;
         Ok(Self {

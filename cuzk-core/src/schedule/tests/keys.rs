@@ -38,7 +38,7 @@ async fn the_least_recently_used_key_goes_and_comes_back_once_for_all() {
 }
 
 #[tokio::test]
-async fn a_load_waits_for_keys_in_use_and_does_not_take_them() {
+async fn an_urgent_load_waits_for_keys_in_use_but_not_for_later_jobs() {
     let config = Config::default()
         .host_memory(TWO_KEYS)
         .evict_keys_after(Duration::ZERO);
@@ -53,14 +53,26 @@ async fn a_load_waits_for_keys_in_use_and_does_not_take_them() {
     rig.until(|rig| rig.starts(Stage::Witness).len() == 2).await;
     let waiting = rig.submit(&evicted, High, circuit(1)).await;
     rig.until(|rig| rig.starts(Stage::LoadKey).len() == 4).await;
-    tokio::time::sleep(Duration::from_millis(100)).await;
+    rig.until(|rig| !rig.engine.scheduler.starving.borrow().is_empty())
+        .await;
+    // These could keep both keys in use.
+    let mut later = Vec::new();
+    for prover in [&first, &second, &first, &second] {
+        later.push(rig.submit(prover, Normal, circuit(1)).await);
+    }
     assert!(!first.program.evict(0) && !waiting.is_finished());
     assert_eq!(loaded([&evicted, &first, &second]), [false, true, true]);
 
     rig.devices[0].held.store(false, SeqCst);
-    for job in running.into_iter().chain([waiting]) {
+    for job in running.into_iter().chain([waiting]).chain(later) {
         job.await.unwrap().unwrap();
     }
+    let events = rig.events.lock().unwrap();
+    let loaded = events
+        .iter()
+        .position(|e| (e.stage, e.priority, e.is_end) == (Stage::LoadKey, High, true));
+    let overtook = |e: &crate::Event| (e.stage, e.priority) == (Stage::Witness, Normal);
+    assert!(!events[..loaded.unwrap()].iter().any(overtook));
 }
 
 #[tokio::test]
