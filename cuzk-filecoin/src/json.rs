@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::de::{Error, IgnoredAny, Visitor};
+use serde::de::{Error, IgnoredAny, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::wire::{from_json, to_json, Base64, List};
@@ -39,6 +39,14 @@ impl<'de> Deserialize<'de> for Token {
 
             fn visit_u64<E: Error>(self, number: u64) -> Result<Token, E> {
                 Ok(Token::Number(number))
+            }
+
+            // Some encoders write every number with a point. Beyond 2^53 that has lost digits.
+            fn visit_f64<E: Error>(self, number: f64) -> Result<Token, E> {
+                match number.fract() == 0.0 && (0.0..2f64.powi(53)).contains(&number) {
+                    true => Ok(Token::Number(number as u64)),
+                    false => Err(E::invalid_value(Unexpected::Float(number), &self)),
+                }
             }
 
             fn visit_str<E: Error>(self, text: &str) -> Result<Token, E> {

@@ -32,6 +32,7 @@ fn spellings(request: &Request) -> Vec<Vec<u8>> {
             "priority" => (name.into(), json!(3)),
             _ => (name.into(), value.clone()),
         }),
+        pretty.replace("\"sector_size\": 2048", "\"sector_size\": 2048.0"),
         // Protobuf's JSON takes null for a default, and either base64 alphabet without padding.
         pretty.replace("\"partition_index\": 0", "\"partition_index\": null"),
         pretty.replace('+', "-").replace('/', "_").replace('=', ""),

@@ -128,6 +128,48 @@ fn types_that_disagree_with_the_payload() {
 }
 
 #[test]
+fn fields_of_a_file() {
+    for (fields, message) in [
+        (
+            r#""miner_id": 1"#,
+            "proof_kind: must be one of POREP_SEAL_COMMIT, ",
+        ),
+        (r#""proof_kind": 5"#, "proof_kind: must be one of"),
+        (
+            r#""proof_kind": 3, "priority": "URGENT""#,
+            "priority: must be one of LOW, ",
+        ),
+        (
+            r#""proof_kind": 3, "miner_id": 1.5"#,
+            "miner_id: invalid value",
+        ),
+        (
+            r#""proof_kind": 3, "miner_id": 1e19"#,
+            "miner_id: invalid value",
+        ),
+        (
+            r#""proof_kind": 3, "miner_id": -1"#,
+            "miner_id: invalid type",
+        ),
+        (
+            r#""proof_kind": 3, "partition_index": 4294967296"#,
+            "is out of range",
+        ),
+        (
+            r#""proof_kind": 3, "randomness": "***""#,
+            "randomness: bad base64",
+        ),
+        (
+            r#""minerId": 1, "miner_id": 2"#,
+            "duplicate field `miner_id`",
+        ),
+    ] {
+        let error = Request::from_json(format!("{{{fields}}}").as_bytes(), None).unwrap_err();
+        assert!(error.to_string().contains(message), "{error}");
+    }
+}
+
+#[test]
 fn snap_requests() {
     let snap = &sample("snap-2k");
     refuses(
