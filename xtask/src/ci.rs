@@ -39,7 +39,7 @@ pub fn check() -> Result<()> {
     for command in [
         "conformance porep-2k snap-2k wpost-2k winning-2k",
         "proofs wpost-2k winning-2k --device cpu",
-        "load --background wpost-2k --seconds 4 --urgent winning-2k:1 --device cpu",
+        "load --background wpost-2k --seconds 8 --urgent winning-2k:1 --device cpu",
         "soak wpost-2k --jobs 20 --device cpu",
     ] {
         run(built("cuzk-bench")?.args(command.split(' ')))?;
