@@ -1,30 +1,34 @@
 //! Progress bars. They go to standard error, and only if that is a terminal.
 
+use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use cuzk_core::Progress;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
-/// Shows one task at a time, and clears its bar when it ends or is abandoned.
+/// Shows a bar for each task under way, and clears it when the task ends or is abandoned.
 pub fn observer() -> impl Fn(Progress<'_>) + Send + Sync {
-    let current: Mutex<Option<ProgressBar>> = Mutex::new(None);
+    let screen = MultiProgress::new();
+    let bars: Mutex<HashMap<String, ProgressBar>> = Mutex::default();
     move |progress| {
-        let mut current = current.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut bars = bars.lock().unwrap_or_else(PoisonError::into_inner);
         if progress.done >= progress.total {
-            *current = None;
-            return;
+            bars.remove(progress.task);
+        } else {
+            let bar = bars
+                .entry(progress.task.into())
+                .or_insert_with(|| start(&screen, progress));
+            bar.set_position(progress.done);
         }
-        current.take_if(|bar| bar.message() != progress.task);
-        let bar = current.get_or_insert_with(|| start(progress));
-        bar.set_position(progress.done);
     }
 }
 
-fn start(progress: Progress<'_>) -> ProgressBar {
+fn start(screen: &MultiProgress, progress: Progress<'_>) -> ProgressBar {
     let style =
         ProgressStyle::with_template("{spinner} {msg:26} {wide_bar} {percent:>3}% {elapsed:>4}");
-    let bar = ProgressBar::new(progress.total)
+    let bar = screen
+        .add(ProgressBar::new(progress.total))
         .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
         .with_message(progress.task.to_owned())
         .with_finish(ProgressFinish::AndClear);
