@@ -22,6 +22,7 @@ struct DeviceInfo;
 struct MsmPlan;
 struct MsmSize;
 struct MsmStep;
+struct PatternStep;
 struct Region;
 struct SetSpans;
 struct WitnessSpans;
@@ -45,12 +46,17 @@ class Stream : public OnDevice {
   // The blocks of an urgent stream start before any that other streams have waiting.
   Stream(int device, bool urgent);
   ~Stream();
+  // Waits for the queued work without sleeping.
+  void spin() const;
   CUstream_st* handle() const { return handle_; }
   unsigned multiprocessors() const { return multiprocessors_; }
+  // The most shared memory that one block can have.
+  size_t shared_bytes() const { return shared_bytes_; }
 
  private:
   CUstream_st* handle_ = nullptr;
   unsigned multiprocessors_ = 0;
+  size_t shared_bytes_ = 0;
 };
 
 class Event : public OnDevice {
@@ -105,15 +111,18 @@ void evaluate_rows(const Stream& stream, Region out, const BlockSpans& block,
 void find_wide_bases(const Stream& stream, Region out, SetSpans wide, SetSpans density);
 
 // launch/ntt.cu. The field is that of the curve's scalars.
-void ntt(const Stream& stream, Curve curve, Region data, Region roots, bool inverse,
-         rust::Slice<const uint8_t> scale);
+void ntt(const Stream& stream, Curve curve, Region data, Region roots, bool inverse);
+void reorder(const Stream& stream, Curve curve, Region data, rust::Slice<const uint8_t> scale);
 void quotient(const Stream& stream, Region a, Region b, Region spare, Region roots,
               rust::Slice<const uint8_t> d_scale, rust::Slice<const uint8_t> c_scale);
 
 // launch/msm.cu
 MsmPlan plan_msm(const Stream& stream, const MsmSize& size);
 void msm_step(const Stream& stream, const MsmSize& size, const MsmStep& step, Region scratch);
+void pattern_step(const Stream& stream, const MsmSize& size, const PatternStep& step,
+                  Region scratch);
 void msm_finish(const Stream& stream, const MsmSize& size, Region out, Region scratch);
+void gather_bases(const Stream& stream, Curve curve, Region out, Bases bases, Region listed);
 void bit_sum(const Stream& stream, Curve curve, Region out, Bases bases, Region ones,
              SetSpans density, Region scratch);
 

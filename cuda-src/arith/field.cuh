@@ -6,7 +6,7 @@
 #include <ff/bls12-381.hpp>
 #include <ff/pasta.hpp>
 
-#define CUZK_INLINE __device__ __forceinline__
+#include "arith/limbs.cuh"
 
 // sppark's device types exist only in nvcc's device pass; its host pass never runs these bodies.
 #ifdef __CUDA_ARCH__
@@ -48,14 +48,15 @@ struct alignas(16) Field {
     return any == 0;
   }
 
-  // Whether the limbs spell a number below the modulus: adding zero changes any other.
-  CUZK_INLINE bool is_reduced() const {
-    const Field reduced = *this + Field{};
+  CUZK_INLINE bool operator==(const Field& b) const {
     uint32_t difference = 0;
 #pragma unroll
-    for (int i = 0; i < N; i++) difference |= limbs[i] ^ reduced.limbs[i];
+    for (int i = 0; i < N; i++) difference |= limbs[i] ^ b.limbs[i];
     return difference == 0;
   }
+
+  // Whether the limbs spell a number below the modulus: adding zero changes any other.
+  CUZK_INLINE bool is_reduced() const { return *this + Field{} == *this; }
 
   CUZK_INLINE Field to_montgomery() const { CUZK_NATIVE(converted<true>()); }
   CUZK_INLINE Field from_montgomery() const { CUZK_NATIVE(converted<false>()); }
@@ -123,6 +124,7 @@ struct Fp2 {
     return {c0 * scale, (c1 * scale).negated()};
   }
   CUZK_INLINE bool is_zero() const { return c0.is_zero() && c1.is_zero(); }
+  CUZK_INLINE bool operator==(const Fp2& b) const { return c0 == b.c0 && c1 == b.c1; }
 
  private:
   static __device__ __noinline__ Fp2 product(Fp2 a, Fp2 b) {

@@ -7,12 +7,26 @@ namespace cuzk {
 
 // Stands for "no such entry" in any list of indices.
 constexpr uint32_t kNone = 0xffffffff;
+// On a base's index: the base is subtracted.
+constexpr uint32_t kSignFlag = 1u << 31;
 
 CUZK_INLINE size_t thread_index() { return size_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 
 CUZK_INLINE uint32_t reverse_bits(uint32_t value, uint32_t bits) {
   return bits == 0 ? 0 : __brev(value) >> (32 - bits);
 }
+
+// Starts copying 4 or 16 bytes from global to shared memory, or zeros unless `exists`.
+template <class T>
+CUZK_INLINE void copy_later(T* to, const T* from, bool exists = true) {
+  const uint32_t address = __cvta_generic_to_shared(to), bytes = exists ? sizeof(T) : 0;
+  asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(address), "l"(from),
+               "n"(sizeof(T)), "r"(bytes)
+               : "memory");
+}
+
+// Waits for this thread's copies.
+CUZK_INLINE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // Layout: one bit per column, 64 to a word; for each word, the members before it.
 struct RankedSet {

@@ -9,8 +9,6 @@
 
 namespace cuzk {
 
-constexpr uint32_t kSignFlag = 1u << 31;
-
 // Cuts the 255 bits of a recoded scalar into windows whose widths differ by at most one.
 struct Windows {
   uint32_t count, narrow_width, wide_count;
@@ -81,6 +79,33 @@ static __global__ void digits_kernel(uint32_t* keys, uint32_t* values, const uin
   const uint32_t bucket = windows.first_bucket(w) - windows.first_bucket(first) + abs(digit) - 1;
   keys[blockIdx.y * n + i] = digit == 0 || base == kNone ? skip : bucket;
   values[blockIdx.y * n + i] = base | ((planes[7 * n + i] ^ digit) & kSignFlag);
+}
+
+// Maths:  an entry for each column of `density` from word `first`. Bit k of its key is the column's
+//         bit in witness k, so a base is added once for all witnesses. Its base counts from `base`.
+// Layout: each witness's bits take `stride` words.
+static __global__ void patterns_kernel(uint32_t* keys, uint32_t* values, const uint64_t* ones,
+                                       size_t stride, uint32_t witnesses, RankedSet density,
+                                       size_t first, size_t end, uint32_t base) {
+  const size_t column = 64 * first + thread_index();
+  const uint32_t rank = column / 64 < end ? density.rank(column) : kNone;
+  if (rank == kNone) return;
+  uint32_t pattern = 0;
+  for (uint32_t k = 0; k < witnesses; k++) {
+    pattern |= (ones[k * stride + column / 64] >> column % 64 & 1) << k;
+  }
+  keys[rank - base] = pattern == 0 ? 1 << witnesses : pattern;
+  values[rank - base] = rank - base;
+}
+
+// Maths:  out[i] = bases[listed[i]], or the identity for kNone.
+// Layout: a thread per 16 bytes.
+static __global__ void gather_kernel(uint4* out, const uint4* bases, uint32_t vectors,
+                                     const uint32_t* listed, size_t count) {
+  const size_t i = thread_index() / vectors;
+  if (i >= count) return;
+  const size_t base = listed[i];
+  out[thread_index()] = base == kNone ? uint4{} : bases[base * vectors + thread_index() % vectors];
 }
 
 // The sum with which a segment continues its predecessor's last bucket, if it does.
@@ -162,15 +187,16 @@ __global__ void __launch_bounds__(kPointThreads)
   weighted[i] = total;
 }
 
-// Maths:  a window's sum is Σ weighted[i] + length·Σ i·plain[i]. Block (0, w) writes the first
-//         term; block (k + 1, w) sums the plain[i] whose i has bit k. The host does the doublings.
+// Maths:  a window's sum is Σ weighted[i] + length·Σ i·plain[i]. Sum 0 is the first term; sum k + 1
+//         is that of the plain[i] whose i has bit k. The host does the doublings.
+// Layout: block (x, w) writes sum `first_sum` + x of window w.
 template <class F>
 __global__ void __launch_bounds__(kPointThreads)
     window_sums_kernel(Jacobian<F>* out, const Point<F>* plain, const Point<F>* weighted,
-                       Windows windows, uint32_t length) {
+                       Windows windows, uint32_t length, uint32_t first_sum) {
   const uint32_t first = windows.first_bucket(blockIdx.y) / length;
   const uint32_t chunks = windows.first_bucket(blockIdx.y + 1) / length - first;
-  const uint32_t bit = (1u << blockIdx.x) / 2;
+  const uint32_t bit = (1u << (first_sum + blockIdx.x)) / 2;
   const uint32_t terms = bit == 0 ? chunks : (bit < chunks ? chunks / 2 : 0);
   Point<F> sum{};
   for (uint32_t j = threadIdx.x; j < terms; j += kPointThreads) {

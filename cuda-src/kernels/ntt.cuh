@@ -2,19 +2,22 @@
 //
 // A pass loads a tile into shared memory, transforms its rows with radix-8 rounds in registers,
 // and multiplies by the twiddles that join it to the next pass. Decimation in frequency (DIF)
-// takes natural order to bit-reversed; decimation in time (DIT) is its transpose.
+// takes natural order to bit-reversed; decimation in time (DIT) is its transpose. Warps multiply
+// together, so lanes beyond the end of a short transform compute on a copy of element 0.
 #pragma once
 
+#include "arith/fold.cuh"
 #include "kernels/common.cuh"
 
 namespace cuzk {
 
 constexpr uint32_t kPassBits = 9, kTileBits = 10, kTileSize = 1 << kTileBits;
 constexpr int kTileThreads = kTileSize / 8;
-constexpr uint32_t kCoarseBits = 18, kFineBits = 32 - kCoarseBits;
+static_assert(kTileThreads == kFoldThreads);
+constexpr uint32_t kCoarseBits = 19, kFineBits = 32 - kCoarseBits;
 constexpr size_t kRootCount = (1 << kPassBits) + (1 << kCoarseBits) + (1 << kFineBits);
 
-// Layout: with w of order 2^32, the first 2^9 powers of w^(2^23), 2^18 of w^(2^14) and 2^14 of w.
+// Layout: with w of order 2^32, the first 2^9 powers of w^(2^23), 2^19 of w^(2^13) and 2^13 of w.
 template <class F>
 struct Roots {
   const F* table;
@@ -26,13 +29,15 @@ struct Roots {
     return table[(inverse ? 0 - index : index) % (1 << kPassBits)];
   }
 
-  // The same for 2 ≤ order ≤ 2^32. Beyond 2^18 it costs a product.
-  CUZK_INLINE F any(uint32_t log_order, uint32_t power) const {
-    const uint32_t index = (inverse ? 0 - power : power) << (32 - log_order);
+  // w, or its inverse, to the power `angle`. A coarse angle is one whose low kFineBits are clear.
+  CUZK_INLINE F coarse(uint32_t angle) const {
+    return table[(1 << kPassBits) + ((inverse ? 0 - angle : angle) >> kFineBits)];
+  }
+
+  CUZK_INLINE F any(uint32_t angle) const {
+    const uint32_t index = inverse ? 0 - angle : angle;
     const F* coarse = table + (1 << kPassBits);
-    const F root = coarse[index >> kFineBits];
-    if (log_order <= kCoarseBits) return root;
-    return root * coarse[(1 << kCoarseBits) + index % (1 << kFineBits)];
+    return times(coarse[index >> kFineBits], coarse[(1 << kCoarseBits) + index % (1 << kFineBits)]);
   }
 };
 
@@ -49,6 +54,14 @@ struct Tile {
     return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
   }
 
+  // Starts a copy from global memory, which `await_copies` completes for this thread.
+  CUZK_INLINE void fetch(uint32_t index, const F* from) {
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+      copy_later(&halves[half][slot(index)], reinterpret_cast<const uint4*>(from) + half);
+    }
+  }
+
   CUZK_INLINE void set(uint32_t index, const F& f) {
     halves[0][slot(index)] = {f.limbs[0], f.limbs[1], f.limbs[2], f.limbs[3]};
     halves[1][slot(index)] = {f.limbs[4], f.limbs[5], f.limbs[6], f.limbs[7]};
@@ -63,10 +76,16 @@ CUZK_INLINE void butterflies(F (&x)[8], Roots<F> roots) {
     if (i & kSpan) continue;
     const int power = i % kSpan * (4 / kSpan);
     F &low = x[i], &high = x[i + kSpan];
-    if (kDit && power != 0) high = high * roots.small(3, power);
+    const auto turned = [&](const F& f) {
+      if (power == 1) return times_eighth_root<1>(f, roots.inverse);
+      if (power == 2) return times_eighth_root<2>(f, roots.inverse);
+      if (power == 3) return times_eighth_root<3>(f, roots.inverse);
+      return f;
+    };
+    if (kDit) high = turned(high);
     const F difference = low - high;
     low = low + high;
-    high = !kDit && power != 0 ? difference * roots.small(3, power) : difference;
+    high = kDit ? difference : turned(difference);
   }
 }
 
@@ -81,7 +100,8 @@ CUZK_INLINE void radix8_round(Tile<F>& tile, uint32_t first, uint32_t bits, Root
   const auto twiddle = [&] {
     if (first == 0) return;
 #pragma unroll
-    for (int i = 1; i < 8; i++) x[i] = x[i] * roots.small(first + 3, below * reverse_bits(i, 3));
+    for (int i = 1; i < 8; i++)
+      x[i] = times(x[i], roots.small(first + 3, below * reverse_bits(i, 3)));
   };
   if (kDit) {
     twiddle();
@@ -101,9 +121,13 @@ CUZK_INLINE void radix8_round(Tile<F>& tile, uint32_t first, uint32_t bits, Root
 // A pass transforms `bits` bits of the index, from bit `first`.
 struct Pass {
   uint32_t log_n, first, bits;
+  // Whether the values are those on the coset gH, g² = ω. Coefficient k is then scaled by g^k, of
+  // which each pass takes the factor for its own bits of k into its twiddles.
+  bool coset;
 
   struct Place {
-    uint32_t in_tile, global, twiddle;
+    // The angle is that of the twiddle which joins this pass to the one below.
+    uint32_t in_tile, global, angle;
     bool exists;
   };
 
@@ -114,34 +138,69 @@ struct Pass {
     const uint32_t column = first == 0 ? i >> bits : i % (1 << column_bits);
     const uint32_t others = blockIdx.x << column_bits | column;
     const uint32_t below = others % (1 << first);
-    return {column << bits | row, (others - below) << bits | row << first | below,
-            below * reverse_bits(row, bits), others >> (log_n - bits) == 0};
+    const uint32_t global = (others - below) << bits | row << first | below;
+    const uint32_t angle = (2 * below + coset) * (__brev(row) >> (first + 1));
+    return {column << bits | row, global, angle, others >> (log_n - bits) == 0};
   }
 };
 
+// Calls `action` with each of the thread's places and the root at its angle. In the order taken
+// here the angles are evenly spaced, so roots too fine for the table cost one product each.
+template <class F, class Action>
+CUZK_INLINE void with_twiddles(Pass pass, Roots<F> roots, Action action) {
+  const bool is_fine = pass.first + pass.bits + pass.coset > kCoarseBits;
+  F root, step;
+  if (is_fine) {
+    const uint32_t angle = pass.place(threadIdx.x).angle;
+#pragma unroll 1
+    for (int i = 0; i < 2; i++) {
+      step = root;
+      root = roots.any(i == 0 ? pass.place(threadIdx.x + kTileSize / 2).angle - angle : angle);
+    }
+  } else {
+    step = roots.coarse(pass.place(threadIdx.x).angle);
+  }
+#pragma unroll 1
+  for (uint32_t i = 0; i < 8; i++) {
+    const auto place = [&](uint32_t i) {
+      return pass.place(threadIdx.x + kTileThreads * reverse_bits(i, 3));
+    };
+    if (!is_fine) {
+      root = step;
+      step = roots.coarse(place(i + 1).angle);
+    } else if (i > 0) {
+      root = times(root, step);
+    }
+    action(place(i), root);
+  }
+}
+
 // Maths:  one pass, unscaled. A DIF pass may first multiply by `factor`, element by element. The
-//         first DIT pass moves to the coset gH, g² = ω, by scaling coefficient i with g^i.
+//         lowest DIF pass leaves its factor for the coset to quotient_kernel.
 // Layout: n Montgomery elements; `out` may be `in`.
-// Bound:  arithmetic: 3.6 products per element for nine bits, and 1 or 2 for the joining twiddle.
+// Bound:  arithmetic: for nine bits, 1.75 products per element and 1.9 with an eighth root; and 1
+//         or 2 for the joining twiddle.
 template <bool kDit, class F>
 __global__ void __launch_bounds__(kTileThreads, 4)
     ntt_pass_kernel(F* out, const F* in, const F* factor, Pass pass, Roots<F> roots) {
   __shared__ Tile<F> tile;
-#pragma unroll 2
-  for (uint32_t i = threadIdx.x; i < kTileSize; i += kTileThreads) {
-    const Pass::Place place = pass.place(i);
-    F x{};
-    if (place.exists) {
-      x = in[place.global];
-      if (kDit) {
-        const bool coset = pass.first == 0;
-        x = x * roots.any(coset ? pass.log_n + 1 : pass.first + pass.bits,
-                          coset ? reverse_bits(place.global, pass.log_n) : place.twiddle);
-      } else if (factor != nullptr) {
-        x = x * factor[place.global];
-      }
+#pragma unroll
+  for (uint32_t i = 0; i < kTileSize; i += kTileThreads) {
+    const Pass::Place place = pass.place(threadIdx.x + i);
+    tile.fetch(place.in_tile, in + (place.exists ? place.global : 0));
+  }
+  await_copies();
+  if (kDit) {
+    with_twiddles(pass, roots, [&](Pass::Place place, const F& root) {
+      tile.set(place.in_tile, times(tile.get(place.in_tile), root));
+    });
+  } else if (factor != nullptr) {
+#pragma unroll 1
+    for (uint32_t i = 0; i < kTileSize; i += kTileThreads) {
+      const Pass::Place place = pass.place(threadIdx.x + i);
+      tile.set(place.in_tile,
+               times(tile.get(place.in_tile), factor[place.exists ? place.global : 0]));
     }
-    tile.set(place.in_tile, x);
   }
   __syncthreads();
 
@@ -154,25 +213,33 @@ __global__ void __launch_bounds__(kTileThreads, 4)
     __syncthreads();
   }
 
+  if (!kDit && pass.first != 0) {
+    with_twiddles(pass, roots, [&](Pass::Place place, const F& root) {
+      out[place.global] = times(tile.get(place.in_tile), root);
+    });
+  } else {
 #pragma unroll 2
-  for (uint32_t i = threadIdx.x; i < kTileSize; i += kTileThreads) {
-    const Pass::Place place = pass.place(i);
-    if (!place.exists) continue;
-    F x = tile.get(place.in_tile);
-    if (!kDit && pass.first != 0) x = x * roots.any(pass.first + pass.bits, place.twiddle);
-    out[place.global] = x;
+    for (uint32_t i = 0; i < kTileSize; i += kTileThreads) {
+      const Pass::Place place = pass.place(threadIdx.x + i);
+      if (place.exists) out[place.global] = tile.get(place.in_tile);
+    }
   }
 }
 
-// Maths:  d[i] = d[i]·g^(−k)·d_scale − c[i]·c_scale, for the coefficient k that i holds.
-// Layout: n elements each, in bit-reversed order. `roots` are the inverse ones.
-// Bound:  four products per element.
+// Maths:  d[i] = d[i]·t·d_scale − c[i]·c_scale, where t is the twiddle that d's lowest pass, of
+//         `bits` bits, has left out. `roots` are the inverse ones.
+// Layout: n elements each. The grid is a multiple of 2^bits threads, so each thread has one t.
+// Bound:  two products per element.
 template <class F>
-__global__ void quotient_kernel(F* d, const F* c, F d_scale, F c_scale, uint32_t log_n,
-                                Roots<F> roots) {
-  const size_t i = thread_index();
-  if (i >> log_n != 0) return;
-  d[i] = d[i] * roots.any(log_n + 1, reverse_bits(i, log_n)) * d_scale - c[i] * c_scale;
+__global__ void __launch_bounds__(kTileThreads)
+    quotient_kernel(F* d, const F* c, F d_scale, F c_scale, size_t n, uint32_t bits,
+                    Roots<F> roots) {
+  const F factor = times(roots.coarse(__brev(thread_index() % (1 << bits)) >> 1), d_scale);
+  for (size_t first = 0; first < n; first += size_t{gridDim.x} * kTileThreads) {
+    const size_t i = min(first + thread_index(), n - 1);
+    const F h = times(d[i], factor) - times(c[i], c_scale);
+    if (first + thread_index() < n) d[i] = h;
+  }
 }
 
 // Maths:  undoes bit-reversed order in place, and multiplies by `scale`.

@@ -62,6 +62,7 @@ struct Grid {
   size_t threads;
   unsigned block = 256;
   size_t copies = 1;
+  size_t shared_bytes = 0;
 };
 
 template <class... Parameters, class... Arguments>
@@ -70,7 +71,13 @@ void launch(const Stream& stream, Grid grid, void (*kernel)(Parameters...),
   if (grid.threads == 0 || grid.copies == 0) return;
   stream.select();
   const dim3 blocks(ceil_div(grid.threads, grid.block), grid.copies);
-  kernel<<<blocks, grid.block, 0, stream.handle()>>>(static_cast<Parameters>(arguments)...);
+  if (grid.shared_bytes > 0) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               grid.shared_bytes),
+          "asking for shared memory");
+  }
+  kernel<<<blocks, grid.block, grid.shared_bytes, stream.handle()>>>(
+      static_cast<Parameters>(arguments)...);
   check(cudaGetLastError(), "launching a kernel");
 }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "kernels/affine.cuh"
 #include "kernels/msm.cuh"
 #include "launch/launch.cuh"
 
@@ -21,7 +22,8 @@ struct MsmShape {
   size_t resident;
 
   MsmShape(const MsmSize& size, size_t point_bytes, size_t resident_threads)
-      : windows(cheapest_windows(size.total, size.bucket_bytes / point_bytes)),
+      : windows(size.witnesses > 0 ? Windows{1, size.witnesses + 1, 0}
+                                   : cheapest_windows(size.total, size.bucket_bytes / point_bytes)),
         resident(resident_threads) {
     // Small steps fill the device only if their windows go together.
     constexpr size_t kBatchEntries = size_t{1} << 26;
@@ -45,6 +47,7 @@ struct MsmShape {
     return std::min(resident * kMostWaves, ceil_div(entries, kShortestSegment));
   }
 
+  uint32_t batches() const { return ceil_div(windows.count, batch); }
   size_t buckets() const { return windows.first_bucket(windows.count); }
 
   // The power of two by which the host multiplies a window's k-th sum.
@@ -64,8 +67,8 @@ struct MsmShape {
  private:
   static constexpr size_t kMostWaves = 8, kShortestSegment = 8;
 
-  // An entry costs one mixed addition; a bucket, two full ones at a lower rate. Fewer than 12
-  // windows would save under 2% and triple the buckets' memory.
+  // An entry costs at most one mixed addition; a bucket, two full ones at a lower rate. Fewer than
+  // 12 windows would save nothing and triple the buckets' memory.
   static Windows cheapest_windows(size_t count, size_t most_buckets) {
     const auto cut = [](uint32_t n) { return Windows{n, 255 / n, 255 % n}; };
     const auto buckets = [](Windows w) { return size_t{w.first_bucket(w.count)}; };
@@ -73,6 +76,39 @@ struct MsmShape {
     Windows best = cut(42);
     for (uint32_t n = 41; n >= 12 && buckets(cut(n)) <= most_buckets; n--) {
       if (cost(cut(n)) < cost(best)) best = cut(n);
+    }
+    return best;
+  }
+};
+
+// How entries are cut into runs for run_sums_kernel.
+template <class F>
+struct RunShape {
+  static constexpr uint32_t kLongest = 32;
+  // The entries by which the last runs may reach beyond the real ones.
+  static constexpr size_t kPadding = kLongest * kRunThreads<F>;
+
+  uint32_t blocks, threads;
+
+  explicit RunShape(const Stream& stream)
+      : blocks(stream.multiprocessors()),
+        threads(std::min<size_t>(kRunThreads<F>, stream.shared_bytes() / sizeof(Inbox<F>) * 32)) {}
+
+  Grid grid() const { return {blocks * threads, threads, 1, threads / 32 * sizeof(Inbox<F>)}; }
+
+  // The cheapest runs, no more than `most` of them; none if they would save too little. Costs are
+  // in mixed additions: an affine one is two thirds, an inversion three, a tail one.
+  Runs choose(size_t entries, size_t tails, size_t most) const {
+    Runs best{};
+    double lowest = 0.92;
+    for (uint32_t length = 4; length <= kLongest; length *= 2) {
+      const size_t count = ceil_div(entries, length * threads) * threads;
+      const double rounds = ceil_div(count, blocks * threads);
+      const double affine = (length - 1) * (rounds * 2 / 3 + 3) * blocks * threads;
+      const double cost = (affine + count + tails) / entries;
+      if (count > most || cost >= lowest) continue;
+      best = {length, static_cast<uint32_t>(count), nullptr};
+      lowest = cost;
     }
     return best;
   }

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstring>
 
 #include "kernels/ntt.cuh"
@@ -15,24 +16,27 @@ F element(rust::Slice<const uint8_t> bytes) {
 }
 
 template <class F>
+uint32_t log_size(Region data) {
+  const uint32_t log_n = bit_length(count_of<F>(data)) - 1;
+  require(log_n < 32 && data.bytes == sizeof(F) << log_n, "a transform's size is 2^0 to 2^31");
+  return log_n;
+}
+
+template <class F>
 class Transforms {
  public:
   Transforms(const Stream& stream, Region data, Region roots)
       : stream_(stream),
-        log_n_(bit_length(count_of<F>(data)) - 1),
+        log_n_(log_size<F>(data)),
         passes_(ceil_div(log_n_, kPassBits)),
-        roots_(as<F>(roots, kRootCount)) {
-    require(log_n_ < 32 && data.bytes == sizeof(F) << log_n_, "a transform's size is 2^0 to 2^31");
-  }
+        roots_(as<F>(roots, kRootCount)) {}
 
-  uint32_t log_n() const { return log_n_; }
   size_t size() const { return size_t{1} << log_n_; }
-  Roots<F> roots(bool inverse) const { return {roots_, inverse}; }
 
   // Transforms in ∘ factor, or `in` alone, from natural order to bit-reversed.
-  void dif(F* out, const F* in, const F* factor, bool inverse) const {
+  void dif(F* out, const F* in, const F* factor, bool inverse, bool coset = false) const {
     for (uint32_t index = passes_; index-- > 0; in = out, factor = nullptr) {
-      launch(stream_, grid(), ntt_pass_kernel<false, F>, out, in, factor, pass(index),
+      launch(stream_, grid(), ntt_pass_kernel<false, F>, out, in, factor, pass(index, coset),
              roots(inverse));
     }
   }
@@ -40,17 +44,27 @@ class Transforms {
   // From coefficients in bit-reversed order to values on the coset, in natural order.
   void coset_dit(F* data) const {
     for (uint32_t index = 0; index < passes_; index++) {
-      launch(stream_, grid(), ntt_pass_kernel<true, F>, data, data, nullptr, pass(index),
+      launch(stream_, grid(), ntt_pass_kernel<true, F>, data, data, nullptr, pass(index, true),
              roots(false));
     }
   }
 
+  void combine(F* d, const F* c, F d_scale, F c_scale) const {
+    const Grid grid{ceil_div(size(), 8 * kTileSize) * kTileSize, kTileThreads};
+    launch(stream_, grid, quotient_kernel<F>, d, c, d_scale, c_scale, size(), pass(0, true).bits,
+           roots(true));
+  }
+
  private:
+  Roots<F> roots(bool inverse) const { return {roots_, inverse}; }
   Grid grid() const { return {ceil_div(size(), kTileSize) * kTileThreads, kTileThreads}; }
 
-  Pass pass(uint32_t index) const {
-    const uint32_t first = index * log_n_ / passes_, end = (index + 1) * log_n_ / passes_;
-    return {log_n_, first, end - first};
+  // A short round needs as many twiddles as a whole one, so only the last pass has one.
+  Pass pass(uint32_t index, bool coset) const {
+    const auto first = [&](uint32_t index) {
+      return std::min<uint32_t>(3 * (index * ceil_div(log_n_, 3) / std::max(passes_, 1u)), log_n_);
+    };
+    return {log_n_, first(index), first(index + 1) - first(index), coset};
   }
 
   const Stream& stream_;
@@ -60,14 +74,18 @@ class Transforms {
 
 }  // namespace
 
-void ntt(const Stream& stream, Curve curve, Region data, Region roots, bool inverse,
-         rust::Slice<const uint8_t> scale) {
+void ntt(const Stream& stream, Curve curve, Region data, Region roots, bool inverse) {
   with_fields(curve, [&](auto, auto scalar) {
     using F = decltype(scalar);
-    const Transforms<F> transforms(stream, data, roots);
-    transforms.dif(as<F>(data), as<F>(data), nullptr, inverse);
-    launch(stream, {transforms.size()}, reorder_kernel<F>, as<F>(data), element<F>(scale),
-           transforms.log_n());
+    Transforms<F>(stream, data, roots).dif(as<F>(data), as<F>(data), nullptr, inverse);
+  });
+}
+
+void reorder(const Stream& stream, Curve curve, Region data, rust::Slice<const uint8_t> scale) {
+  with_fields(curve, [&](auto, auto scalar) {
+    using F = decltype(scalar);
+    launch(stream, {count_of<F>(data)}, reorder_kernel<F>, as<F>(data), element<F>(scale),
+           log_size<F>(data));
   });
 }
 
@@ -83,9 +101,8 @@ void quotient(const Stream& stream, Region a_rows, Region b_rows, Region spare, 
     transforms.dif(rows, rows, nullptr, true);
     transforms.coset_dit(rows);
   }
-  transforms.dif(a, a, b, true);
-  launch(stream, {n}, quotient_kernel<Fr>, a, c, element<Fr>(d_scale), element<Fr>(c_scale),
-         transforms.log_n(), transforms.roots(true));
+  transforms.dif(a, a, b, true, true);
+  transforms.combine(a, c, element<Fr>(d_scale), element<Fr>(c_scale));
 }
 
 }  // namespace cuzk

@@ -14,6 +14,9 @@ Stream::Stream(int device, bool urgent) : OnDevice(device) {
   check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device),
         "counting multiprocessors");
   multiprocessors_ = count;
+  check(cudaDeviceGetAttribute(&count, cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
+        "reading the size of shared memory");
+  shared_bytes_ = count;
   int lowest = 0, highest = 0;
   check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "reading the stream priorities");
   check(cudaStreamCreateWithPriority(&handle_, cudaStreamNonBlocking, urgent ? highest : lowest),
@@ -24,6 +27,11 @@ Stream::Stream(int device, bool urgent) : OnDevice(device) {
 Stream::~Stream() {
   cudaSetDevice(device());
   cudaStreamDestroy(handle_);
+}
+
+void Stream::spin() const {
+  select();
+  check(cudaStreamSynchronize(handle_), "waiting for the device");
 }
 
 Event::Event(const Stream& stream) : OnDevice(stream.device()) {
@@ -94,6 +102,9 @@ DeviceInfo device_info(int32_t device) {
   DeviceInfo info{};
   info.name = rust::String::lossy(properties.name);
   info.architecture = 10 * properties.major + properties.minor;
+  info.multiprocessors = properties.multiProcessorCount;
+  check(cudaDeviceGetAttribute(&info.kilohertz, cudaDevAttrClockRate, device),
+        "reading the clock rate");
   check(cudaDriverGetVersion(&info.driver), "reading the driver's version");
   check(cudaMemGetInfo(&info.free_bytes, &info.total_bytes), "reading the free memory");
   cudaFuncAttributes attributes;
@@ -133,7 +144,7 @@ static void copy(const Stream& stream, void* to, const void* from, size_t bytes,
   check(cudaMemcpyAsync(to, from, bytes, direction, stream.handle()), "copying");
   constexpr size_t kWorthSleeping = size_t{1} << 26;
   if (bytes >= kWorthSleeping) Event(stream).wait();
-  check(cudaStreamSynchronize(stream.handle()), "copying");
+  stream.spin();
 }
 
 void upload(const Stream& stream, Region to, rust::Slice<const uint8_t> from) {

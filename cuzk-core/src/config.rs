@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::schedule::lock;
-use crate::{timeline, DeviceChoice, Event};
+use crate::{timeline, Contention, DeviceChoice, Event};
 
 /// How far a long task has come.
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +28,8 @@ pub struct Config {
     pub(crate) device_memory: usize,
     pub(crate) host_memory: Option<usize>,
     pub(crate) queue_limit: usize,
+    pub(crate) workers: usize,
+    pub(crate) contention: Contention,
     pub(crate) key_idle: Duration,
     pub(crate) timeline: Option<timeline::Observer>,
     observer: Option<Observer>,
@@ -42,6 +44,8 @@ impl Default for Config {
             device_memory: usize::MAX,
             host_memory: None,
             queue_limit: 1024,
+            workers: 2,
+            contention: Contention::default(),
             key_idle: Duration::from_secs(5 * 60),
             timeline: None,
             observer: None,
@@ -77,6 +81,19 @@ impl Config {
     /// The last eighth is kept for critical jobs, and the one before for high ones too.
     pub fn queue_limit(mut self, jobs: usize) -> Self {
         self.queue_limit = jobs;
+        self
+    }
+
+    /// Sets the workers of each device, from 1 to 64. By default there are two: one computes a
+    /// witness or finishes a proof while the other has the device.
+    pub fn workers_per_device(mut self, workers: usize) -> Self {
+        self.workers = workers.clamp(1, 64);
+        self
+    }
+
+    /// Sets how work on the CPU keeps out of its own way.
+    pub fn contention(mut self, controls: Contention) -> Self {
+        self.contention = controls;
         self
     }
 

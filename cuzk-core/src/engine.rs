@@ -10,7 +10,7 @@ use cuzk_gpu::{Device, KeyShape};
 use cuzk_synth::CompiledCircuit;
 
 use crate::key::{self, KeyFile};
-use crate::schedule::{blocking, Program, Scheduler};
+use crate::schedule::{blocking, Density, Program, Scheduler};
 use crate::{Config, DeviceChoice, Direction, Error, Group, Priority, Prover, ScalarField, Stage};
 
 /// Schedules proofs on its devices, by priority and within its memory budgets. Clones share it.
@@ -32,15 +32,18 @@ impl Engine {
         for choice in choices {
             devices.extend(cuzk_gpu::open(choice, config.device_memory)?);
         }
-        Ok(Self::with_devices(config, devices))
+        Self::with_devices(config, devices)
     }
 
-    pub(crate) fn with_devices(config: Config, devices: Vec<Arc<dyn Device>>) -> Self {
-        Self {
-            scheduler: Scheduler::new(config, devices),
+    pub(crate) fn with_devices(
+        config: Config,
+        devices: Vec<Arc<dyn Device>>,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            scheduler: Scheduler::new(config, devices)?,
             #[cfg(feature = "filecoin")]
             filecoin: Arc::default(),
-        }
+        })
     }
 
     pub(crate) fn config(&self) -> &Config {
@@ -89,7 +92,13 @@ impl Engine {
         let (scheduler, path) = (self.scheduler.clone(), key.as_ref().to_owned());
         let compile = move || {
             let (file, name) = (KeyFile::open(&path)?, path.to_string_lossy().into());
-            Program::new(&scheduler, name, CompiledCircuit::compile(blank)?, file, 1)
+            Program::new(
+                &scheduler,
+                name,
+                CompiledCircuit::compile(blank)?,
+                file,
+                Density::Unknown,
+            )
         };
         let program = awaited.0.prepare(Stage::Compile, compile).await?;
         awaited.0.preload(&program).await?;

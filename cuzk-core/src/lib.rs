@@ -25,6 +25,7 @@
 #![forbid(unsafe_code)]
 
 mod config;
+mod contention;
 mod engine;
 mod error;
 #[cfg(feature = "filecoin")]
@@ -40,8 +41,10 @@ mod test_circuit;
 mod timeline;
 
 pub use config::{Config, Progress};
+pub use contention::Contention;
 pub use cuzk_gpu::{
-    DeviceChoice, DeviceError, Direction, Group, Placement, Priority, ScalarField, StageTimes,
+    DeviceChoice, DeviceError, DeviceMemory, Direction, Group, Placement, Priority, ScalarField,
+    StageTimes,
 };
 pub use cuzk_synth::SynthError;
 pub use engine::Engine;

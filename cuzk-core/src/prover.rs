@@ -72,7 +72,7 @@ impl Prover {
         let awaited = self.scheduler.admit(self.priority)?;
         // Synthesis uses up the circuit, so its witness is kept for a retry.
         let (circuit, kept) = (Mutex::new(Some(circuit)), OnceLock::new());
-        let prepare = move |_| -> Result<Prepared, Error> {
+        let prepare = move |_, _| -> Result<Prepared, Error> {
             if let Some(circuit) = lock(&circuit).take() {
                 let _ = kept.set(Arc::new(Witness::synthesize(circuit)?));
             }

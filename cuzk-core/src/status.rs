@@ -1,6 +1,8 @@
 //! A snapshot of an engine.
 
-use crate::{Engine, Placement};
+use std::time::Duration;
+
+use crate::{DeviceMemory, Engine, Placement};
 
 /// What an engine holds and does at one moment.
 #[derive(Clone, Debug)]
@@ -26,6 +28,10 @@ pub struct DeviceStatus {
     pub description: String,
     /// Why it is out of service, if it is.
     pub fault: Option<String>,
+    /// Whether that fault is an error of the driver, which lasts until the process ends.
+    pub poisoned: bool,
+    /// Its own memory; `None` for the CPU.
+    pub memory: Option<DeviceMemory>,
 }
 
 /// A key on a device.
@@ -40,6 +46,8 @@ pub struct KeyStatus {
     pub placement: Placement,
     /// Whether a partition uses it or waits to.
     pub in_use: bool,
+    /// The time since it was loaded, or since a use of it last ended.
+    pub idle: Duration,
     /// Whether it is kept from eviction.
     pub kept: bool,
 }
@@ -50,7 +58,9 @@ impl Engine {
         let scheduler = &self.scheduler;
         let devices = scheduler.stations.iter().map(|station| DeviceStatus {
             description: station.device.description(),
-            fault: station.fault.get().cloned(),
+            fault: station.fault.get().map(|(reason, _)| reason.clone()),
+            poisoned: station.fault.get().is_some_and(|&(_, poisoned)| poisoned),
+            memory: station.device.memory(),
         });
         Status {
             devices: devices.collect(),
@@ -60,7 +70,7 @@ impl Engine {
                 .flat_map(|program| program.status())
                 .collect(),
             jobs: scheduler.open_jobs(),
-            host_memory_used: scheduler.memory.used() as u64,
+            host_memory_used: scheduler.host_memory_used() as u64,
             host_memory_budget: scheduler.memory.total as u64,
         }
     }

@@ -11,7 +11,8 @@ use crate::{Config, Priority};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Stage {
-    /// All of it, from admission until nothing of the job runs any more.
+    /// All of it, from admission until nothing of the job runs any more. Its start is reported
+    /// while the caller's future is polled, so a task-local value tells whose job it is.
     Job,
     /// Decoding and checking the request.
     Check,
@@ -21,9 +22,10 @@ pub enum Stage {
     LoadKey,
     /// Computing a partition's witness.
     Witness,
-    /// Holding the device's lease.
+    /// Holding the device's lease: for one partition or, where the event names none, for the work
+    /// that several share.
     Device,
-    /// Blinding and verifying a partition, or aggregating all.
+    /// Blinding and verifying one partition or several, or aggregating all.
     Finish,
     /// A known-answer test of a device that may have failed.
     SelfTest,

@@ -24,6 +24,10 @@ pub(crate) mod ffi {
         architecture: i32,
         /// The newest CUDA version of the driver, as 13000 for 13.0.
         driver: i32,
+        /// Its multiprocessors.
+        multiprocessors: i32,
+        /// Their highest clock rate.
+        kilohertz: i32,
         /// Whether this build has code that the device runs.
         supported: bool,
         /// Memory that no process has taken.
@@ -37,6 +41,8 @@ pub(crate) mod ffi {
     struct MsmPlan {
         /// The scratch memory that it needs.
         scratch_bytes: usize,
+        /// The parts in which each step is queued.
+        batches: u32,
         /// It writes one Jacobian point per entry; the result is `Σ 2^shift · point`.
         shifts: Vec<u32>,
     }
@@ -80,6 +86,11 @@ pub(crate) mod ffi {
         step: usize,
         /// The most memory for buckets. Less means narrower windows.
         bucket_bytes: usize,
+        /// The most memory for affine sums. Too little means slower additions.
+        run_bytes: usize,
+        /// 0 if the terms have scalars. Otherwise they have a bit in each of this many witnesses,
+        /// at most 16, and the result is one point for each witness.
+        witnesses: u32,
     }
 
     #[derive(Clone, Copy)]
@@ -95,6 +106,16 @@ pub(crate) mod ffi {
         first: usize,
         count: usize,
         reversed_bits: u32,
+        batch: u32,
+        resume: bool,
+    }
+
+    struct PatternStep {
+        bases: Bases,
+        ones: Region,
+        density: SetSpans,
+        first_word: usize,
+        end_word: usize,
         resume: bool,
     }
 
@@ -111,6 +132,7 @@ pub(crate) mod ffi {
         fn device_count() -> Result<i32>;
         fn device_info(device: i32) -> Result<DeviceInfo>;
         fn new_stream(device: i32, urgent: bool) -> Result<UniquePtr<Stream>>;
+        fn spin(self: &Stream) -> Result<()>;
         fn record_event(stream: &Stream) -> Result<UniquePtr<Event>>;
         fn wait(self: &Event) -> Result<()>;
         fn milliseconds_since(self: &Event, earlier: &Event) -> Result<f32>;
@@ -142,8 +164,8 @@ pub(crate) mod ffi {
             data: Region,
             roots: Region,
             inverse: bool,
-            scale: &[u8],
         ) -> Result<()>;
+        fn reorder(stream: &Stream, curve: Curve, data: Region, scale: &[u8]) -> Result<()>;
         fn quotient(
             stream: &Stream,
             a: Region,
@@ -157,6 +179,19 @@ pub(crate) mod ffi {
         fn plan_msm(stream: &Stream, size: &MsmSize) -> Result<MsmPlan>;
         fn msm_step(stream: &Stream, size: &MsmSize, step: &MsmStep, scratch: Region)
             -> Result<()>;
+        fn pattern_step(
+            stream: &Stream,
+            size: &MsmSize,
+            step: &PatternStep,
+            scratch: Region,
+        ) -> Result<()>;
+        fn gather_bases(
+            stream: &Stream,
+            curve: Curve,
+            out: Region,
+            bases: Bases,
+            listed: Region,
+        ) -> Result<()>;
         fn msm_finish(stream: &Stream, size: &MsmSize, out: Region, scratch: Region) -> Result<()>;
         fn bit_sum(
             stream: &Stream,

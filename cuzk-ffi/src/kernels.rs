@@ -118,16 +118,20 @@ impl Stream {
         )?)
     }
 
-    /// Transforms scalars of `curve` in place, in natural order, and multiplies them by `scale`.
+    /// Transforms scalars of `curve` in place, unscaled, from natural order to bit-reversed.
     pub fn ntt(
         &self,
         curve: Curve,
         data: Span<'_>,
         roots: Span<'_>,
         inverse: bool,
-        scale: &[u8],
     ) -> Result<(), CudaError> {
-        Ok(ffi::ntt(&self.0, curve, data.0, roots.0, inverse, scale)?)
+        Ok(ffi::ntt(&self.0, curve, data.0, roots.0, inverse)?)
+    }
+
+    /// Undoes bit-reversed order in place, and multiplies by `scale`.
+    pub fn reorder(&self, curve: Curve, data: Span<'_>, scale: &[u8]) -> Result<(), CudaError> {
+        Ok(ffi::reorder(&self.0, curve, data.0, scale)?)
     }
 
     /// Turns the rows `a` and `b` into the quotient's coefficients, in `a`, in bit-reversed order.
@@ -150,13 +154,14 @@ impl Stream {
     }
 
     /// Adds the scalars `range`, whose bases are all in `bases`, to the buckets in `scratch`.
-    /// Unless `resume` is set, the buckets are emptied first.
+    /// Unless `resume` is set, the buckets are emptied first. It takes a call for each of the
+    /// plan's batches, in order.
     pub fn msm_step(
         &self,
         size: &MsmSize,
         bases: Bases<'_>,
         (scalars, range): (Scalars<'_>, Range<usize>),
-        resume: bool,
+        (batch, resume): (u32, bool),
         scratch: Span<'_>,
     ) -> Result<(), CudaError> {
         let (scalars, listed, reversed_bits) = match scalars {
@@ -171,9 +176,48 @@ impl Stream {
             first: range.start,
             count: range.len(),
             reversed_bits,
+            batch,
             resume,
         };
         Ok(ffi::msm_step(&self.0, size, &step, scratch.0)?)
+    }
+
+    /// Adds `bases`, those of the columns of `density` in `words`, each to the bucket of its
+    /// column's bits in all witnesses. `ones` has those witnesses' bits, one after another.
+    pub fn pattern_step(
+        &self,
+        size: &MsmSize,
+        (bases, density, words): (Bases<'_>, Set<'_>, Range<usize>),
+        ones: Span<'_>,
+        resume: bool,
+        scratch: Span<'_>,
+    ) -> Result<(), CudaError> {
+        let step = ffi::PatternStep {
+            bases: bases.raw(),
+            ones: ones.0,
+            density: density.raw(),
+            first_word: words.start,
+            end_word: words.end,
+            resume,
+        };
+        Ok(ffi::pattern_step(&self.0, size, &step, scratch.0)?)
+    }
+
+    /// Copies the listed bases, which are all in `bases`, and the identity where none is listed.
+    pub fn gather_bases(
+        &self,
+        curve: Curve,
+        out: Span<'_>,
+        bases: Bases<'_>,
+        listed: Span<'_>,
+    ) -> Result<(), CudaError> {
+        Ok(ffi::gather_bases(
+            &self.0,
+            curve,
+            out.0,
+            bases.raw(),
+            listed.0,
+        )?)
     }
 
     /// Reduces the buckets in `scratch` to the points that the plan describes.

@@ -47,6 +47,11 @@ impl Buffer {
 pub struct Span<'a>(pub(crate) ffi::Region, PhantomData<&'a Buffer>);
 
 impl Span<'_> {
+    /// The device's address of its first byte, for other CUDA code.
+    pub fn address(self) -> usize {
+        self.0.address
+    }
+
     /// The length in bytes.
     pub fn bytes(self) -> usize {
         self.0.bytes
@@ -123,6 +128,11 @@ impl Stream {
     /// Marks the end of the work queued so far.
     pub fn record(&self) -> Result<Event, CudaError> {
         Ok(Event(ffi::record_event(&self.0)?))
+    }
+
+    /// Waits for the queued work without sleeping, since waking takes as long as a small kernel.
+    pub fn spin(&self) -> Result<(), CudaError> {
+        Ok(self.0.spin()?)
     }
 
     /// Sets every byte of `span`.

@@ -28,7 +28,7 @@ mod cuda {
 
         assert!(stream.upload(buffer.span(), &[0; 97]).is_err());
         assert!(stream
-            .ntt(Curve::G1, buffer.span(), buffer.span(), false, &[0; 32])
+            .ntt(Curve::G1, buffer.span(), buffer.span(), false)
             .is_err());
         assert!(Buffer::new(0, 1 << 50).is_err());
 

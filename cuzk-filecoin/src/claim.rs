@@ -52,8 +52,17 @@ impl Claim {
 
     /// Computes a partition's witness, in parallel.
     pub fn witness(&self, partition: usize) -> Result<Witness<Scalar>, RequestError> {
+        self.witness_in(partition, None)
+    }
+
+    /// The same, in the memory of a witness that has served, if there is one.
+    pub fn witness_in(
+        &self,
+        partition: usize,
+        spent: Option<Witness<Scalar>>,
+    ) -> Result<Witness<Scalar>, RequestError> {
         self.ensure_exists(partition)?;
-        Ok(Witness::from_traces(self.statement.traces(partition)?))
+        Ok(Witness::join(self.statement.traces(partition)?, spent))
     }
 
     /// For a non-interactive PoRep, whose partitions are aggregated with SnarkPack, the bytes that

@@ -23,5 +23,5 @@ mod wire;
 pub use circuit_id::{CircuitId, Kind, UnknownCircuit};
 pub use claim::Claim;
 pub use error::{Fault, RequestError};
-pub use request::Request;
+pub use request::{partitions, Request};
 pub use stock::{ConformanceError, KeyFile, StockError};

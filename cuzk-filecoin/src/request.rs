@@ -116,3 +116,13 @@ impl Request {
         RequestError::TypeMismatch { number, evidence }
     }
 }
+
+/// The partitions that a request has if it is valid, known without decoding it.
+pub fn partitions(request: &Request) -> Result<usize, RequestError> {
+    let proof_type = request.proof_type()?;
+    Ok(match request.kind {
+        Kind::PoRep => proof_type.seal().partitions().into(),
+        Kind::Snap => filecoin_proofs::partition_count(proof_type.circuit.nodes()),
+        Kind::WindowPoSt | Kind::WinningPoSt => 1,
+    })
+}

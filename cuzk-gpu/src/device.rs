@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use blstrs::{G1Affine, G1Projective, G2Affine, G2Projective, Scalar};
 use cuzk_synth::Witness;
+use group::Group as _;
 use pasta_curves::{pallas, vesta};
 
 use crate::{Budget, DeviceError, Group, KeyShape, Query, Turn};
@@ -20,6 +21,12 @@ pub trait Device:
     /// The device's own memory that is in use by any process, if it has any.
     fn memory_in_use(&self) -> Option<u64>;
 
+    /// What this process has of that memory, by its own accounts.
+    fn memory(&self) -> Option<DeviceMemory>;
+
+    /// The host memory that proving allocates for a witness with this many wide values.
+    fn host_bytes_per_proof(&self, shape: &KeyShape, wide: usize) -> usize;
+
     /// Reads a key, checking that every point is on its curve, and keeps it ready.
     ///
     /// If memory is short, that is known before anything is read.
@@ -30,8 +37,25 @@ pub trait Device:
         terms: LoadTerms<'_>,
     ) -> Result<Box<dyn LoadedKey>, DeviceError>;
 
+    /// Where [`Self::load`] would put a key now. Working memory for it is taken, and stays so.
+    fn plan(&self, shape: &KeyShape, terms: LoadTerms<'_>) -> Result<Placement, DeviceError>;
+
     /// Prepares to make about `count` points of a new key.
     fn fixed_base(&self, count: usize) -> Result<Box<dyn FixedBase>, DeviceError>;
+}
+
+/// A GPU's memory, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeviceMemory {
+    /// The GPU's CUDA ordinal.
+    pub ordinal: u32,
+    /// All that it has.
+    pub total: u64,
+    /// What the engine may use.
+    pub budget: u64,
+    /// What of that is spoken for.
+    pub used: u64,
 }
 
 /// Whether a transform evaluates or interpolates.
@@ -67,6 +91,15 @@ pub struct LoadTerms<'a> {
     pub host: &'a Budget,
     /// Whether part of the key may stay off a GPU and cross the bus for every proof.
     pub may_stream: bool,
+    /// Whether the device multiplies the B query. If not, its sums have the identity for it.
+    pub with_g2: bool,
+}
+
+impl LoadTerms<'_> {
+    /// The queries that the device multiplies.
+    pub(crate) fn queries(&self) -> &'static [Query] {
+        &Query::PROVING[..3 + usize::from(self.with_g2)]
+    }
 }
 
 /// Where the bytes of a loaded key's points are.
@@ -81,22 +114,31 @@ pub struct Placement {
     pub file: u64,
 }
 
+/// Which of a proof's sums to compute. Those of the two halves add up to the whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    /// All.
+    Whole,
+    /// The H query times the quotient.
+    Quotient,
+    /// The L, A and B queries times the witness. Several witnesses can share most of that work.
+    Witness,
+}
+
 /// A key and its circuit, ready on a device.
 pub trait LoadedKey: Send + Sync {
-    /// Does the work of one proof. Callers on several threads take turns on the device, and
-    /// `started` is called when this one's has come.
+    /// Computes a part of each witness's sums. Callers on several threads take turns on the device,
+    /// and `started` is called whenever this one's has come.
     fn prove(
         &self,
-        witness: &Witness<Scalar>,
+        witnesses: &[&Witness<Scalar>],
+        part: Part,
         turn: &Turn,
         started: &dyn Fn(),
-    ) -> Result<(Sums, StageTimes), DeviceError>;
+    ) -> Result<(Vec<Sums>, StageTimes), DeviceError>;
 
     /// Where the key is.
     fn placement(&self) -> Placement;
-
-    /// The host memory that [`Self::prove`] allocates for a witness with this many wide values.
-    fn host_bytes_per_proof(&self, wide: usize) -> usize;
 }
 
 /// Multiplies the groups' generators, to make keys.
@@ -114,6 +156,25 @@ pub struct Sums {
     pub b: G2Projective,
     /// The H query times the quotient, plus the L query times the auxiliary variables.
     pub c: G1Projective,
+}
+
+impl Default for Sums {
+    fn default() -> Self {
+        let (zero, b) = (G1Projective::identity(), G2Projective::identity());
+        Self {
+            a: zero,
+            b,
+            c: zero,
+        }
+    }
+}
+
+impl AddAssign for Sums {
+    fn add_assign(&mut self, other: Self) {
+        self.a += other.a;
+        self.b += other.b;
+        self.c += other.c;
+    }
 }
 
 /// The device's time for each stage of a proof.

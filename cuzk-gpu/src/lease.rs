@@ -1,17 +1,16 @@
 //! A lock that goes to the most urgent of those who wait.
 
-use std::cmp::Reverse;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use crate::{DeviceError, Priority, Turn};
+use crate::{DeviceError, Rank, Turn};
 
 /// How soon a waiter notices that it is cancelled.
 const CANCEL_CHECK: Duration = Duration::from_millis(20);
 
 /// Locks state that a panicking holder cannot leave half-changed.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -25,7 +24,7 @@ pub(crate) struct Leased<T> {
 #[derive(Default)]
 struct Queue {
     held: bool,
-    waiting: Vec<(Reverse<Priority>, u64)>,
+    waiting: Vec<Rank>,
 }
 
 pub(crate) struct Lease<'a, T> {
@@ -41,6 +40,17 @@ impl<T> Leased<T> {
             changed: Condvar::new(),
             value: Mutex::new(value),
         }
+    }
+
+    /// Waits until no one holds the lease or waits for it.
+    #[cfg(feature = "cuda")]
+    pub fn wait_until_free(&self, turn: &Turn) -> Result<(), DeviceError> {
+        let mut queue = lock(&self.queue);
+        while turn.check().is_ok() && (queue.held || !queue.waiting.is_empty()) {
+            let woken = self.changed.wait_timeout(queue, CANCEL_CHECK);
+            queue = woken.unwrap_or_else(PoisonError::into_inner).0;
+        }
+        turn.check()
     }
 
     pub fn lease(&self, turn: &Turn) -> Result<Lease<'_, T>, DeviceError> {
@@ -93,7 +103,7 @@ mod tests {
 
     #[test]
     fn waiters_are_served_by_priority_then_arrival_unless_cancelled() {
-        use Priority::*;
+        use crate::Priority::*;
         let served = Leased::<Vec<usize>>::default();
         let turns = [Low, Normal, High, Normal, Critical, High].map(Turn::new);
         std::thread::scope(|scope| {

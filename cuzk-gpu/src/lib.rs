@@ -18,14 +18,18 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 pub use budget::Budget;
+#[cfg(feature = "cuda")]
+pub use cuda::Kernels;
 pub use device::{
-    Compute, Device, Direction, FixedBase, KeySource, LoadTerms, LoadedKey, Placement, StageTimes,
-    Sums,
+    Compute, Device, DeviceMemory, Direction, FixedBase, KeySource, LoadTerms, LoadedKey, Part,
+    Placement, StageTimes, Sums,
 };
 pub use error::DeviceError;
 pub use groups::{root_of_unity, Group, ScalarField};
+pub use host::g2::G2Pool;
+pub use lease::lock;
 pub use shape::{KeyShape, Query};
-pub use turn::{Priority, Turn};
+pub use turn::{Priority, Rank, Turn};
 
 /// Which device to prove on, written `auto`, `cpu`, `cuda` or `cuda:N`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

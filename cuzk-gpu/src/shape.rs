@@ -3,7 +3,7 @@
 use std::fmt;
 
 use blstrs::Scalar;
-use cuzk_synth::{BitVec, CompiledCircuit, RankedSet, Side};
+use cuzk_synth::{BitVec, CompiledCircuit, RankedSet, Side, SynthError, Witness};
 
 /// A section of a proving key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,12 +85,17 @@ impl KeyShape {
             .map_or(quotient_coefficients, RankedSet::count)
     }
 
-    /// The size of the points that proving reads.
-    pub(crate) fn proving_bytes(&self) -> usize {
-        Query::PROVING
-            .map(|query| self.points(query) * query.point_bytes())
+    /// The size of these queries' points.
+    pub(crate) fn bytes(&self, queries: &[Query]) -> usize {
+        let bytes = |&query: &Query| self.points(query) * query.point_bytes();
+        queries.iter().map(bytes).sum()
+    }
+
+    /// Fails unless all witnesses are the circuit's.
+    pub(crate) fn check(&self, witnesses: &[&Witness<Scalar>]) -> Result<(), SynthError> {
+        witnesses
             .iter()
-            .sum()
+            .try_for_each(|witness| self.circuit.check_shape(witness))
     }
 
     /// The densities of L, A and B, the queries that multiply the witness.

@@ -23,6 +23,9 @@ pub enum Priority {
     Critical,
 }
 
+/// The lower is served first.
+pub type Rank = (Reverse<Priority>, u64);
+
 /// A job's priority and arrival. Clones share whether it is cancelled.
 #[derive(Clone, Debug)]
 pub struct Turn {
@@ -53,7 +56,7 @@ impl Turn {
     }
 
     /// Sorts turns in the order in which they are served.
-    pub fn rank(&self) -> (Reverse<Priority>, u64) {
+    pub fn rank(&self) -> Rank {
         (Reverse(self.priority), self.number)
     }
 

@@ -170,6 +170,37 @@ fn gpu_msm_in_batches() {
     random_msm::<G1Affine>(&*device, &[1 << 22, (1 << 23) + 1]);
 }
 
+/// Where the GPU adds in affine coordinates: with doublings, cancellations, the identity, one huge
+/// bucket, and no entries at all.
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_affine_stage_of_awkward_terms() {
+    fn check<G: Group>(device: &dyn Device, size: usize) {
+        let rng = &mut rng();
+        let (p, q) = (G::Curve::random(&mut *rng).to_affine(), G::generator());
+        let pool = [p, p, -p, G::identity(), q, p, -q];
+        let picks: Vec<usize> = (0..size).map(|_| rng.gen_range(0..pool.len())).collect();
+        let bases: Vec<G> = picks.iter().map(|&pick| pool[pick]).collect();
+        let random: Vec<G::Scalar> = scalars(size, rng);
+        let few = |i: usize| [random[0], G::Scalar::ZERO, -G::Scalar::ONE][i % 3];
+        let (few, zeros) = ((0..size).map(few).collect(), vec![G::Scalar::ZERO; size]);
+        for scalars in [&random, &few, &zeros] {
+            let mut factors = pool.map(|_| G::Scalar::ZERO);
+            picks
+                .iter()
+                .zip(scalars)
+                .for_each(|(&pick, s)| factors[pick] += s);
+            let expected: G::Curve = pool.iter().zip(factors).map(|(p, s)| *p * s).sum();
+            assert_eq!(G::on(device).msm(&bases, scalars).unwrap(), expected);
+        }
+    }
+    let device = open_gpu();
+    check::<G1Affine>(&*device, (1 << 21) + 3);
+    check::<G2Affine>(&*device, 1 << 20);
+    check::<pallas::Affine>(&*device, 1 << 21);
+    check::<vesta::Affine>(&*device, 1 << 19);
+}
+
 fn compare_ntt<F: ScalarField>(device: &dyn Device, log_n: u32) {
     let mut input: Vec<F> = scalars(1 << log_n, &mut rng());
     input[0] = -F::ONE;

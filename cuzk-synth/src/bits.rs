@@ -34,6 +34,12 @@ impl BitVec {
         }
     }
 
+    /// Removes all bits, and keeps their memory.
+    pub(crate) fn clear(&mut self) {
+        self.words.clear();
+        self.len = 0;
+    }
+
     /// Appends all of `other`.
     pub fn append(&mut self, other: &Self) {
         self.words.reserve(other.words.len());
@@ -127,6 +133,10 @@ impl RankedSet {
     /// One bit per column.
     pub fn bits(&self) -> &BitVec {
         &self.bits
+    }
+
+    pub(crate) fn into_bits(self) -> BitVec {
+        self.bits
     }
 
     /// For each word of [`Self::bits`], the number of members before it.

@@ -3,6 +3,7 @@
 use ff::PrimeField;
 use rayon::prelude::*;
 
+use crate::precedence::give_way;
 use crate::{CompiledCircuit, Instance, Side, SynthError, Witness};
 
 /// Rows are cheap, so a task takes at least this many.
@@ -40,6 +41,9 @@ impl<F: PrimeField> CompiledCircuit<F> {
 
     #[inline]
     fn row_value(&self, instance: &Instance, side: Side, row: usize, witness: &Witness<F>) -> F {
+        if row.is_multiple_of(ROWS_PER_TASK) {
+            give_way();
+        }
         let block = &self.blocks()[instance.block];
         let mut sum = F::ZERO;
         for &term in block.matrix(side).row(row) {

@@ -121,7 +121,14 @@ impl<F: PrimeField> Witness<F> {
     }
 
     /// Joins the traces of consecutive stretches of a circuit.
-    pub fn from_traces(mut traces: Vec<Trace<F>>) -> Self {
+    pub fn from_traces(traces: Vec<Trace<F>>) -> Self {
+        Self::join(traces, None)
+    }
+
+    /// The same, in the memory of a witness that has served, if there is one.
+    pub fn join(mut traces: Vec<Trace<F>>, spent: Option<Self>) -> Self {
+        let parts = |spent: Self| (spent.ones, spent.wide.into_bits(), spent.values);
+        let (ones, wide, mut values) = spent.map(parts).unwrap_or_default();
         let mut public = Trace::default();
         public.any(F::ONE);
         for &input in traces.iter().flat_map(|trace| &trace.inputs) {
@@ -130,15 +137,18 @@ impl<F: PrimeField> Witness<F> {
         let inputs = public.ones.len();
         traces.insert(0, public);
 
-        let join = |of: fn(&Trace<F>) -> &BitVec| {
-            let mut all = BitVec::default();
+        let join = |mut all: BitVec, of: fn(&Trace<F>) -> &BitVec| {
+            all.clear();
             traces.iter().for_each(|trace| all.append(of(trace)));
             all
         };
-        let (ones, wide) = rayon::join(|| join(|t| &t.ones), || RankedSet::new(join(|t| &t.wide)));
+        let (ones, wide) = rayon::join(
+            || join(ones, |t| &t.ones),
+            || RankedSet::new(join(wide, |t| &t.wide)),
+        );
 
         // Filled in parallel because touching gigabytes of fresh pages is most of the cost.
-        let mut values = Vec::new();
+        values.clear();
         values.par_extend((0..wide.count()).into_par_iter().map(|_| F::ZERO));
         let mut rest = values.as_mut_slice();
         let mut copies = Vec::with_capacity(traces.len());
@@ -156,6 +166,16 @@ impl<F: PrimeField> Witness<F> {
             wide,
             values,
         }
+    }
+
+    /// Close to the memory that it takes.
+    pub fn bytes(&self) -> usize {
+        Self::bytes_for(self.ones.len(), self.values.capacity())
+    }
+
+    /// The same for any witness of this many columns and wide values.
+    pub fn bytes_for(columns: usize, wide: usize) -> usize {
+        columns / 3 + wide * size_of::<F>()
     }
 
     /// The number of public variables, with the constant one.

@@ -21,7 +21,7 @@ use std::time::Instant;
 
 use bellperson::groth16::Proof;
 use blstrs::{Bls12, Scalar};
-use cuzk_gpu::KeyShape;
+use cuzk_gpu::{KeyShape, Turn};
 use cuzk_synth::CompiledCircuit;
 
 pub use cuzk_filecoin::{CircuitId, Fault, Kind, Request, RequestError, UnknownCircuit};
@@ -29,8 +29,8 @@ pub use params::ParamsDir;
 
 use self::aggregate::Srs;
 use crate::key::{self, NewFile, Reader};
-use crate::schedule::{blocking, lock, Job, Program};
-use crate::{Config, Engine, Error, Priority, Stage, Timings};
+use crate::schedule::{blocking, lock, Density, Job, Program};
+use crate::{Config, Engine, Error, Placement, Priority, Stage, Timings};
 
 /// A verified proof, as the chain takes it.
 #[derive(Clone, Debug)]
@@ -60,7 +60,17 @@ fn default_priority(kind: Kind) -> Priority {
     }
 }
 
-fn priority(request: &Request) -> Priority {
+/// PoRep and SnapDeals are almost all SHA-256, whose variables are bits.
+fn density(circuit: CircuitId) -> Density {
+    match circuit.kind() {
+        Kind::PoRep => Density::WideOneIn(48),
+        Kind::Snap => Density::WideOneIn(16),
+        _ => Density::Dense,
+    }
+}
+
+/// The priority that a request names, or else its kind's.
+pub fn priority(request: &Request) -> Priority {
     let named = [
         Priority::Low,
         Priority::Normal,
@@ -95,6 +105,17 @@ impl Config {
     /// The same for the reference string that non-interactive PoReps are aggregated with.
     pub fn check_aggregation_srs(&self) -> Result<(), Error> {
         Srs::read(self, aggregate::MOST_PROOFS).map(drop)
+    }
+
+    /// Where each device of a new engine would put a circuit's key, or why it could not prove the
+    /// circuit. No key file is read. Blocks the thread while the circuit is compiled.
+    pub fn plan(&self, circuit: CircuitId) -> Result<Vec<Placement>, Error> {
+        let (engine, shape) = (
+            Engine::new(self.clone())?,
+            KeyShape::new(compile(self, circuit)?),
+        );
+        let turn = Turn::new(default_priority(circuit.kind()));
+        engine.scheduler.plan(&shape, density(circuit), &turn)
     }
 }
 
@@ -150,7 +171,12 @@ impl Engine {
         let (claim, srs, check_time, _memory) = job.prepare(Stage::Check, check).await?;
 
         let (program, source) = (self.program(job, claim.circuit()).await?, claim.clone());
-        let prepare = move |k| Ok((Arc::new(source.witness(k)?), source.public_inputs(k)?));
+        let prepare = move |k, spent| {
+            Ok((
+                Arc::new(source.witness_in(k, spent)?),
+                source.public_inputs(k)?,
+            ))
+        };
         let (proofs, mut timings) = job
             .prove(&program, claim.partitions(), Arc::new(prepare))
             .await?;
@@ -210,16 +236,16 @@ impl Engine {
             }
             let scheduler = &job.scheduler;
             let _span = scheduler.config.span(job.event(Stage::Compile));
-            // PoRep and SnapDeals are almost all SHA-256, whose variables are bits.
-            let wide_one_in = if matches!(circuit.kind(), Kind::PoRep | Kind::Snap) {
-                16
-            } else {
-                1
-            };
             let program = job.turn.compute(|| {
                 let file = params::open_keys(&scheduler.config, circuit)?;
                 let compiled = compile(&scheduler.config, circuit)?;
-                Program::new(scheduler, circuit.to_string(), compiled, file, wide_one_in)
+                Program::new(
+                    scheduler,
+                    circuit.to_string(),
+                    compiled,
+                    file,
+                    density(circuit),
+                )
             })?;
             Ok(slot.program.get_or_init(|| program).clone())
         })

@@ -5,6 +5,7 @@ use std::io::BufWriter;
 use std::sync::Arc;
 
 use bellperson::groth16::{create_proof, generate_random_parameters, Parameters};
+use cuzk_gpu::Part;
 use cuzk_synth::Witness;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
@@ -39,8 +40,9 @@ async fn equals_bellperson(device: DeviceChoice, sizes: &[usize], stock_keys: bo
         }
         let stock = Parameters::<Bls12>::read(&std::fs::read(&path).unwrap()[..], false).unwrap();
         let prover = engine.register(blank, &path).await.unwrap();
+        let mut all = Vec::new();
         // With 0 or 1, no variable is wide.
-        for x in [0, 1, u64::MAX] {
+        for x in [0, 1, u64::MAX, 3] {
             let circuit = Squares::new(x, rounds);
             let expected = create_proof(circuit, &stock, Scalar::ZERO, Scalar::ZERO).unwrap();
             assert!(verify(&stock.vk, &expected, &circuit.inputs()));
@@ -49,7 +51,9 @@ async fn equals_bellperson(device: DeviceChoice, sizes: &[usize], stock_keys: bo
                 let ours = unblinded(&engine, &prover, &witness, priority).await;
                 assert_eq!(ours, bytes(&expected), "{rounds} rounds of {x}");
             }
+            all.push((witness, bytes(&expected)));
         }
+        in_halves(&engine, &prover, &all).await;
     }
 }
 
@@ -62,8 +66,32 @@ async fn unblinded(
     let awaited = engine.scheduler.admit(priority).unwrap();
     let job: &Arc<_> = &awaited.0;
     let key = job.key(&prover.program, 0).await.unwrap();
-    let (sums, _) = key.key.prove(witness, &job.turn, &|| ()).unwrap();
-    bytes(&assemble(prover.verifying_key(), &sums))
+    let (sums, _) = key
+        .key
+        .prove(&[witness], Part::Whole, &job.turn, &|| ())
+        .unwrap();
+    bytes(&assemble(prover.verifying_key(), &sums[0]))
+}
+
+/// The quotients one by one, and the rest for all witnesses at once.
+async fn in_halves(engine: &Engine, prover: &Prover, all: &[(Witness<Scalar>, Vec<u8>)]) {
+    let awaited = engine.scheduler.admit(Priority::Normal).unwrap();
+    let key = awaited.0.key(&prover.program, 0).await.unwrap();
+    let witnesses: Vec<_> = all.iter().map(|(witness, _)| witness).collect();
+    let half = |part| {
+        key.key
+            .prove(&witnesses, part, &awaited.0.turn, &|| ())
+            .unwrap()
+            .0
+    };
+    for ((mut sums, rest), (_, expected)) in half(Part::Quotient)
+        .into_iter()
+        .zip(half(Part::Witness))
+        .zip(all)
+    {
+        sums += rest;
+        assert_eq!(&bytes(&assemble(prover.verifying_key(), &sums)), expected);
+    }
 }
 
 #[tokio::test]
@@ -96,6 +124,13 @@ async fn gpu_small_streamed_proofs_equal_the_hosts() {
     let witness = Witness::synthesize(circuit).unwrap();
     let prover = host.register(circuit, &path).await.unwrap();
     let expected = unblinded(&host, &prover, &witness, Priority::Normal).await;
+    // More than share one pass.
+    let mut many = Vec::new();
+    for x in 0..19 {
+        let witness = Witness::synthesize(Squares::new(x, 70)).unwrap();
+        let proof = unblinded(&host, &prover, &witness, Priority::Normal).await;
+        many.push((witness, proof));
+    }
 
     for (host_budget, from_file) in [(1 << 30, false), (10 << 20, true)] {
         let config = Config::default()
@@ -110,7 +145,8 @@ async fn gpu_small_streamed_proofs_equal_the_hosts() {
             device > 0 && host > 0 && (file > 0) == from_file,
             "{device} {host} {file}"
         );
-        // The first interleaves its queries; the second has its witness in the arena and does not.
+        in_halves(&engine, &prover, &many).await;
+        // The second has its witness in the arena.
         for priority in [Priority::Normal, Priority::Critical] {
             assert_eq!(
                 unblinded(&engine, &prover, &witness, priority).await,

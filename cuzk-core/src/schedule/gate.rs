@@ -4,14 +4,14 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use cuzk_gpu::Turn;
+use cuzk_gpu::{Rank, Turn};
 use tokio::sync::oneshot;
 
 use super::lock;
-use crate::{DeviceError, Error, Priority};
+use crate::{DeviceError, Error};
 
 /// A turn's rank, then the order in which one job's requests came.
-type Place = ((Reverse<Priority>, u64), u64);
+type Place = (Rank, u64);
 
 #[derive(Clone)]
 pub(crate) struct Gate {
@@ -133,7 +133,7 @@ mod tests {
 
     #[test]
     fn order_reserve_and_cancellation() {
-        use Priority::*;
+        use crate::Priority::*;
         let gate = Gate::new("room", [10, 10, 10, 12]);
         let turns = [Low, Normal, Normal, High, Critical].map(Turn::new);
         let take = |turn: usize, amount| Box::pin(gate.take(amount, &turns[turn]));

@@ -3,7 +3,8 @@
 //! A key is loaded once for a device, however many jobs ask. To make room for it, keys that have
 //! long been idle go, least recently used first. If it still does not fit, it streams. Only if not
 //! even that is possible does a recently used key go, and one in use never does. While a load
-//! waits for such a key, less urgent partitions do not start, or they could keep it in use for ever.
+//! waits for such a key, that key's jobs which are already admitted run together. Later and less
+//! urgent ones do not start, or they could keep it in use for ever.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
@@ -11,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use bellperson::groth16::VerifyingKey;
 use blstrs::{Bls12, Scalar};
-use cuzk_gpu::{KeyShape, LoadTerms, LoadedKey, Placement, Turn};
+use cuzk_gpu::{KeyShape, LoadTerms, LoadedKey, Placement, Rank, Turn};
 use cuzk_synth::CompiledCircuit;
 
 use super::{blocking, lock, Job, Scheduler};
@@ -21,6 +22,8 @@ use crate::{DeviceError, Error, KeyStatus, Priority};
 
 /// How often a load that waits for memory looks again.
 const RETRY: Duration = Duration::from_millis(20);
+/// A key counts as in use for this long after it was, which bridges the steps of one job.
+const GRACE: Duration = Duration::from_millis(50);
 
 /// A compiled circuit with its open key file, from which the key can be loaded again at any time.
 pub(crate) struct Program {
@@ -30,15 +33,36 @@ pub(crate) struct Program {
     pub verifying: VerifyingKey<Bls12>,
     /// The most values of a witness that are not bits.
     pub most_wide: usize,
+    /// Whether the B query may be multiplied on the CPU.
+    small_g2: bool,
     pub kept: AtomicBool,
     copies: Vec<Arc<Copy>>,
+}
+
+/// What is known of how many of a circuit's values are not bits.
+#[derive(Clone, Copy, PartialEq)]
+#[cfg_attr(not(feature = "filecoin"), allow(dead_code))]
+pub(crate) enum Density {
+    Unknown,
+    Dense,
+    /// At most.
+    WideOneIn(usize),
+}
+
+impl Density {
+    pub(super) fn most_wide(self, shape: &KeyShape) -> usize {
+        match self {
+            Self::WideOneIn(count) => shape.circuit().columns() / count,
+            _ => shape.circuit().columns(),
+        }
+    }
 }
 
 /// A key's place on one station.
 #[derive(Default)]
 struct Copy {
     loaded: Mutex<Option<Loaded>>,
-    load: tokio::sync::Mutex<()>,
+    load: Mutex<()>,
     /// Whether a load holds memory that `loaded` does not show yet.
     arriving: AtomicBool,
 }
@@ -69,13 +93,12 @@ impl Drop for InUse {
 }
 
 impl Program {
-    /// `wide_one_in` is a bound on how dense its witnesses are: 1 if nothing is known.
     pub fn new(
         scheduler: &Scheduler,
         name: String,
         circuit: CompiledCircuit<Scalar>,
         file: KeyFile,
-        wide_one_in: usize,
+        density: Density,
     ) -> Result<Arc<Self>, Error> {
         let shape = Arc::new(KeyShape::new(circuit));
         file.check_counts(&shape)?;
@@ -83,7 +106,8 @@ impl Program {
             name,
             verifying: file.verifying_key()?,
             file: Arc::new(file),
-            most_wide: shape.circuit().columns() / wide_one_in,
+            most_wide: density.most_wide(&shape),
+            small_g2: density != Density::Dense,
             shape,
             kept: AtomicBool::new(false),
             copies: scheduler.stations.iter().map(|_| Arc::default()).collect(),
@@ -106,6 +130,7 @@ impl Program {
                 device,
                 placement: loaded.as_ref()?.key.placement(),
                 in_use: loaded.as_ref()?.in_use(),
+                idle: loaded.as_ref()?.last_used.elapsed(),
                 kept: self.kept.load(Ordering::Relaxed),
             })
         })
@@ -132,23 +157,22 @@ enum Room {
     Never,
 }
 
-/// Lists a load's priority in the scheduler for as long as it exists.
-struct Starving<'a>(&'a Scheduler, Priority);
+/// Lists a load in the scheduler for as long as it exists.
+struct Starving<'a>(&'a Scheduler, Rank);
 
 impl<'a> Starving<'a> {
     fn new(scheduler: &'a Scheduler, priority: Priority) -> Self {
-        scheduler.starving.send_modify(|list| list.push(priority));
-        Self(scheduler, priority)
+        let rank = Turn::new(priority).rank();
+        scheduler.starving.send_modify(|list| list.push(rank));
+        Self(scheduler, rank)
     }
 }
 
 impl Drop for Starving<'_> {
     fn drop(&mut self) {
-        self.0.starving.send_modify(|list| {
-            if let Some(position) = list.iter().position(|&priority| priority == self.1) {
-                list.swap_remove(position);
-            }
-        });
+        self.0
+            .starving
+            .send_modify(|list| list.retain(|&rank| rank != self.1));
     }
 }
 
@@ -173,7 +197,9 @@ impl Scheduler {
                 let arriving = copy.arriving.load(Ordering::SeqCst);
                 match &*lock(&copy.loaded) {
                     Some(loaded) if index != station && loaded.key.placement().host == 0 => {}
-                    Some(loaded) if loaded.in_use() => room = Room::Later,
+                    Some(loaded) if loaded.in_use() || loaded.last_used.elapsed() < GRACE => {
+                        room = Room::Later
+                    }
                     Some(loaded) if loaded.last_used.elapsed() >= idle => {
                         candidates.push((loaded.last_used, program, index));
                     }
@@ -200,7 +226,7 @@ impl Job {
         program: &Arc<Program>,
         station: usize,
     ) -> Result<InUse, Error> {
-        let outranked = |starving: &[Priority]| starving.iter().any(|&p| p > self.turn.priority());
+        let outranked = |starving: &[Rank]| starving.iter().any(|&rank| rank < self.turn.rank());
         let mut starving = self.scheduler.starving.subscribe();
         let _ = starving.wait_for(|starving| !outranked(starving)).await;
         if let Some(key) = program.try_use(station) {
@@ -213,29 +239,36 @@ impl Job {
             .await?;
         let (job, program) = (self.clone(), program.clone());
         blocking(move || {
-            let (_permit, _alone) = (permit, program.copies[station].load.blocking_lock());
-            program
-                .try_use(station)
-                .map_or_else(|| job.load(&program, station), Ok)
+            let (job, _permit) = (job, permit);
+            job.load(&program, station)
         })
         .await
     }
 
     fn load(&self, program: &Program, station: usize) -> Result<InUse, Error> {
-        let (scheduler, device, mut starving) = (&self.scheduler, Some(station), None);
-        let _span = scheduler.config.span(Event {
-            device,
-            ..self.event(Stage::LoadKey)
-        });
+        let (scheduler, device) = (&self.scheduler, Some(station));
+        let (mut span, mut starving) = (None, None);
         let (mut may_stream, mut hopeless) = (false, false);
         loop {
+            // Not held while waiting for room, which a more urgent job may find at once.
+            let alone = lock(&program.copies[station].load);
+            if let Some(key) = program.try_use(station) {
+                return Ok(key);
+            }
             self.turn.check()?;
+            span.get_or_insert_with(|| {
+                scheduler.config.span(Event {
+                    device,
+                    ..self.event(Stage::LoadKey)
+                })
+            });
             let (error, too_large) = match self.try_load(program, station, may_stream) {
                 Err(Error::Device(error @ DeviceError::OutOfMemory { needed, total, .. })) => {
                     (error, needed > total)
                 }
                 outcome => return outcome,
             };
+            drop(alone);
             if !may_stream {
                 may_stream = scheduler.make_room(station, scheduler.config.key_idle) != Room::Made;
                 continue;
@@ -279,11 +312,14 @@ impl Job {
             turn: &Turn::new(self.turn.priority()),
             host: &scheduler.memory.keys,
             may_stream,
+            with_g2: true,
         };
         let source = program.file.points(&scheduler.config);
-        let loaded = scheduler.stations[station]
-            .device
-            .load(program.shape.clone(), source, terms);
+        let (device, shape) = (&*scheduler.stations[station].device, program.shape.clone());
+        let loaded = match scheduler.g2_pool.as_ref().filter(|_| program.small_g2) {
+            Some(pool) => pool.load(device, shape, source, terms),
+            None => device.load(shape, source, terms),
+        };
         let key: Arc<dyn LoadedKey> = loaded.map_err(|error| program.file.blame(error))?.into();
         *lock(&copy.loaded) = Some(Loaded {
             key: key.clone(),

@@ -19,18 +19,19 @@ pub(crate) struct HostMemory {
 }
 
 impl HostMemory {
-    pub fn new(total: usize) -> Self {
+    /// `kept` bytes of the part for keys are left for spent witnesses.
+    pub fn new(total: usize, kept: usize) -> Self {
         // The largest witness, WindowPoSt's, takes 8 GiB while it is put together.
         let work = (total / 16 * 11).min((total / 4).max(12 * GIB));
-        let gate = |name, bytes: usize| {
-            let common = bytes - (bytes / 16).min(GIB / 8);
-            Gate::new(name, [common, common, common, bytes])
+        let gate = |name, bytes: usize, for_high: usize| {
+            let high = bytes - (bytes / 16).min(GIB / 8);
+            Gate::new(name, [high - for_high, high - for_high, high, bytes])
         };
         Self {
             total,
-            requests: gate("the host memory for requests", work / 4),
-            witnesses: gate("the host memory for witnesses", work / 4 * 3),
-            keys: Budget::new("the host memory for keys", total - work),
+            requests: gate("the host memory for requests", work / 4, work / 48),
+            witnesses: gate("the host memory for witnesses", work / 4 * 3, 0),
+            keys: Budget::new("the host memory for keys", total - work - kept),
         }
     }
 

@@ -1,35 +1,35 @@
 //! Who gets memory, keys and devices, and when.
 //!
-//! A job is admitted, takes memory for its request and is checked. Each of its partitions then takes
-//! a key, a worker and memory for its witness, always in that order, so that no two can wait for
-//! each other. Every queue on the way is ordered by the job's [`Turn`].
+//! A job is admitted, takes memory for its request and is checked. Each group of its partitions then
+//! takes a place and memory for its witnesses, and each partition a key and a worker, always in that
+//! order, so that no two can wait for each other. Every queue is ordered by the job's [`Turn`].
 
+mod desk;
 mod gate;
+mod group;
 mod keys;
 mod memory;
-mod partition;
+mod recycler;
 mod station;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
-use cuzk_gpu::{Device, Turn};
+pub(crate) use cuzk_gpu::lock;
+use cuzk_gpu::{Device, G2Pool, KeyShape, Rank, Turn};
+use cuzk_synth::Witness;
 use tokio::sync::watch;
 
+pub(crate) use desk::Prepared;
 use gate::Gate;
-pub(crate) use keys::Program;
+pub(crate) use keys::{Density, Program};
 pub(crate) use memory::HostMemory;
-pub(crate) use partition::Prepared;
+use recycler::Recycler;
 pub(crate) use station::Station;
 
 use crate::timeline::{Event, Span, Stage};
 use crate::{Config, Error, Priority};
-
-/// Locks state that a panicking holder cannot leave half-changed.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Runs work on a thread that may block. If it panics, only its own caller sees an error.
 pub(crate) async fn blocking<T: Send + 'static>(
@@ -45,8 +45,13 @@ pub(crate) struct Scheduler {
     /// Bounds the requests that are checked, or circuits that are compiled, at once.
     pub preparing: Gate,
     pub programs: Mutex<Vec<Weak<Program>>>,
-    /// The priorities of the loads that wait for keys in use to fall idle.
-    starving: watch::Sender<Vec<Priority>>,
+    /// For each priority, bounds the groups that hold memory. An urgent job waits for no more of
+    /// them than can work at once.
+    groups: [Gate; 4],
+    recycler: Recycler,
+    g2_pool: Option<Arc<G2Pool>>,
+    /// The loads that wait for keys in use to fall idle, ranked by when they began to.
+    starving: watch::Sender<Vec<Rank>>,
     jobs: watch::Sender<Jobs>,
 }
 
@@ -57,19 +62,43 @@ struct Jobs {
 }
 
 impl Scheduler {
-    pub fn new(config: Config, devices: Vec<Arc<dyn Device>>) -> Arc<Self> {
+    pub fn new(config: Config, devices: Vec<Arc<dyn Device>>) -> Result<Arc<Self>, Error> {
         let budget = config
             .host_memory
             .unwrap_or_else(|| memory::default_budget("/".as_ref()));
-        Arc::new(Self {
+        let (controls, workers) = (config.contention, config.workers);
+        let kept = if controls.reuse_buffers {
+            budget / 32
+        } else {
+            0
+        };
+        let g2_pool = || {
+            G2Pool::new(
+                controls.g2_threads,
+                controls.pin_g2_threads,
+                controls.yield_to_g2,
+            )
+        };
+        Ok(Arc::new(Self {
             config,
-            stations: devices.into_iter().map(Station::new).collect(),
-            memory: HostMemory::new(budget),
+            groups: [(); 4].map(|()| Gate::new("groups", [workers.max(2) * devices.len(); 4])),
+            recycler: Recycler::new(kept, controls.reaper),
+            g2_pool: controls.g2_on_cpu.then(g2_pool).transpose()?,
+            stations: devices
+                .into_iter()
+                .map(|device| Station::new(device, workers))
+                .collect(),
+            memory: HostMemory::new(budget, kept),
             preparing: Gate::new("preparing", [2, 2, 3, 4]),
             programs: Mutex::default(),
             starving: watch::Sender::default(),
             jobs: watch::Sender::default(),
-        })
+        }))
+    }
+
+    /// The bytes of the host budget that are spoken for.
+    pub fn host_memory_used(&self) -> usize {
+        self.memory.used() + self.recycler.bytes()
     }
 
     /// Admits a job, or refuses it at once. An eighth of the places is kept for each of the two
@@ -93,6 +122,36 @@ impl Scheduler {
             scheduler: self.clone(),
             turn,
         })))
+    }
+
+    /// The host memory for a group: its witnesses, and what each worker needs beside one. That is
+    /// the traces while they are joined, and later the device's own.
+    fn group_bytes(&self, shape: &KeyShape, wide: usize, size: usize) -> usize {
+        let witness = Witness::<blstrs::Scalar>::bytes_for(shape.circuit().columns(), wide);
+        let stations = self.stations.iter();
+        let devices = stations.map(|station| station.device.host_bytes_per_proof(shape, wide));
+        let workers = size.min(self.config.workers * self.stations.len());
+        size * witness + workers * (witness + devices.max().unwrap_or(0))
+    }
+
+    /// Where each device would put a key, were it the only one.
+    #[cfg(feature = "filecoin")]
+    pub fn plan(
+        &self,
+        shape: &KeyShape,
+        density: Density,
+        turn: &Turn,
+    ) -> Result<Vec<crate::Placement>, Error> {
+        let work = self.group_bytes(shape, density.most_wide(shape), 1);
+        self.memory.witnesses.check_possible(work, turn)?;
+        let terms = cuzk_gpu::LoadTerms {
+            turn,
+            host: &self.memory.keys,
+            may_stream: true,
+            with_g2: true,
+        };
+        let plan = |station: &Station| Ok(station.device.plan(shape, terms)?);
+        self.stations.iter().map(plan).collect()
     }
 
     pub fn open_jobs(&self) -> usize {

@@ -14,16 +14,12 @@ use super::{lock, Job, Program, Scheduler};
 use crate::timeline::{Event, Stage};
 use crate::{DeviceError, Direction, Error, Group, Priority};
 
-/// One prepares a witness or finishes a proof while the other has the device. A third worker takes
-/// only critical jobs.
-pub(super) const WORKERS: usize = 2;
-
 pub(crate) struct Station {
     pub device: Arc<dyn Device>,
     /// A key for an urgent job loads beside one for a less urgent.
     pub loads: Gate,
-    /// Why the device was taken out of service.
-    pub fault: OnceLock<String>,
+    /// Why the device was taken out of service, and whether that was an error of its driver.
+    pub fault: OnceLock<(String, bool)>,
     workers: Gate,
     idle_workers: Arc<Mutex<Vec<usize>>>,
     assigned: Arc<AtomicUsize>,
@@ -54,13 +50,14 @@ impl Drop for Worker {
 }
 
 impl Station {
-    pub fn new(device: Arc<dyn Device>) -> Self {
+    /// Beside the `workers`, one more takes only critical jobs.
+    pub fn new(device: Arc<dyn Device>, workers: usize) -> Self {
         Self {
             device,
             loads: Gate::new("loading", [1, 1, 2, 3]),
             fault: OnceLock::new(),
-            workers: Gate::new("workers", [WORKERS, WORKERS, WORKERS, WORKERS + 1]),
-            idle_workers: Arc::new(Mutex::new((0..=WORKERS).rev().collect())),
+            workers: Gate::new("workers", [workers, workers, workers, workers + 1]),
+            idle_workers: Arc::new(Mutex::new((0..=workers).rev().collect())),
             assigned: Arc::default(),
         }
     }
@@ -122,8 +119,8 @@ impl Job {
                 Ok(true) | Err(DeviceError::OutOfMemory { .. }) => Ok(()),
                 Ok(false) => station
                     .fault
-                    .set("it gave a wrong answer in a self-test".into()),
-                Err(error) => station.fault.set(error.to_string()),
+                    .set(("it gave a wrong answer in a self-test".into(), false)),
+                Err(error) => station.fault.set((error.to_string(), true)),
             };
         });
     }

@@ -187,7 +187,7 @@ fn root_table<F: PrimeField>() -> Vec<F> {
         let root: F = root_of_unity(log_order);
         successors(Some(F::ONE), move |power| Some(*power * root)).take(1 << log_count)
     };
-    [(9, 9), (18, 18), (32, 14)]
+    [(9, 9), (19, 19), (32, 13)]
         .into_iter()
         .flat_map(powers)
         .collect()

@@ -13,10 +13,12 @@ use super::gpu::{copy_in, Gpu, SMALL_ARENA};
 use super::loading::{self, Store};
 use super::run;
 use super::schedule::Cut;
+use super::session::Caller;
+use super::shared::Shared;
 use crate::budget::Share;
 use crate::{
-    DeviceError, KeyShape, KeySource, LoadTerms, LoadedKey, Placement, Query, StageTimes, Sums,
-    Turn,
+    DeviceError, KeyShape, KeySource, LoadTerms, LoadedKey, Part, Placement, Query, StageTimes,
+    Sums, Turn,
 };
 
 pub(super) struct CudaKey {
@@ -66,9 +68,9 @@ impl Plan {
                 },
             )
         };
-        match take(Cut::whole(shape), false) {
+        match take(Cut::whole(shape, terms.queries()), false) {
             Err(DeviceError::OutOfMemory { .. }) => {
-                take(Cut::for_streaming(shape), terms.may_stream)
+                take(Cut::for_streaming(shape, terms.queries()), terms.may_stream)
             }
             outcome => outcome,
         }
@@ -114,23 +116,38 @@ impl Plan {
     }
 }
 
-/// Fills the device, then pinned memory. H goes last: its pieces have the most work to hide behind.
+pub(super) fn placement(
+    gpu: &Gpu,
+    shape: &KeyShape,
+    terms: LoadTerms<'_>,
+) -> Result<Placement, DeviceError> {
+    Ok(Plan::choose(gpu, shape, terms)?.placement)
+}
+
+/// H's pieces have the most work to hide their crossing behind, so they are the last to get the
+/// device. They are also used most often, so they are the first to be pinned.
 fn distribute(cut: &Cut, device_room: usize, host_room: usize) -> ([Vec<Tier>; 4], Placement) {
-    let (mut tiers, mut placed): ([Vec<Tier>; 4], _) = (Default::default(), Placement::default());
-    for section in (0..4).rev() {
-        for bytes in cut.piece_bytes(section).map(|bytes| bytes as u64) {
-            let (tier, total) = if placed.device + bytes <= device_room as u64 {
-                (Tier::Device, &mut placed.device)
-            } else if placed.host + bytes <= host_room as u64 {
-                (Tier::Pinned, &mut placed.host)
-            } else {
-                (Tier::File, &mut placed.file)
-            };
-            *total += bytes;
-            tiers[section].push(tier);
+    let mut tiers = cut
+        .pieces
+        .each_ref()
+        .map(|pieces| vec![Tier::File; pieces.len()]);
+    let mut fill = |tier, sections: [usize; 4], room: usize| {
+        let mut placed = 0;
+        for section in sections {
+            for (bytes, place) in cut.piece_bytes(section).zip(&mut tiers[section]) {
+                if *place == Tier::File && bytes <= room - placed {
+                    (*place, placed) = (tier, placed + bytes);
+                }
+            }
         }
-    }
-    (tiers, placed)
+        placed as u64
+    };
+    let placement = Placement {
+        device: fill(Tier::Device, [3, 2, 1, 0], device_room),
+        host: fill(Tier::Pinned, [0, 1, 2, 3], host_room),
+        file: fill(Tier::File, [0, 1, 2, 3], usize::MAX),
+    };
+    (tiers, placement)
 }
 
 impl CudaKey {
@@ -194,19 +211,32 @@ impl CudaKey {
 impl LoadedKey for CudaKey {
     fn prove(
         &self,
-        witness: &Witness<Scalar>,
+        witnesses: &[&Witness<Scalar>],
+        part: Part,
         turn: &Turn,
         started: &dyn Fn(),
-    ) -> Result<(Sums, StageTimes), DeviceError> {
-        self.shape.circuit().check_shape(witness)?;
-        run::prove(self, witness, turn, started)
+    ) -> Result<(Vec<Sums>, StageTimes), DeviceError> {
+        self.shape.check(witnesses)?;
+        let caller = Caller {
+            key: self,
+            turn,
+            started,
+        };
+        let (mut sums, mut times) = (Vec::new(), StageTimes::default());
+        while let rest @ [first, ..] = &witnesses[sums.len()..] {
+            let shared = match part {
+                Part::Witness => Shared::plan(caller, rest)?,
+                _ => None,
+            };
+            let (more, spent) =
+                shared.map_or_else(|| run::prove(caller, first, part), Shared::run)?;
+            sums.extend(more);
+            times += spent;
+        }
+        Ok((sums, times))
     }
 
     fn placement(&self) -> Placement {
         self.placement
-    }
-
-    fn host_bytes_per_proof(&self, _: usize) -> usize {
-        0
     }
 }

@@ -1,6 +1,7 @@
 //! A GPU as a device. Circuits stay on it, and as much of each key as fits; a proof sends its
 //! packed witness and the rest of the key.
 
+mod bare;
 mod circuit;
 mod fixed_base;
 mod gpu;
@@ -10,22 +11,24 @@ mod msm;
 mod plain;
 mod run;
 mod schedule;
+mod session;
+mod shared;
+mod steps;
 
 use std::sync::Arc;
 
-use cuzk_ffi::{
-    device_count, device_info, Bases, Curve, DeviceInfo, MsmSize, Scalars, ARCHITECTURES,
-};
+use cuzk_ffi::{device_count, device_info, Curve, DeviceInfo, ARCHITECTURES};
 use ff::Field;
 
-use self::gpu::{aligned, take, Gpu, Workspace};
-use self::msm::{PartialSums, RESULT_BYTES};
+pub use self::bare::Kernels;
+use self::gpu::{take, Gpu, Workspace};
+use self::msm::{multiply, Terms};
 use self::plain::{bytes_of, bytes_of_mut, CudaGroup};
 use crate::device::{check_lengths, log_size};
 use crate::groups::inverse_power_of_two;
 use crate::{
-    Compute, Device, DeviceError, Direction, FixedBase, KeyShape, KeySource, LoadTerms, LoadedKey,
-    Query, Turn,
+    Compute, Device, DeviceError, DeviceMemory, Direction, FixedBase, KeyShape, KeySource,
+    LoadTerms, LoadedKey, Placement, Query, Turn,
 };
 
 pub(crate) fn count() -> u32 {
@@ -34,7 +37,8 @@ pub(crate) fn count() -> u32 {
 
 pub(crate) fn open(ordinal: u32, memory_cap: usize) -> Result<Arc<dyn Device>, DeviceError> {
     let unavailable = |reason: String| DeviceError::Unavailable { ordinal, reason };
-    let count = device_count().map_err(|error| unavailable(error.to_string()))?;
+    let count = device_count()
+        .map_err(|error| unavailable(format!("{error} (this build is for {ARCHITECTURES})")))?;
     if ordinal >= count {
         return Err(unavailable(format!("there are {count} devices")));
     }
@@ -45,7 +49,8 @@ pub(crate) fn open(ordinal: u32, memory_cap: usize) -> Result<Arc<dyn Device>, D
             describe(&info)
         )));
     }
-    let gpu = Arc::new(Gpu::new(ordinal, info.free_bytes.min(memory_cap))?);
+    let gpu = Gpu::new(ordinal, info.free_bytes.min(memory_cap));
+    let gpu = Arc::new(gpu.map_err(|error| unavailable(format!("{}: {error}", describe(&info))))?);
     Ok(Arc::new(Cuda { gpu, info }))
 }
 
@@ -82,6 +87,21 @@ impl Device for Cuda {
         Some((info.total_bytes - info.free_bytes) as u64)
     }
 
+    fn memory(&self) -> Option<DeviceMemory> {
+        let (total, budget) = (self.info.total_bytes as u64, &self.gpu.budget);
+        let (used, free) = (budget.used() as u64, budget.free() as u64);
+        Some(DeviceMemory {
+            ordinal: self.gpu.ordinal,
+            total,
+            budget: used + free,
+            used,
+        })
+    }
+
+    fn host_bytes_per_proof(&self, _: &KeyShape, _: usize) -> usize {
+        0
+    }
+
     fn load(
         &self,
         shape: Arc<KeyShape>,
@@ -96,6 +116,10 @@ impl Device for Cuda {
         )?))
     }
 
+    fn plan(&self, shape: &KeyShape, terms: LoadTerms<'_>) -> Result<Placement, DeviceError> {
+        key::placement(&self.gpu, shape, terms)
+    }
+
     fn fixed_base(&self, count: usize) -> Result<Box<dyn FixedBase>, DeviceError> {
         Ok(Box::new(fixed_base::DeviceTables::new(
             self.gpu.clone(),
@@ -107,32 +131,7 @@ impl Device for Cuda {
 impl<G: CudaGroup> Compute<G> for Cuda {
     fn msm(&self, bases: &[G], scalars: &[G::Scalar]) -> Result<G::Curve, DeviceError> {
         check_lengths(bases.len(), scalars.len())?;
-        let count = scalars.len();
-        let size = MsmSize {
-            curve: G::CURVE,
-            total: count,
-            step: count.max(1),
-            bucket_bytes: usize::MAX,
-        };
-        let plan = self.gpu.planner.plan_msm(&size)?;
-        let (bases, scalars) = (bytes_of(bases), bytes_of(scalars));
-        let bytes =
-            RESULT_BYTES + aligned(bases.len()) + aligned(scalars.len()) + plan.scratch_bytes;
-        let mut lane = self.gpu.main.lease(&Turn::default())?;
-        let Workspace {
-            stream, mut free, ..
-        } = lane.workspace::<G::Scalar>(bytes)?;
-
-        let [results, points, values] =
-            [RESULT_BYTES, bases.len(), scalars.len()].map(|bytes| take(&mut free, bytes));
-        stream.upload(points, bases)?;
-        stream.upload(values, scalars)?;
-        let terms = (Scalars::Natural(values), 0..count);
-        stream.msm_step(&size, Bases { points, first: 0 }, terms, false, free)?;
-        stream.msm_finish(&size, results, free)?;
-        let mut sums = PartialSums::<G>::default();
-        sums.download(stream, results, &plan.shifts)?;
-        Ok(sums.total())
+        multiply(&self.gpu, Terms::OnHost(bases, scalars))
     }
 
     fn ntt(&self, values: &mut [G::Scalar], direction: Direction) -> Result<(), DeviceError> {
@@ -154,7 +153,8 @@ impl<G: CudaGroup> Compute<G> for Cuda {
 
         let data = take(&mut free, values.len());
         stream.upload(data, values)?;
-        stream.ntt(G::CURVE, data, roots, inverse, bytes_of(&[scale]))?;
+        stream.ntt(G::CURVE, data, roots, inverse)?;
+        stream.reorder(G::CURVE, data, bytes_of(&[scale]))?;
         Ok(stream.download(values, data)?)
     }
 }

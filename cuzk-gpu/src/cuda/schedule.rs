@@ -7,12 +7,13 @@
 use std::ops::Range;
 
 use blstrs::Scalar;
-use cuzk_ffi::{CudaError, MsmPlan, MsmSize, Stream};
+use cuzk_ffi::{CudaError, MsmSize, Stream};
 
 use super::curve_of;
 use super::gpu::aligned;
 use super::msm::RESULT_BYTES;
-use crate::{KeyShape, Query};
+use super::steps::Msm;
+use crate::{KeyShape, Part, Query};
 
 /// While one piece is multiplied, the next has arrived and a third is on its way.
 pub(super) const SLOTS: usize = 3;
@@ -32,47 +33,50 @@ pub(super) struct Cut {
     pub pieces: [Vec<Piece>; 4],
     /// The size of the largest piece if any may be streamed, else 0.
     pub slot_bytes: usize,
-    row_bytes: usize,
     bucket_bytes: usize,
+    row_bytes: usize,
+    /// What the arena has beyond the least that a proof needs, for affine sums.
+    spare_bytes: usize,
 }
 
 /// One query times its scalars.
 pub(super) struct Product {
     /// An index into [`Query::PROVING`].
     pub section: usize,
-    pub size: MsmSize,
-    pub plan: MsmPlan,
+    pub msm: Msm,
     /// The scalars that go with each piece.
     pub scalars: Vec<Range<usize>>,
     /// The room for the list of each wide value's base.
     pub list_bytes: usize,
 }
 
-/// Passes of products. The pieces of one pass are interleaved.
 pub(super) struct Schedule {
-    pub before_quotient: Vec<Vec<Product>>,
-    pub after_quotient: Vec<Product>,
+    /// These go first, while the witness may lie where the transforms will work.
+    pub with_witness: Vec<Product>,
+    pub with_quotient: Option<Product>,
     pub arena_bytes: usize,
 }
 
 impl Cut {
     /// Each query in one piece, with the widest windows: the fastest, and the largest arena.
-    pub fn whole(shape: &KeyShape) -> Self {
-        Self::new(shape, usize::MAX, usize::MAX)
+    pub fn whole(shape: &KeyShape, queries: &[Query]) -> Self {
+        let mut cut = Self::new(shape, queries, usize::MAX, usize::MAX);
+        cut.spare_bytes = cut.row_bytes / 2;
+        cut
     }
 
     /// Pieces and buckets so small that the arena needs only the three vectors of rows.
-    pub fn for_streaming(shape: &KeyShape) -> Self {
+    pub fn for_streaming(shape: &KeyShape, queries: &[Query]) -> Self {
         let n = shape.circuit().domain_size();
         let piece_bytes =
             n.max(shape.circuit().columns()).div_ceil(PIECES) * Query::H.point_bytes();
-        let mut cut = Self::new(shape, piece_bytes, n * size_of::<Scalar>() * 4 / 5);
+        let mut cut = Self::new(shape, queries, piece_bytes, n * size_of::<Scalar>() * 4 / 5);
         let sizes = (0..4).flat_map(|section| cut.piece_bytes(section));
         cut.slot_bytes = aligned(sizes.max().unwrap_or(0));
         cut
     }
 
-    fn new(shape: &KeyShape, piece_bytes: usize, bucket_bytes: usize) -> Self {
+    fn new(shape: &KeyShape, queries: &[Query], piece_bytes: usize, bucket_bytes: usize) -> Self {
         let pieces = |query: Query| {
             let (count, density) = (shape.points(query), shape.density(query));
             let words = density.map_or(count, |d| d.bits().len()).div_ceil(64);
@@ -86,13 +90,15 @@ impl Cut {
                 points: before(words.start)..before(words.end),
                 words,
             });
-            pieces.filter(|piece| !piece.points.is_empty()).collect()
+            let wanted = |piece: &Piece| queries.contains(&query) && !piece.points.is_empty();
+            pieces.filter(wanted).collect()
         };
         Self {
             pieces: Query::PROVING.map(pieces),
             slot_bytes: 0,
             row_bytes: aligned(shape.circuit().domain_size() * size_of::<Scalar>()),
             bucket_bytes,
+            spare_bytes: 0,
         }
     }
 
@@ -108,9 +114,13 @@ impl Cut {
         let columns = shape.circuit().columns();
         let witness =
             aligned(columns * size_of::<Scalar>()) + 3 * aligned(columns.div_ceil(64) * 8);
-        Ok(self
-            .schedule(stream, &|column| column.min(columns), witness, 0)?
-            .arena_bytes)
+        let least = self.schedule(
+            stream,
+            Part::Whole,
+            &|column| column.min(columns),
+            (witness, 0),
+        )?;
+        Ok(least.arena_bytes + self.spare_bytes)
     }
 
     /// `wide_before` counts a witness's wide values below a column; `witness_bytes` of it lie in
@@ -118,69 +128,77 @@ impl Cut {
     pub fn schedule(
         &self,
         stream: &Stream,
+        part: Part,
         wide_before: &dyn Fn(usize) -> usize,
-        witness_bytes: usize,
-        available: usize,
+        (witness_bytes, available): (usize, usize),
     ) -> Result<Schedule, CudaError> {
-        let products = (0..4).map(|section| self.product(stream, section, wide_before));
-        let mut after_quotient = products.collect::<Result<Vec<_>, _>>()?;
-        let with_quotient =
-            |pass: &[Product]| RESULT_BYTES + self.row_bytes + self.scratch_bytes(pass);
-
-        // A sparse witness's pieces take longer to arrive than to use, and H's the reverse. Mixed,
-        // they keep both the bus and the multiprocessors busy.
-        let interleave = self.slot_bytes > 0
-            && witness_bytes == 0
-            && with_quotient(&after_quotient) <= available;
-        let apart = after_quotient.split_off(if interleave { 4 } else { 1 });
-        let before_quotient: Vec<_> = apart.into_iter().map(|product| vec![product]).collect();
-
-        let with_witness = before_quotient.iter().map(|pass| self.scratch_bytes(pass));
-        let with_witness = with_witness.fold(2 * self.row_bytes, usize::max) + witness_bytes;
-        let arena_bytes = RESULT_BYTES + with_witness.max(3 * self.row_bytes);
+        let mut needed = 0;
+        let mut product = |section, beside: usize| {
+            let (size, scalars, list_bytes) = self.terms(section, wide_before);
+            let taken = RESULT_BYTES
+                + beside
+                + SLOTS * self.slot_bytes
+                + Stream::BIT_SUM_SCRATCH
+                + aligned(list_bytes);
+            let msm = Msm::plan(stream, size, available.saturating_sub(taken))?;
+            needed = needed.max(taken + msm.plan.scratch_bytes);
+            Ok::<_, CudaError>(Product {
+                section,
+                msm,
+                scalars,
+                list_bytes,
+            })
+        };
+        let sections = (1..4).filter(|_| part != Part::Quotient);
+        let with_witness = sections.map(|section| product(section, witness_bytes));
+        let with_witness = with_witness.collect::<Result<_, _>>()?;
+        let with_quotient = (part != Part::Witness)
+            .then(|| product(0, self.row_bytes))
+            .transpose()?;
+        let transforms = RESULT_BYTES + 2 * self.row_bytes + witness_bytes.max(self.row_bytes);
         Ok(Schedule {
-            arena_bytes: arena_bytes.max(with_quotient(&after_quotient)),
-            before_quotient,
-            after_quotient,
+            with_witness,
+            with_quotient,
+            arena_bytes: needed.max(transforms),
         })
     }
 
-    fn scratch_bytes(&self, pass: &[Product]) -> usize {
-        let own = pass
-            .iter()
-            .map(|product| aligned(product.list_bytes) + aligned(product.plan.scratch_bytes));
-        SLOTS * self.slot_bytes + Stream::BIT_SUM_SCRATCH + own.sum::<usize>()
-    }
-
-    fn product(
+    /// The scalars that go with each piece of a section.
+    pub fn scalars(
         &self,
-        stream: &Stream,
         section: usize,
         wide_before: &dyn Fn(usize) -> usize,
-    ) -> Result<Product, CudaError> {
-        let query = Query::PROVING[section];
-        let scalars_of = |piece: &Piece| match query {
+    ) -> Vec<Range<usize>> {
+        let scalars_of = |piece: &Piece| match Query::PROVING[section] {
             Query::H => piece.points.clone(),
             _ => wide_before(64 * piece.words.start)..wide_before(64 * piece.words.end),
         };
-        let scalars: Vec<_> = self.pieces[section].iter().map(scalars_of).collect();
-        let size = MsmSize {
-            curve: curve_of(query),
-            total: scalars.iter().map(Range::len).sum(),
-            step: scalars.iter().map(Range::len).fold(1, usize::max),
+        self.pieces[section].iter().map(scalars_of).collect()
+    }
+
+    /// The size of a multiplication in steps of these numbers of terms.
+    pub fn size(&self, section: usize, steps: impl Iterator<Item = usize> + Clone) -> MsmSize {
+        MsmSize {
+            curve: curve_of(Query::PROVING[section]),
+            total: steps.clone().sum(),
+            step: steps.fold(1, usize::max),
             bucket_bytes: self.bucket_bytes,
+            run_bytes: 0,
+            witnesses: 0,
+        }
+    }
+
+    fn terms(
+        &self,
+        section: usize,
+        wide_before: &dyn Fn(usize) -> usize,
+    ) -> (MsmSize, Vec<Range<usize>>, usize) {
+        let scalars = self.scalars(section, wide_before);
+        let listed = match Query::PROVING[section] {
+            Query::H => 0,
+            _ => wide_before(usize::MAX),
         };
-        let listed = if query == Query::H {
-            0
-        } else {
-            wide_before(usize::MAX)
-        };
-        Ok(Product {
-            section,
-            plan: stream.plan_msm(&size)?,
-            size,
-            scalars,
-            list_bytes: listed * size_of::<u32>(),
-        })
+        let size = self.size(section, scalars.iter().map(Range::len));
+        (size, scalars, listed * size_of::<u32>())
     }
 }

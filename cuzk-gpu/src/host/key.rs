@@ -4,17 +4,17 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use blstrs::{G1Affine, G2Affine, Scalar};
-use cuzk_synth::{RankedSet, Side, Witness};
+use cuzk_synth::{Side, Witness};
 use group::UncompressedEncoding;
 use rayon::prelude::*;
 
-use super::msm::{bit_sum, msm};
+use super::msm::{msm, times_witness, Spread};
 use super::ntt::quotient;
 use crate::budget::Share;
 use crate::lease::Leased;
 use crate::{
-    DeviceError, Group, KeyShape, KeySource, LoadTerms, LoadedKey, Placement, Priority, Query,
-    StageTimes, Sums, Turn,
+    DeviceError, Group, KeyShape, KeySource, LoadTerms, LoadedKey, Part, Placement, Priority,
+    Query, StageTimes, Sums, Turn,
 };
 
 pub(super) struct HostKey {
@@ -22,7 +22,7 @@ pub(super) struct HostKey {
     h: Vec<G1Affine>,
     l: Vec<G1Affine>,
     a: Vec<G1Affine>,
-    b: Vec<G2Affine>,
+    b: Option<Vec<G2Affine>>,
     leases: Arc<[Leased<()>; 2]>,
     memory: Share,
 }
@@ -34,14 +34,17 @@ impl HostKey {
         source: &dyn KeySource,
         terms: LoadTerms<'_>,
     ) -> Result<Self, DeviceError> {
-        let memory = terms.host.take(shape.proving_bytes(), 0)?;
+        let memory = terms.host.take(shape.bytes(terms.queries()), 0)?;
         terms.turn.compute(|| {
             read::<G1Affine>(&shape, source, Query::BG1)?;
             Ok(Self {
                 h: read(&shape, source, Query::H)?,
                 l: read(&shape, source, Query::L)?,
                 a: read(&shape, source, Query::A)?,
-                b: read(&shape, source, Query::BG2)?,
+                b: terms
+                    .with_g2
+                    .then(|| read(&shape, source, Query::BG2))
+                    .transpose()?,
                 shape,
                 leases,
                 memory,
@@ -52,36 +55,41 @@ impl HostKey {
     fn run(
         &self,
         witness: &Witness<Scalar>,
+        part: Part,
         turn: &Turn,
-    ) -> Result<(Sums, StageTimes), DeviceError> {
+        times: &mut StageTimes,
+    ) -> Result<Sums, DeviceError> {
         let mut last = Instant::now();
         let mut lap = || {
             turn.check()
                 .map(|()| std::mem::replace(&mut last, Instant::now()).elapsed())
         };
-        let mut times = StageTimes::default();
-
-        let circuit = self.shape.circuit();
-        let a = circuit.evaluate(Side::A, witness)?;
-        let b = circuit.evaluate(Side::B, witness)?;
-        times.rows = lap()?;
-        let h = quotient(a, b);
-        times.ntt = lap()?;
-        // Without bases a multiplication ends quickly.
-        let h = msm(&h, |i| turn.check().is_ok().then(|| &self.h[i]));
-        times.msm_h = lap()?;
-        let [l, a, b] = self.shape.witness_densities();
-        let sums = Sums {
-            a: times_witness(&self.a, a, witness),
-            b: times_witness(&self.b, b, witness),
-            c: times_witness(&self.l, l, witness) + h,
-        };
-        times.msm_witness = lap()?;
-        Ok((sums, times))
+        let (mut sums, spread) = (Sums::default(), Spread::Pooled);
+        if part != Part::Witness {
+            let circuit = self.shape.circuit();
+            let a = circuit.evaluate(Side::A, witness)?;
+            let b = circuit.evaluate(Side::B, witness)?;
+            times.rows += lap()?;
+            let h = quotient(a, b);
+            times.ntt += lap()?;
+            // Without bases a multiplication ends quickly.
+            sums.c = msm(&h, spread, |i| turn.check().is_ok().then(|| &self.h[i]));
+            times.msm_h += lap()?;
+        }
+        if part != Part::Quotient {
+            let [l, a, b] = self.shape.witness_densities();
+            sums.c += times_witness((&self.l, l), witness, spread, turn);
+            sums.a = times_witness((&self.a, a), witness, spread, turn);
+            if let Some(bases) = &self.b {
+                sums.b = times_witness((bases, b), witness, spread, turn);
+            }
+            times.msm_witness += lap()?;
+        }
+        Ok(sums)
     }
 }
 
-fn read<G: Group + UncompressedEncoding>(
+pub(super) fn read<G: Group + UncompressedEncoding>(
     shape: &KeyShape,
     source: &dyn KeySource,
     query: Query,
@@ -113,28 +121,24 @@ fn read<G: Group + UncompressedEncoding>(
     Ok(points)
 }
 
-fn times_witness<G: Group<Scalar = Scalar>>(
-    bases: &[G],
-    density: &RankedSet,
-    witness: &Witness<Scalar>,
-) -> G::Curve {
-    let wide = witness.wide().bits().ones();
-    let wide: Vec<Option<&G>> = wide
-        .map(|column| Some(&bases[density.rank(column)?]))
-        .collect();
-    bit_sum(bases, density, witness.ones()) + msm(witness.wide_values(), |i| wide[i])
-}
-
 impl LoadedKey for HostKey {
     fn prove(
         &self,
-        witness: &Witness<Scalar>,
+        witnesses: &[&Witness<Scalar>],
+        part: Part,
         turn: &Turn,
         started: &dyn Fn(),
-    ) -> Result<(Sums, StageTimes), DeviceError> {
-        let _lease = self.leases[usize::from(turn.priority() == Priority::Critical)].lease(turn)?;
-        started();
-        turn.compute(|| self.run(witness, turn))
+    ) -> Result<(Vec<Sums>, StageTimes), DeviceError> {
+        self.shape.check(witnesses)?;
+        let lease = &self.leases[usize::from(turn.priority() == Priority::Critical)];
+        let mut times = StageTimes::default();
+        let one = |witness: &&Witness<Scalar>| {
+            let _lease = lease.lease(turn)?;
+            started();
+            turn.compute(|| self.run(witness, part, turn, &mut times))
+        };
+        let sums = witnesses.iter().map(one).collect::<Result<_, _>>()?;
+        Ok((sums, times))
     }
 
     fn placement(&self) -> Placement {
@@ -142,10 +146,5 @@ impl LoadedKey for HostKey {
             host: self.memory.bytes() as u64,
             ..Placement::default()
         }
-    }
-
-    /// Three vectors of rows and two of twiddles; later, each wide value's bytes and base.
-    fn host_bytes_per_proof(&self, wide: usize) -> usize {
-        (5 * self.shape.circuit().domain_size()).max(2 * wide) * size_of::<Scalar>()
     }
 }

@@ -2,17 +2,19 @@
 
 mod affine;
 pub(crate) mod fixed_base;
+pub(crate) mod g2;
 mod key;
 mod msm;
 mod ntt;
 
 use std::sync::Arc;
 
+use self::msm::Spread;
 use crate::device::{check_lengths, log_size};
 use crate::lease::Leased;
 use crate::{
-    Compute, Device, DeviceError, Direction, FixedBase, Group, KeyShape, KeySource, LoadTerms,
-    LoadedKey,
+    Compute, Device, DeviceError, DeviceMemory, Direction, FixedBase, Group, KeyShape, KeySource,
+    LoadTerms, LoadedKey, Placement,
 };
 
 #[derive(Default)]
@@ -31,6 +33,15 @@ impl Device for Host {
         None
     }
 
+    fn memory(&self) -> Option<DeviceMemory> {
+        None
+    }
+
+    /// Three vectors of rows and two of twiddles; later, each wide value's bytes and base.
+    fn host_bytes_per_proof(&self, shape: &KeyShape, wide: usize) -> usize {
+        (5 * shape.circuit().domain_size()).max(2 * wide) * size_of::<blstrs::Scalar>()
+    }
+
     fn load(
         &self,
         shape: Arc<KeyShape>,
@@ -45,6 +56,14 @@ impl Device for Host {
         )?))
     }
 
+    fn plan(&self, shape: &KeyShape, terms: LoadTerms<'_>) -> Result<Placement, DeviceError> {
+        let host = terms.host.take(shape.bytes(terms.queries()), 0)?.bytes() as u64;
+        Ok(Placement {
+            host,
+            ..Placement::default()
+        })
+    }
+
     fn fixed_base(&self, count: usize) -> Result<Box<dyn FixedBase>, DeviceError> {
         Ok(Box::new(fixed_base::Tables::new(count)))
     }
@@ -53,7 +72,7 @@ impl Device for Host {
 impl<G: Group> Compute<G> for Host {
     fn msm(&self, bases: &[G], scalars: &[G::Scalar]) -> Result<G::Curve, DeviceError> {
         check_lengths(bases.len(), scalars.len())?;
-        Ok(msm::msm(scalars, |i| Some(&bases[i])))
+        Ok(msm::msm(scalars, Spread::Pooled, |i| Some(&bases[i])))
     }
 
     fn ntt(&self, values: &mut [G::Scalar], direction: Direction) -> Result<(), DeviceError> {

@@ -1,23 +1,44 @@
 //! Pippenger's method with signed digits and affine buckets.
 
-use cuzk_synth::{BitVec, RankedSet};
+use blstrs::Scalar;
+use cuzk_synth::{BitVec, RankedSet, Witness};
 use ff::PrimeField;
 use group::Group as _;
 use rayon::prelude::*;
 
 use super::affine::Buckets;
-use crate::Group;
+use crate::{Group, Turn};
 
 /// Wider windows save additions, but their buckets fall out of the cache.
 const WIDEST_WINDOW: usize = 17;
 
+/// Whether a multiplication uses the threads of the current pool, or its caller's alone.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Spread {
+    Pooled,
+    OneThread,
+}
+
+impl Spread {
+    /// The fewest items for a task of a parallel loop.
+    fn least_items(self) -> usize {
+        match self {
+            Self::Pooled => 1,
+            Self::OneThread => usize::MAX,
+        }
+    }
+}
+
 /// `Σ scalars[i] · base(i)`, leaving out the scalars without a base.
 pub(super) fn msm<'a, G: Group>(
     scalars: &[G::Scalar],
+    spread: Spread,
     base: impl Fn(usize) -> Option<&'a G> + Sync,
 ) -> G::Curve {
     // Each window is a task; with many threads, so is each part of the scalars.
-    let parts = rayon::current_num_threads().div_ceil(8);
+    let parts = rayon::current_num_threads()
+        .div_ceil(8)
+        .div_ceil(spread.least_items());
     let part_size = scalars.len().div_ceil(parts).max(1);
     let windows = |width: usize| (G::Scalar::NUM_BITS as usize + 1).div_ceil(width);
     let cost = |&width: &usize| windows(width) * (part_size + (6 << (width - 1)));
@@ -25,7 +46,11 @@ pub(super) fn msm<'a, G: Group>(
         .min_by_key(cost)
         .unwrap_or(WIDEST_WINDOW);
 
-    let bytes: Vec<_> = scalars.par_iter().map(PrimeField::to_repr).collect();
+    let bytes: Vec<_> = scalars
+        .par_iter()
+        .with_min_len(spread.least_items())
+        .map(PrimeField::to_repr)
+        .collect();
     let window_sum = |window: usize, part: usize, bytes: &[<G::Scalar as PrimeField>::Repr]| {
         let mut buckets = Buckets::<G>::new(1 << (width - 1));
         for (i, bytes) in bytes.iter().enumerate() {
@@ -40,6 +65,7 @@ pub(super) fn msm<'a, G: Group>(
     };
     let sums: Vec<G::Curve> = (0..windows(width))
         .into_par_iter()
+        .with_min_len(spread.least_items())
         .with_max_len(1)
         .map(|window| {
             let parts = bytes.par_chunks(part_size).enumerate();
@@ -66,8 +92,30 @@ fn booth_digit(bytes: &[u8], first: usize, width: usize) -> i32 {
     (signed + 1) >> 1
 }
 
+/// A query, which has bases for the columns of `density`, times a witness. Once the turn is
+/// cancelled it ends quickly, with a wrong sum.
+pub(super) fn times_witness<G: Group<Scalar = Scalar>>(
+    (bases, density): (&[G], &RankedSet),
+    witness: &Witness<Scalar>,
+    spread: Spread,
+    turn: &Turn,
+) -> G::Curve {
+    let wide = witness.wide().bits().ones();
+    let wide: Vec<Option<&G>> = wide
+        .map(|column| Some(&bases[density.rank(column)?]))
+        .collect();
+    let base = |i: usize| wide[i].filter(|_| turn.check().is_ok());
+    bit_sum(bases, density, witness.ones(), spread, turn) + msm(witness.wide_values(), spread, base)
+}
+
 /// The sum of the bases of the columns that are in both `ones` and `density`.
-pub(super) fn bit_sum<G: Group>(bases: &[G], density: &RankedSet, ones: &BitVec) -> G::Curve {
+fn bit_sum<G: Group>(
+    bases: &[G],
+    density: &RankedSet,
+    ones: &BitVec,
+    spread: Spread,
+    turn: &Turn,
+) -> G::Curve {
     const WORDS_PER_TASK: usize = 1 << 13;
     let task = |(task, words): (usize, &[u64])| {
         let lanes = words.len().min(1 << 11);
@@ -84,7 +132,9 @@ pub(super) fn bit_sum<G: Group>(bases: &[G], density: &RankedSet, ones: &BitVec)
     };
     ones.words()
         .par_chunks(WORDS_PER_TASK)
+        .with_min_len(spread.least_items())
         .enumerate()
+        .filter(|_| turn.check().is_ok())
         .map(task)
         .sum()
 }

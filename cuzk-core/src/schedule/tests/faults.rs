@@ -75,3 +75,24 @@ async fn a_hundred_bad_witnesses_get_no_retry_and_leave_the_device_in_service() 
     assert!(rig.starts(Stage::SelfTest).is_empty());
     prover.prove(circuit(2)).await.unwrap();
 }
+
+#[tokio::test]
+async fn in_a_group_only_the_spoilt_partition_is_retried() {
+    let rig = Rig::new(1, Config::default()).await;
+    let prover = rig.register().await.unwrap();
+    rig.devices[0].glitches.store(1, SeqCst);
+    rig.partitions(&prover, 5).await.unwrap();
+    assert_eq!(rig.devices[0].proofs.load(SeqCst), 5 + 1 + 1);
+}
+
+#[tokio::test]
+async fn a_group_survives_either_of_two_devices_being_broken() {
+    for broken in 0..2 {
+        let rig = Rig::new(2, Config::default()).await;
+        let prover = rig.register().await.unwrap();
+        rig.devices[broken].broken.store(true, SeqCst);
+        rig.partitions(&prover, 6).await.unwrap();
+        rig.until(|rig| in_service(rig) == [broken == 1, broken == 0])
+            .await;
+    }
+}

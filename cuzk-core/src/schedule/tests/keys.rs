@@ -105,3 +105,22 @@ async fn what_can_never_fit_is_refused_with_the_numbers() {
         "KiB of the host memory for keys are needed, but 80.0 KiB of 80.0 KiB are free"
     ));
 }
+
+#[tokio::test]
+async fn jobs_for_one_circuit_run_together_where_keys_displace_each_other() {
+    let rig = Rig::new(1, Config::default().host_memory(TWO_KEYS / 2)).await;
+    let (absent, present) = (rig.register().await.unwrap(), rig.register().await.unwrap());
+    rig.devices[0].held.store(true, SeqCst);
+    let mut jobs = Vec::new();
+    for prover in [&present, &absent].into_iter().cycle().take(8) {
+        jobs.push(rig.submit(prover, Normal, circuit(1)).await);
+    }
+    rig.until(|rig| !rig.engine.scheduler.starving.borrow().is_empty())
+        .await;
+    rig.devices[0].held.store(false, SeqCst);
+    for job in jobs {
+        job.await.unwrap().unwrap();
+    }
+    // In order of arrival they would take seven loads. One job may have come after the wait began.
+    assert!(rig.devices[0].loads.load(SeqCst) <= 2 + 2);
+}

@@ -1,8 +1,5 @@
-use std::sync::Arc;
-
-use cuzk_synth::Witness;
-
 use super::*;
+use crate::Contention;
 
 #[tokio::test]
 async fn workers_go_by_priority_then_arrival_and_a_critical_job_does_not_wait() {
@@ -42,27 +39,12 @@ async fn workers_go_by_priority_then_arrival_and_a_critical_job_does_not_wait() 
 async fn one_jobs_partitions_spread_over_the_devices_and_come_back_in_order() {
     let rig = Rig::new(3, Config::default()).await;
     let prover = rig.register().await.unwrap();
-    let awaited = rig.engine.scheduler.admit(Normal).unwrap();
-    let prepare = |k: usize| {
-        let circuit = circuit(k as u64);
-        Ok((
-            Arc::new(Witness::synthesize(circuit)?),
-            circuit.inputs().to_vec(),
-        ))
-    };
-    let (proofs, _) = awaited
-        .0
-        .prove(&prover.program, 20, Arc::new(prepare))
-        .await
-        .unwrap();
-    assert_eq!(proofs.len(), 20);
-    for (k, proof) in (0..).zip(&proofs) {
-        assert!(crate::groth16::verify(
-            prover.verifying_key(),
-            proof,
-            &circuit(k).inputs()
-        ));
-    }
+    rig.partitions(&prover, 20).await.unwrap();
+    let shared = rig
+        .starts(Stage::Device)
+        .into_iter()
+        .filter(|e| e.partition.is_none());
+    assert_eq!(shared.count(), 2, "two groups of ten");
     // Each partition ran on the device that its events name, and on no other.
     for (index, device) in rig.devices.iter().enumerate() {
         let named = rig
@@ -132,4 +114,50 @@ async fn cancelling_frees_everything_while_the_device_is_still_stuck() {
     let status = rig.engine.status();
     assert!(status.host_memory_used == idle && !status.keys[0].in_use);
     assert!(rig.starts(Stage::Finish).is_empty());
+}
+
+#[tokio::test]
+async fn an_urgent_job_overtakes_groups_between_their_partitions() {
+    let rig = Rig::new(1, Config::default()).await;
+    let prover = rig.register().await.unwrap();
+    rig.devices[0].held.store(true, SeqCst);
+    let urgent = async {
+        rig.until(|rig| rig.starts(Stage::Witness).len() == 2).await;
+        let high = rig.submit(&prover, High, circuit(1)).await;
+        rig.devices[0].passes.store(1, SeqCst);
+        rig.until(|rig| rig.starts(Stage::Witness).len() == 3).await;
+        rig.devices[0].held.store(false, SeqCst);
+        high.await.unwrap()
+    };
+    let group = || rig.partitions(&prover, 8);
+    tokio::try_join!(group(), group(), group(), urgent).unwrap();
+    assert_eq!(rig.starts(Stage::Witness)[2].priority, High);
+}
+
+#[tokio::test]
+async fn every_contention_control_gives_the_same_proofs_within_the_budget() {
+    let controls = Contention {
+        reuse_buffers: true,
+        reaper: true,
+        g2_on_cpu: true,
+        g2_threads: 2,
+        pin_g2_threads: true,
+        yield_to_g2: true,
+    };
+    // The smaller budget has room for groups of one alone.
+    for budget in [768 << 10, 1 << 30] {
+        let config = Config::default().contention(controls).host_memory(budget);
+        let rig = Rig::new(1, config.workers_per_device(3)).await;
+        let prover = rig.register().await.unwrap();
+        let key = rig.engine.status().host_memory_used;
+        let mut kept = Vec::new();
+        for _ in 0..3 {
+            rig.partitions(&prover, 5).await.unwrap();
+            rig.until(|rig| rig.engine.scheduler.memory.witnesses.taken() == 0)
+                .await;
+            kept.push(rig.engine.status().host_memory_used - key);
+        }
+        assert!(kept[0] > 0 && kept[2] < 2 * kept[0] + 1000, "{kept:?}");
+        assert!(kept[2] <= budget / 32);
+    }
 }

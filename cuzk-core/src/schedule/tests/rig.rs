@@ -5,10 +5,13 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use bellpepper_core::Circuit;
 use bellperson::groth16::Proof;
 use blstrs::{Bls12, Scalar};
-use cuzk_gpu::{Compute, Device, FixedBase, KeyShape, KeySource, LoadTerms, LoadedKey, Sums, Turn};
-use cuzk_synth::Witness;
+use cuzk_gpu::{
+    Compute, Device, FixedBase, KeyShape, KeySource, LoadTerms, LoadedKey, Part, Sums, Turn,
+};
+use cuzk_synth::{Trace, Witness};
 use group::Group as _;
 use tokio::task::JoinHandle;
 
@@ -73,6 +76,14 @@ impl Device for Rigged {
         None
     }
 
+    fn memory(&self) -> Option<crate::DeviceMemory> {
+        None
+    }
+
+    fn host_bytes_per_proof(&self, shape: &KeyShape, wide: usize) -> usize {
+        self.0.host_bytes_per_proof(shape, wide)
+    }
+
     fn load(
         &self,
         shape: Arc<KeyShape>,
@@ -85,6 +96,10 @@ impl Device for Rigged {
         Ok(Box::new(RiggedKey(key, self.1.clone())))
     }
 
+    fn plan(&self, shape: &KeyShape, terms: LoadTerms<'_>) -> Result<Placement, DeviceError> {
+        self.0.plan(shape, terms)
+    }
+
     fn fixed_base(&self, count: usize) -> Result<Box<dyn FixedBase>, DeviceError> {
         self.0.fixed_base(count)
     }
@@ -93,11 +108,16 @@ impl Device for Rigged {
 impl LoadedKey for RiggedKey {
     fn prove(
         &self,
-        witness: &Witness<Scalar>,
+        witnesses: &[&Witness<Scalar>],
+        part: Part,
         turn: &Turn,
         started: &dyn Fn(),
-    ) -> Result<(Sums, StageTimes), DeviceError> {
-        let (mut sums, times) = self.0.prove(witness, turn, &|| {
+    ) -> Result<(Vec<Sums>, StageTimes), DeviceError> {
+        let is_first = std::cell::Cell::new(true);
+        let (mut sums, times) = self.0.prove(witnesses, part, turn, &|| {
+            if !is_first.replace(false) {
+                return;
+            }
             started();
             self.1.proofs.fetch_add(1, SeqCst);
             wait_while(
@@ -106,20 +126,16 @@ impl LoadedKey for RiggedKey {
             );
         })?;
         if take_one(&self.1.glitches) {
-            sums.c.as_mut().x.l[2] ^= 1;
+            sums[0].c.as_mut().x.l[2] ^= 1;
         }
         if self.1.broken.load(SeqCst) {
-            sums.a = sums.a.double();
+            sums.iter_mut().for_each(|sums| sums.c = sums.c.double());
         }
         Ok((sums, times))
     }
 
     fn placement(&self) -> Placement {
         self.0.placement()
-    }
-
-    fn host_bytes_per_proof(&self, wide: usize) -> usize {
-        self.0.host_bytes_per_proof(wide)
     }
 }
 
@@ -146,7 +162,7 @@ impl Rig {
         let events = Arc::<Mutex<Vec<Event>>>::default();
         let log = events.clone();
         let config = config.timeline(move |event| log.lock().unwrap().push(event));
-        let engine = Engine::with_devices(config, devices.iter().map(rigged).collect());
+        let engine = Engine::with_devices(config, devices.iter().map(rigged).collect()).unwrap();
         let _directory = tempfile::tempdir().unwrap();
         let key = _directory.path().join("key");
         engine
@@ -183,6 +199,32 @@ impl Rig {
         });
         told.await.unwrap();
         pending
+    }
+
+    /// Proves `count` partitions as one job, and verifies that each proof is its own partition's.
+    pub async fn partitions(&self, prover: &Prover, count: u64) -> Result<(), Error> {
+        let awaited = self.engine.scheduler.admit(Priority::Normal)?;
+        let prepare = |k: usize, spent| {
+            let (circuit, mut trace) = (circuit(k as u64), Trace::default());
+            circuit.synthesize(&mut trace).unwrap();
+            Ok((
+                Arc::new(Witness::join(vec![trace], spent)),
+                circuit.inputs().to_vec(),
+            ))
+        };
+        let (proofs, _) = awaited
+            .0
+            .prove(&prover.program, count as usize, Arc::new(prepare))
+            .await?;
+        assert_eq!(proofs.len() as u64, count);
+        for (k, proof) in (0..).zip(&proofs) {
+            assert!(groth16::verify(
+                prover.verifying_key(),
+                proof,
+                &circuit(k).inputs()
+            ));
+        }
+        Ok(())
     }
 
     pub fn starts(&self, stage: Stage) -> Vec<Event> {

@@ -1,0 +1,239 @@
+// The first stage of filling buckets: sums of short runs of sorted entries, in affine coordinates.
+//
+// An affine addition takes 3 products and a division. A thread works on many runs in turn, and
+// shares one inversion among them by Montgomery's trick, for 3 more products each. That is 6 where
+// accumulate_kernel takes 10, at the price of keeping the sums in memory.
+#pragma once
+
+#include "arith/curve.cuh"
+#include "kernels/common.cuh"
+
+namespace cuzk {
+
+// A step is an entry's value. This flag marks one whose key is not its predecessor's in the run.
+constexpr uint32_t kBreakFlag = 1u << 30, kNoBase = kBreakFlag - 1;
+
+// The most threads of run_sums_kernel's one block on a multiprocessor.
+template <class F>
+constexpr uint32_t kRunThreads = kPointBlocks<F> * kPointThreads;
+
+// Run r is entries [r·length, (r + 1)·length). The count is a multiple of the block size.
+struct Runs {
+  uint32_t length, count;
+  // On the device: how many of them do not consist of skipped entries alone.
+  uint32_t* live;
+};
+
+// Maths:  steps[s·count + r] = entry s of run r. Each run's sum will be an entry in turn, with its
+//         last key. *live starts as zero.
+static __global__ void runs_kernel(uint32_t* steps, uint32_t* run_keys, uint32_t* run_values,
+                                   const uint32_t* __restrict__ keys,
+                                   const uint32_t* __restrict__ values, uint32_t entries, Runs runs,
+                                   uint32_t skip) {
+  const uint32_t r = thread_index();
+  if (r >= runs.count) return;
+  const auto key_at = [&](uint32_t i) { return i < entries ? keys[i] : skip; };
+  uint32_t i = r * runs.length, key = key_at(i);
+  if (key != skip && key_at(i + runs.length) == skip) *runs.live = r + 1;
+  for (uint32_t s = 0; s < runs.length; s++, i++) {
+    const uint32_t before = key;
+    key = key_at(i);
+    steps[s * runs.count + r] =
+        (key == skip ? kNoBase : values[i]) | (key != before ? kBreakFlag : 0);
+  }
+  run_keys[r] = key;
+  run_values[r] = r;
+}
+
+// Layout: element `index` of an array in which each 32 elements are interleaved, 16 bytes at a
+//         time, so that a warp's accesses are contiguous.
+template <class T>
+struct Interleaved {
+  static constexpr uint32_t kVectors = sizeof(T) / sizeof(uint4);
+  struct Vectors {
+    uint4 at[kVectors];
+  };
+  uint4* first;
+
+  CUZK_INLINE Interleaved(T* array, uint32_t index)
+      : first(reinterpret_cast<uint4*>(array + index / 32 * 32) + index % 32) {}
+
+  CUZK_INLINE T get() const {
+    Vectors vectors;
+#pragma unroll
+    for (uint32_t i = 0; i < kVectors; i++) vectors.at[i] = first[32 * i];
+    return same_bytes<T>(vectors);
+  }
+
+  CUZK_INLINE void set(const T& value) const {
+    const auto vectors = same_bytes<Vectors>(value);
+#pragma unroll
+    for (uint32_t i = 0; i < kVectors; i++) first[32 * i] = vectors.at[i];
+  }
+
+  CUZK_INLINE void set_later(Interleaved from) const {
+#pragma unroll
+    for (uint32_t i = 0; i < kVectors; i++) copy_later(first + 32 * i, from.first + 32 * i);
+  }
+};
+
+// What a warp needs next, on its way from global memory while the warp computes.
+template <class F>
+struct Inbox {
+  Affine<F> bases[32], sums[32];
+  F next_xs[32], partial_products[32];
+  // The following run's step, this run's next one, and this step's key.
+  uint32_t following[32], next[32], keys[32];
+
+  static CUZK_INLINE void await() {
+    await_copies();
+    __syncwarp();
+  }
+};
+
+// Starts copying the front of each lane's base to to[lane], or zeros for kNoBase. Neighbouring
+// lanes copy parts of one base, which makes one request of them.
+template <class T, class F>
+CUZK_INLINE void gather_later(T* to, const Affine<F>* bases, uint32_t step) {
+  constexpr uint32_t kVectors = sizeof(T) / sizeof(uint4);
+#pragma unroll
+  for (uint32_t i = 0; i < kVectors; i++) {
+    const uint32_t vector = 32 * i + threadIdx.x % 32;
+    const uint32_t base = __shfl_sync(0xffffffff, step % kBreakFlag, vector / kVectors);
+    copy_later(reinterpret_cast<uint4*>(to) + vector,
+               reinterpret_cast<const uint4*>(bases + base) + vector % kVectors, base != kNoBase);
+  }
+}
+
+// What the slope from a to a point at x is divided by. It is never zero, even where no slope
+// exists.
+template <class F>
+CUZK_INLINE F slope_divisor(const Affine<F>& a, const F& x) {
+  const F divisor = x - a.x;
+  if (__builtin_expect(divisor.is_zero(), 0)) return a.y.is_zero() ? F::one() : a.y + a.y;
+  return divisor;
+}
+
+template <class F>
+__device__ __noinline__ F three_squares(F x) {
+  const F square = x.square();
+  return square + square + square;
+}
+
+// a + b, given the inverse of their slope_divisor.
+template <class F>
+CUZK_INLINE Affine<F> affine_sum(const Affine<F>& a, const Affine<F>& b, const F& inverse) {
+  if (a.y.is_zero()) return b;
+  if (b.y.is_zero()) return a;
+  F rise = b.y - a.y;
+  if (a.x == b.x) {
+    if (!rise.is_zero()) return {};
+    rise = three_squares(a.x);
+  }
+  const F slope = rise * inverse;
+  const F x = slope.square() - a.x - b.x;
+  return {x, slope * (a.x - x) - a.y};
+}
+
+template <class F>
+struct RunProblem {
+  Runs runs;
+  const uint32_t *steps, *keys;
+  const Affine<F>* bases;
+  // What each run ends with; and for each bucket that ends inside a run, its part of that run.
+  Affine<F>*sums, *tails;
+  F* partial_products;
+};
+
+// Maths:  sums each run. Pass s adds entry s to each of a thread's runs, peeling their divisors off
+//         the inverse of their product, and builds the product for pass s + 1 in the other
+//         direction.
+// Layout: the blocks share the live runs equally. Tails start as zeros. Sums are interleaved until
+//         the last pass. Shared memory holds an Inbox for each warp.
+// Bound:  arithmetic, at 5 products and a square an entry; it moves about 5 points' worth of
+// memory.
+template <class F>
+__global__ void __launch_bounds__(kRunThreads<F>, 1) run_sums_kernel(RunProblem<F> problem) {
+  extern __shared__ uint4 inboxes[];
+  Inbox<F>& inbox = reinterpret_cast<Inbox<F>*>(inboxes)[threadIdx.x / 32];
+  const uint32_t lane = threadIdx.x % 32;
+  const Interleaved<Affine<F>> sum_in(inbox.sums, lane);
+  const Interleaved<F> product_in(inbox.partial_products, lane);
+
+  const Runs runs = problem.runs;
+  const uint32_t tiles = (*runs.live + blockDim.x - 1) / blockDim.x;
+  const uint32_t first = uint64_t{tiles} * blockIdx.x / gridDim.x;
+  const uint32_t rounds = uint64_t{tiles} * (blockIdx.x + 1) / gridDim.x - first;
+  if (rounds == 0) return;
+  uint32_t r = first * blockDim.x + threadIdx.x;
+  F product = F::one();
+#pragma unroll 1
+  for (uint32_t s = 0; s < runs.length; s++) {
+    const bool is_last = s + 1 == runs.length;
+    const uint32_t stride = s % 2 == 0 ? blockDim.x : 0 - blockDim.x;
+    const uint32_t* steps = problem.steps + s * runs.count;
+    const auto fetch = [&](uint32_t run, uint32_t step, bool has_following) {
+      gather_later(inbox.bases, problem.bases, step);
+      copy_later(inbox.following + lane, steps + (run + stride), has_following);
+      copy_later(inbox.next + lane, steps + runs.count + run, !is_last);
+      if (s == 0) return;
+      sum_in.set_later({problem.sums, run});
+      product_in.set_later({problem.partial_products, run});
+    };
+    uint32_t step = steps[r];
+    __syncwarp();
+    fetch(r, step, rounds > 1);
+    F inverse = s > 0 ? product.inverse() : product;
+    product = F::one();
+#pragma unroll 1
+    for (uint32_t left = rounds; left-- > 0;) {
+      // The scheduler favours some warps, and the rest alone would not keep the multiplier busy.
+      if (left % 8 == 0) __syncthreads();
+      inbox.await();
+      Affine<F> sum = inbox.bases[lane];
+      sum.y = sum.y.negated(step & kSignFlag);
+      const Affine<F> before = sum_in.get();
+      const F partial_product = product_in.get();
+      const uint32_t next = inbox.next[lane];
+      step = inbox.following[lane];
+      __syncwarp();
+      gather_later(inbox.next_xs, problem.bases, is_last ? kNoBase : next);
+      copy_later(inbox.keys + lane, problem.keys + r * runs.length + s, next & kBreakFlag);
+      if (left > 0) fetch(r + stride, step, left > 1);
+
+      if (s > 0) {
+        const F own_inverse = inverse * partial_product;
+        inverse = inverse * slope_divisor(before, sum.x);
+        sum = affine_sum(before, sum, own_inverse);
+      }
+      inbox.await();
+      if (is_last) {
+        problem.sums[r] = sum;
+      } else {
+        if (next & kBreakFlag) {
+          problem.tails[inbox.keys[lane]] = sum;
+          sum = {};
+        }
+        Interleaved<Affine<F>>(problem.sums, r).set(sum);
+        Interleaved<F>(problem.partial_products, r).set(product);
+        product = product * slope_divisor(sum, inbox.next_xs[lane]);
+      }
+      if (left > 0) r += stride;
+    }
+  }
+}
+
+// Maths:  buckets[i] += tails[i].
+template <class F>
+__global__ void __launch_bounds__(kPointThreads, kPointBlocks<F>)
+    add_tails_kernel(Point<F>* buckets, const Affine<F>* tails, size_t count) {
+  const size_t i = thread_index();
+  if (i >= count) return;
+  const Affine<F> tail = tails[i];
+  if (tail.y.is_zero()) return;
+  Point<F> bucket = buckets[i];
+  bucket.add(tail);
+  buckets[i] = bucket;
+}
+
+}  // namespace cuzk

@@ -1,0 +1,161 @@
+//! The B query on the CPU, after the device's lease has ended. It spares a small GPU that query's
+//! memory or its crossing of the bus.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use blstrs::{G2Affine, Scalar};
+use cuzk_synth::{Precedence, Witness};
+use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use rustix::thread::{sched_getaffinity, sched_setaffinity, CpuSet};
+
+use super::key::read;
+use super::msm::{times_witness, Spread};
+use crate::budget::Share;
+use crate::{
+    Device, DeviceError, KeyShape, KeySource, LoadTerms, LoadedKey, Part, Placement, Query,
+    StageTimes, Sums, Turn,
+};
+
+/// The threads that multiply B queries.
+#[derive(Debug)]
+pub struct G2Pool {
+    threads: ThreadPool,
+    takes_precedence: bool,
+}
+
+impl G2Pool {
+    /// With `threads` at 0 there is one for each CPU or, if they are `pinned`, for each L3 cache.
+    /// Pinned threads take the caches in turn.
+    pub fn new(
+        threads: usize,
+        pinned: bool,
+        takes_precedence: bool,
+    ) -> Result<Arc<Self>, DeviceError> {
+        let allowed = sched_getaffinity(None).ok().filter(|_| pinned);
+        let caches = allowed.map_or_else(Vec::new, |cpus| {
+            caches("/sys/devices/system/cpu".as_ref(), &cpus)
+        });
+        let threads = ThreadPoolBuilder::new()
+            .num_threads(if threads == 0 { caches.len() } else { threads })
+            .thread_name(|index| format!("cuzk-g2-{index}"))
+            .start_handler(move |index| {
+                if let Some(cpus) = caches.iter().cycle().nth(index) {
+                    // A thread that cannot be pinned still does its work.
+                    let _ = sched_setaffinity(None, cpus);
+                }
+            })
+            .build()
+            .map_err(std::io::Error::other)?;
+        Ok(Arc::new(Self {
+            threads,
+            takes_precedence,
+        }))
+    }
+
+    /// Loads a key's B query into host memory, and the rest on `device`.
+    pub fn load(
+        self: &Arc<Self>,
+        device: &dyn Device,
+        shape: Arc<KeyShape>,
+        source: Arc<dyn KeySource>,
+        terms: LoadTerms<'_>,
+    ) -> Result<Box<dyn LoadedKey>, DeviceError> {
+        let memory = terms.host.take(shape.bytes(&[Query::BG2]), 0)?;
+        let terms = LoadTerms {
+            with_g2: false,
+            ..terms
+        };
+        Ok(Box::new(SplitKey {
+            rest: device.load(shape.clone(), source.clone(), terms)?,
+            bases: terms.turn.compute(|| read(&shape, &*source, Query::BG2))?,
+            pool: self.clone(),
+            shape,
+            memory,
+        }))
+    }
+}
+
+/// The allowed CPUs, by the L3 cache that they share. Where the system does not tell, there are none.
+fn caches(root: &Path, allowed: &CpuSet) -> Vec<CpuSet> {
+    let mut caches = BTreeMap::<String, CpuSet>::new();
+    for cpu in (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)) {
+        let sharers = root.join(format!("cpu{cpu}/cache/index3/shared_cpu_list"));
+        if let Ok(sharers) = std::fs::read_to_string(sharers) {
+            caches.entry(sharers).or_default().set(cpu);
+        }
+    }
+    caches.into_values().collect()
+}
+
+struct SplitKey {
+    rest: Box<dyn LoadedKey>,
+    bases: Vec<G2Affine>,
+    pool: Arc<G2Pool>,
+    shape: Arc<KeyShape>,
+    memory: Share,
+}
+
+impl LoadedKey for SplitKey {
+    fn prove(
+        &self,
+        witnesses: &[&Witness<Scalar>],
+        part: Part,
+        turn: &Turn,
+        started: &dyn Fn(),
+    ) -> Result<(Vec<Sums>, StageTimes), DeviceError> {
+        let (mut sums, times) = self.rest.prove(witnesses, part, turn, started)?;
+        if part == Part::Quotient {
+            return Ok((sums, times));
+        }
+        let _precedence = self.pool.takes_precedence.then(Precedence::take);
+        let query = (&self.bases[..], self.shape.witness_densities()[2]);
+        // Threads that each have a witness of their own do not wait for each other.
+        let spread = if witnesses.len() > 1 {
+            Spread::OneThread
+        } else {
+            Spread::Pooled
+        };
+        let multiply = |(sums, witness): (&mut Sums, &&Witness<Scalar>)| {
+            sums.b = times_witness(query, witness, spread, turn);
+        };
+        let each = sums.par_iter_mut().zip(witnesses).with_max_len(1);
+        self.pool.threads.install(|| each.for_each(multiply));
+        turn.check().map(|()| (sums, times))
+    }
+
+    fn placement(&self) -> Placement {
+        let mut placement = self.rest.placement();
+        placement.host += self.memory.bytes() as u64;
+        placement
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn allowed_cpus_are_grouped_by_their_cache() {
+        let (root, mut allowed) = (tempfile::tempdir().unwrap(), CpuSet::new());
+        for (cpu, sharers) in ["0,2", "1,3", "0,2", "1,3"].iter().enumerate() {
+            let cache = root.path().join(format!("cpu{cpu}/cache/index3"));
+            std::fs::create_dir_all(&cache).unwrap();
+            std::fs::write(cache.join("shared_cpu_list"), sharers).unwrap();
+        }
+        [0, 2, 3, 7].into_iter().for_each(|cpu| allowed.set(cpu));
+        let members = |set: &CpuSet| (0..8).filter(|&cpu| set.is_set(cpu)).collect();
+        let found: Vec<Vec<_>> = caches(root.path(), &allowed).iter().map(members).collect();
+        assert_eq!(found, [vec![0, 2], vec![3]]);
+    }
+
+    #[test]
+    fn the_pool_has_its_own_size() {
+        for pinned in [false, true] {
+            let pool = G2Pool::new(3, pinned, false).unwrap();
+            assert_eq!(pool.threads.current_num_threads(), 3);
+        }
+    }
+}
