@@ -1,17 +1,57 @@
-//! With the `peers` feature, instantiates sppark's MSM for Pallas.
+//! With the `peers` feature, compiles sppark's and ec-gpu-gen's kernels.
 
 fn main() {
-    println!("cargo:rerun-if-changed=src/peer/pallas.cu");
+    println!("cargo:rerun-if-changed=build.rs");
     #[cfg(feature = "peers")]
-    {
-        let exported = |name| std::env::var_os(name).expect("cargo sets this");
-        let headers = ["DEP_SPPARK_ROOT", "DEP_SEMOLINA_C_INCLUDE"].map(exported);
-        cc::Build::new()
-            .cuda(true)
-            .warnings(false)
-            .flag("-arch=sm_80")
-            .includes(headers)
-            .file("src/peer/pallas.cu")
-            .compile("sppark_pallas");
+    peers::build();
+}
+
+#[cfg(feature = "peers")]
+mod peers {
+    use std::path::PathBuf;
+
+    use blstrs::{Fp, G1Affine, Scalar};
+    use ec_gpu::GpuName;
+
+    fn exported(name: &str) -> PathBuf {
+        std::env::var_os(name).expect("cargo sets this").into()
+    }
+
+    fn compile(source: &str, library: &str, nvcc: &mut cc::Build) {
+        println!("cargo:rerun-if-changed={source}");
+        nvcc.cuda(true).warnings(false).flag("-arch=sm_80");
+        nvcc.file(source).compile(library);
+    }
+
+    pub fn build() {
+        let with_sppark = |curves| {
+            let mut nvcc = cc::Build::new();
+            nvcc.includes(["DEP_SPPARK_ROOT", curves].map(exported));
+            nvcc
+        };
+        compile(
+            "src/peer/pallas.cu",
+            "sppark_pallas",
+            &mut with_sppark("DEP_SEMOLINA_C_INCLUDE"),
+        );
+        let mut bls = with_sppark("DEP_BLST_C_SRC");
+        #[cfg(target_arch = "x86_64")]
+        if std::is_x86_feature_detected!("adx") {
+            // As blst's own build decides, whose routines this calls.
+            bls.define("__ADX__", None);
+        }
+        compile("src/peer_kernels/bls.cu", "sppark_bls", &mut bls);
+
+        let source = ec_gpu_gen::SourceBuilder::new().add_fft::<Scalar>();
+        let source = source.add_multiexp::<G1Affine, Fp>().build_32_bit_limbs();
+        std::fs::write(exported("OUT_DIR").join("ec_gpu_gen.cuh"), source)
+            .expect("OUT_DIR is writable");
+        let mut generated = cc::Build::new();
+        generated
+            .flag("--disable-warnings")
+            .include(exported("OUT_DIR"))
+            .define("POINT_NAME", &*G1Affine::name())
+            .define("SCALAR_NAME", &*Scalar::name());
+        compile("src/peer_kernels/generated.cu", "generated", &mut generated);
     }
 }

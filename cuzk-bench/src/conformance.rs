@@ -3,11 +3,10 @@
 use std::time::Instant;
 
 use anyhow::{ensure, Context, Result};
+use cuzk_bench::table::Table;
 use cuzk_core::filecoin::{CircuitId, Request};
 use cuzk_gpu::{KeyShape, Query};
 use indicatif::ProgressBar;
-
-use crate::table::Table;
 
 /// The sizes of the official `.params` files, in the order of `CircuitId::all`, as listed in
 /// <https://github.com/ChainSafe/forest/issues/7592>.

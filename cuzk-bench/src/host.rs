@@ -7,11 +7,11 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use base64::engine::general_purpose::STANDARD;
 use base64::Engine;
+use cuzk_bench::table::Table;
 use cuzk_core::filecoin::Request;
 use filecoin_proofs_api::seal::seal_commit_phase2;
 
 use crate::programs::{self, cuzk, output};
-use crate::table::Table;
 
 pub fn run() -> Result<Table> {
     let (circuit, scratch) = ("porep-2k".parse()?, tempfile::tempdir()?);

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use cuzk_bench::table::Table;
 use cuzk_core::filecoin::{CircuitId, FilecoinProof, Request};
 use cuzk_core::{Engine, Event};
 use tokio::sync::mpsc;
@@ -12,7 +13,6 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::setting::{self, add_peak_memory, prove, samples, verify_all, Json, Setting};
-use crate::table::Table;
 
 const DIFFERENT_REQUESTS: u64 = 5;
 

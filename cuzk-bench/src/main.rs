@@ -9,23 +9,21 @@ mod programs;
 mod proofs;
 mod setting;
 mod soak;
-mod table;
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use cuzk_bench::kernels;
+use cuzk_bench::table::{Output, Table};
 use cuzk_core::{Config, Engine};
-
-use crate::table::Table;
 
 /// Benchmarks count only verified results, and run their peer in the same run.
 #[derive(Parser)]
 #[command(name = "cuzk-bench")]
 struct Arguments {
-    /// Also write the figures to this file, as JSON
-    #[arg(long, global = true, value_name = "FILE")]
-    json: Option<PathBuf>,
+    #[command(flatten)]
+    output: Output,
     /// Leave out the peer, where there is one
     #[arg(long, global = true)]
     no_peer: bool,
@@ -43,6 +41,8 @@ enum Command {
     Soak(soak::Arguments),
     /// Time whole processes that prove a 2 KiB PoRep on the CPU: ours and stock bellperson's
     Host,
+    /// Time witnesses, rows, NTTs and MSMs beside their floors, sppark and ec-gpu-gen
+    Kernels(kernels::Arguments),
     /// Time a Pallas MSM from host memory; on a GPU, beside sppark's
     Msm {
         /// The logarithm of the number of terms
@@ -79,7 +79,7 @@ fn msm(log_size: u32, peer: bool) -> Result<Table> {
 
 fn main() -> Result<()> {
     let Arguments {
-        json,
+        output,
         no_peer,
         command,
     } = Arguments::parse();
@@ -88,12 +88,20 @@ fn main() -> Result<()> {
         Command::Load(arguments) => vec![load::run(&arguments)?],
         Command::Soak(arguments) => vec![soak::run(&arguments)?],
         Command::Host => vec![host::run()?],
+        #[cfg(feature = "cuda")]
+        Command::Kernels(arguments) if cuzk_ffi::device_count().is_ok_and(|count| count > 0) => {
+            if !no_peer {
+                return programs::hand_over("cuzk-peer-kernels");
+            }
+            vec![kernels::run(
+                &arguments,
+                &kernels::gpu::Gpu::new(Vec::new())?,
+            )?]
+        }
+        Command::Kernels(arguments) => vec![kernels::on_host(&arguments, !no_peer)?],
         Command::Msm { log_size } => vec![msm(log_size, !no_peer)?],
         Command::Conformance(arguments) => conformance::run(&arguments)?,
         Command::StockProve { request, proof } => return host::stock_prove(&request, &proof),
     };
-    if let Some(path) = json {
-        std::fs::write(path, serde_json::to_string_pretty(&tables)?)?;
-    }
-    Ok(())
+    output.write(&tables)
 }

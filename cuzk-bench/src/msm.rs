@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use anyhow::{ensure, Result};
 use ff::Field;
+use group::prime::PrimeCurveAffine;
 use group::{Curve, Group};
 use pasta_curves::pallas::{Affine, Point, Scalar};
 use rand::SeedableRng;
@@ -15,16 +16,12 @@ const TERMS_PER_TASK: usize = 1 << 12;
 
 /// The median time of `msm` on `2^log_size` terms in host memory, after one run to warm up.
 pub fn seconds(log_size: u32, msm: impl Fn(&[Affine], &[Scalar]) -> Result<Point>) -> Result<f64> {
-    ensure!(log_size <= 30, "at most 2^30 terms");
-    let mut bases = vec![Affine::default(); 1 << log_size];
-    let mut scalars = vec![Scalar::ZERO; 1 << log_size];
-    let tasks = bases
-        .par_chunks_mut(TERMS_PER_TASK)
-        .zip(scalars.par_chunks_mut(TERMS_PER_TASK));
-    let logarithm: Scalar = tasks
-        .enumerate()
-        .map(|(task, (b, s))| fill(task as u64, b, s))
-        .sum();
+    let (bases, logarithms) = known_terms::<Affine>(log_size)?;
+    let scalars: Vec<Scalar> = logarithms
+        .par_iter()
+        .map(|logarithm| logarithm.square())
+        .collect();
+    let logarithm: Scalar = scalars.par_iter().zip(logarithms).map(|(s, l)| s * l).sum();
     let expected = Point::generator() * logarithm;
 
     let mut times = Vec::new();
@@ -38,18 +35,25 @@ pub fn seconds(log_size: u32, msm: impl Fn(&[Affine], &[Scalar]) -> Result<Point
     Ok(times[1 + RUNS / 2])
 }
 
-/// Bases with known logarithms, and random scalars. Returns the logarithm of their product.
-fn fill(seed: u64, bases: &mut [Affine], scalars: &mut [Scalar]) -> Scalar {
-    let rng = &mut ChaCha8Rng::seed_from_u64(seed);
-    let [mut logarithm, step] = [(); 2].map(|()| Scalar::random(&mut *rng));
-    let (mut point, stride) = (Point::generator() * logarithm, Point::generator() * step);
-    let (mut points, mut total) = (Vec::new(), Scalar::ZERO);
-    for scalar in scalars {
-        *scalar = Scalar::random(&mut *rng);
-        total += *scalar * logarithm;
-        points.push(point);
-        (point, logarithm) = (point + stride, logarithm + step);
-    }
-    Point::batch_normalize(&points, bases);
-    total
+/// `2^log_size` different bases, and their logarithms.
+pub(crate) fn known_terms<G: PrimeCurveAffine>(log_size: u32) -> Result<(Vec<G>, Vec<G::Scalar>)> {
+    ensure!(log_size <= 30, "at most 2^30 terms");
+    let mut bases = vec![G::identity(); 1 << log_size];
+    let mut logarithms = vec![G::Scalar::ZERO; 1 << log_size];
+    let tasks = bases
+        .par_chunks_mut(TERMS_PER_TASK)
+        .zip(logarithms.par_chunks_mut(TERMS_PER_TASK));
+    tasks.enumerate().for_each(|(task, (bases, logarithms))| {
+        let rng = &mut ChaCha8Rng::seed_from_u64(task as u64);
+        let [mut logarithm, step] = [(); 2].map(|()| G::Scalar::random(&mut *rng));
+        let (mut point, stride) = (G::generator() * logarithm, G::generator() * step);
+        let mut points = Vec::new();
+        for place in logarithms {
+            *place = logarithm;
+            points.push(point);
+            (point, logarithm) = (point + stride, logarithm + step);
+        }
+        G::Curve::batch_normalize(&points, bases);
+    });
+    Ok((bases, logarithms))
 }

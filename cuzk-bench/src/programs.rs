@@ -15,6 +15,14 @@ pub fn sibling(name: &str) -> Result<Command> {
     Ok(Command::new(path))
 }
 
+/// Has another program do what this one was asked to.
+#[cfg(feature = "cuda")]
+pub fn hand_over(name: &str) -> Result<()> {
+    let status = sibling(name)?.args(std::env::args_os().skip(1)).status()?;
+    ensure!(status.success(), "{name} ended with {status}");
+    Ok(())
+}
+
 /// Runs a command to its successful end, and returns what it printed.
 pub fn output(command: &mut Command) -> Result<Vec<u8>> {
     let output = command.stderr(Stdio::inherit()).output()?;

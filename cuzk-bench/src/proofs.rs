@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use cuzk_bench::table::Table;
 use cuzk_core::filecoin::{CircuitId, FilecoinProof, Kind};
 use cuzk_core::{Engine, Timings};
 
@@ -10,7 +11,6 @@ use crate::programs;
 use crate::setting::{
     self, add_peak_memory, cpu_seconds, prove, samples, verify_all, Json, Setting,
 };
-use crate::table::Table;
 
 /// With a second request in flight, one is decoded and checked while the other is proved.
 const IN_FLIGHT: usize = 2;

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use anyhow::{ensure, Result};
 use bytesize::ByteSize;
+use cuzk_bench::table::Table;
 use cuzk_core::filecoin::{CircuitId, FilecoinProof, ParamsDir, Request};
 use cuzk_core::{Config, Engine};
 use nix::sys::resource::{getrusage, UsageWho};
@@ -14,7 +15,6 @@ use rayon::prelude::*;
 
 use crate::conformance::check_key_size;
 use crate::programs;
-use crate::table::Table;
 
 #[derive(clap::Args)]
 pub struct Options {

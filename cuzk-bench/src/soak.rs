@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{ensure, Context, Result};
+use cuzk_bench::table::Table;
 use cuzk_core::filecoin::{CircuitId, FilecoinProof, Request};
 use cuzk_core::{Engine, ErrorKind};
 use tokio::task::JoinSet;
 
 use crate::setting::{self, samples, verify_all, Json, Setting};
-use crate::table::Table;
 
 const IN_FLIGHT: usize = 10;
 const CHECKPOINTS: usize = 5;

@@ -2,25 +2,64 @@
 
 use std::path::PathBuf;
 
-use bytesize::ByteSize;
-use clap::{Args, Parser, Subcommand};
+use clap::error::ErrorKind;
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use cuzk_core::filecoin::{CircuitId, ParamsDir};
 use cuzk_core::{Config, DeviceChoice};
+use cuzk_daemon::address::Address;
+use cuzk_daemon::limits::MemoryLimits;
 
-use crate::{bars, files};
+use crate::{bars, files, settings};
 
 const AFTER_HELP: &str = "\
 CIRCUIT is {porep,snap,wpost,winning}-{2k,8m,512m,32g,64g}.
-Exit status: 0 done; 2 bad usage, request or key file; 1 anything else, a rejected proof too.";
+Exit status: 0 done; 2 bad usage, request, configuration or key file; 1 anything else, a rejected
+proof too.";
 
 /// A Groth16 prover for Filecoin, on the GPU or the CPU.
 #[derive(Parser)]
-#[command(name = "cuzk", version, after_help = AFTER_HELP)]
+#[command(name = "cuzk", version, after_help = AFTER_HELP, arg_required_else_help = true)]
 pub struct Arguments {
+    #[command(flatten, next_help_heading = "Without a command, as for `cuzk serve`")]
+    daemon: DaemonFlags,
     #[command(flatten)]
-    pub options: Options,
+    options: Options,
     #[command(subcommand)]
-    pub command: Command,
+    command: Option<Command>,
+}
+
+impl Arguments {
+    /// Exits after bad usage. The daemon's flags alone mean `serve`, as for Curio's cuzk.
+    pub fn read() -> (Options, Command) {
+        let Self {
+            daemon,
+            options,
+            command,
+        } = Self::parse();
+        let (kind, problem) = match (command, daemon != DaemonFlags::default()) {
+            (None, true) => return (options, Command::Serve(daemon)),
+            (Some(command), false) => return (options, command),
+            (None, false) => (ErrorKind::MissingSubcommand, "a command is needed"),
+            (Some(_), true) => (
+                ErrorKind::ArgumentConflict,
+                "--config, --listen and --log-level go after the command",
+            ),
+        };
+        Self::command().error(kind, problem).exit()
+    }
+}
+
+#[derive(Args, Clone, Default, PartialEq)]
+pub struct DaemonFlags {
+    /// The configuration [default: /data/zk/cuzk.toml, if that exists]
+    #[arg(long, short, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// unix:///path or host:port [default: unix:///run/curio/cuzk.sock]
+    #[arg(long, short, value_name = "ADDRESS")]
+    pub listen: Option<Address>,
+    /// error, warn, info, debug or trace; RUST_LOG beats it
+    #[arg(long, value_name = "LEVEL", value_parser = settings::log_filter)]
+    pub log_level: Option<String>,
 }
 
 #[derive(Args, Clone)]
@@ -36,13 +75,9 @@ pub struct Options {
     /// cpu, cuda or cuda:N; auto takes every GPU or, if there is none, the CPU
     #[arg(long, global = true, default_value = "auto")]
     pub device: DeviceChoice,
-    /// The most memory to use on each GPU, like 15GiB [default: what is free]
-    #[arg(long, global = true, value_name = "SIZE")]
-    pub device_memory: Option<ByteSize>,
-    /// The budget for requests, witnesses and keys, like 56GiB [default: most of what is available]
-    #[arg(long, global = true, value_name = "SIZE")]
-    pub host_memory: Option<ByteSize>,
-    /// Report as one JSON object
+    #[command(flatten)]
+    pub memory: MemoryLimits,
+    /// Report as one JSON object; the daemon logs as JSON
     #[arg(long, global = true)]
     pub json: bool,
 }
@@ -57,16 +92,10 @@ impl Options {
     }
 
     pub fn config(&self) -> Config {
-        let mut config = Config::default()
+        let config = Config::default()
             .device(self.device)
             .params(self.params_dir());
-        if let Some(ByteSize(bytes)) = self.device_memory {
-            config = config.device_memory(bytes);
-        }
-        if let Some(ByteSize(bytes)) = self.host_memory {
-            config = config.host_memory(bytes);
-        }
-        config.progress(bars::observer())
+        self.memory.apply(config).progress(bars::observer())
     }
 }
 
@@ -95,6 +124,9 @@ pub enum Command {
         /// The file for the raw proof, or - for standard output
         #[arg(long, short, value_name = "PROOF")]
         output: PathBuf,
+        /// Have the daemon at unix:///path or host:port prove it
+        #[arg(long, value_name = "ADDRESS")]
+        remote: Option<Address>,
     },
     /// Ask the stock Filecoin verifier whether a proof holds for a request
     Verify {
@@ -102,6 +134,25 @@ pub enum Command {
         request: RequestFile,
         /// The raw proof, or - for standard input
         proof: PathBuf,
+    },
+    /// Run the daemon that Curio sends its proofs to
+    Serve(DaemonFlags),
+    /// Show a daemon's queues, devices, keys and recent partitions
+    Status {
+        /// The daemon, as unix:///path or host:port [default: where its configuration has it listen]
+        #[arg(long, value_name = "ADDRESS")]
+        remote: Option<Address>,
+        /// Its configuration [default: /data/zk/cuzk.toml, if that exists]
+        #[arg(long, short, value_name = "FILE", conflicts_with = "remote")]
+        config: Option<PathBuf>,
+    },
+    /// Check the GPU, its driver, memory and keys, and say how to mend what is wrong
+    Doctor {
+        #[command(flatten)]
+        flags: DaemonFlags,
+        /// The circuits that must work [default: those preloaded or present, or else all for 32 GiB]
+        #[arg(value_name = "CIRCUIT")]
+        circuits: Vec<CircuitId>,
     },
 }
 

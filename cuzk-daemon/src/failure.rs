@@ -5,12 +5,13 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use cuzk_core::{Error, ErrorKind, KeyProblem};
+use cuzk_daemon::client::ClientError;
 
 use crate::files;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    /// Bad usage, or a bad request or key file.
+    /// Bad usage, or a bad request, configuration or key file.
     #[error("{0}")]
     BadInput(String),
     #[error("{0}")]
@@ -28,6 +29,12 @@ impl Failure {
             Self::BadInput(_) => 2,
             Self::Other(_) => 1,
         })
+    }
+}
+
+impl From<ClientError> for Failure {
+    fn from(error: ClientError) -> Self {
+        Self::Other(error.to_string())
     }
 }
 

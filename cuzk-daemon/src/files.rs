@@ -22,6 +22,11 @@ pub fn name(path: &Path) -> String {
 }
 
 pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>, Failure> {
+    let bytes = Some(read_even_empty(path, limit)?).filter(|bytes| !bytes.is_empty());
+    bytes.ok_or_else(|| Failure::of_file(path, "the file is empty"))
+}
+
+pub fn read_even_empty(path: &Path, limit: usize) -> Result<Vec<u8>, Failure> {
     let read = || -> io::Result<Vec<u8>> {
         let source: Box<dyn Read> = match is_standard(path) {
             true => Box::new(io::stdin()),
@@ -30,7 +35,6 @@ pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>, Failure> {
         let mut bytes = Vec::new();
         source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
         match bytes.len() {
-            0 => Err(io::Error::other("the file is empty")),
             length if length > limit => Err(io::Error::other(format!(
                 "the file is larger than the limit of {limit} bytes"
             ))),

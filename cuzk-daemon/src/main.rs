@@ -4,19 +4,24 @@
 
 mod arguments;
 mod bars;
+mod doctor;
 mod failure;
 mod files;
 mod params;
 mod proofs;
+mod serve;
+mod settings;
+mod status;
 
+use std::future::Future;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::Parser;
 use serde_json::{json, Value};
 
-use crate::arguments::{Arguments, Command, ParamsCommand};
+use crate::arguments::{Arguments, Command, DaemonFlags, Options, ParamsCommand};
 use crate::failure::Failure;
+use crate::settings::Settings;
 
 /// What a command has to say, for people and for programs.
 struct Report {
@@ -37,36 +42,69 @@ impl Report {
     }
 }
 
-async fn run(Arguments { options, command }: &Arguments) -> Result<Report, Failure> {
+fn block_on(work: impl Future<Output = Result<Report, Failure>>) -> Result<Report, Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    let runtime =
+        runtime.map_err(|error| Failure::Other(format!("cannot start the runtime: {error}")))?;
+    runtime.block_on(work)
+}
+
+fn run(options: &Options, command: &Command) -> Result<Report, Failure> {
     match command {
-        Command::Demo => proofs::demo(options).await,
+        Command::Demo => block_on(proofs::demo(options)),
         Command::Request {
             circuit,
             seed,
             output,
         } => proofs::request(*circuit, *seed, output),
         Command::Params(ParamsCommand::Generate { circuit }) => {
-            params::generate(options, *circuit).await
+            block_on(params::generate(options, *circuit))
         }
         Command::Params(ParamsCommand::Check { circuits }) => Ok(params::check(options, circuits)),
-        Command::Prove { request, output } => proofs::prove(options, request, output).await,
+        Command::Prove {
+            request,
+            output,
+            remote: None,
+        } => block_on(proofs::prove(options, request, output)),
+        Command::Prove {
+            request,
+            output,
+            remote: Some(address),
+        } => block_on(proofs::prove_remotely(address, request, output)),
         Command::Verify { request, proof } => proofs::verify(options, request, proof),
+        Command::Serve(flags) => {
+            serve::run(Settings::load(options, flags)?)?;
+            Ok(Report::new(String::new(), json!({ "stopped": true })))
+        }
+        Command::Status {
+            remote: Some(address),
+            ..
+        } => block_on(status::show(address)),
+        Command::Status { config, .. } => {
+            let flags = DaemonFlags {
+                config: config.clone(),
+                ..DaemonFlags::default()
+            };
+            block_on(status::show(&Settings::load(options, &flags)?.listen))
+        }
+        Command::Doctor { flags, circuits } => {
+            Ok(doctor::examine(&Settings::load(options, flags)?, circuits))
+        }
     }
 }
 
 fn main() -> ExitCode {
-    let arguments = Arguments::parse();
-    let runtime = tokio::runtime::Builder::new_current_thread().build();
-    let outcome = runtime
-        .map_err(|error| Failure::Other(format!("cannot start the runtime: {error}")))
-        .and_then(|runtime| runtime.block_on(run(&arguments)));
+    let (options, command) = Arguments::read();
+    let outcome = run(&options, &command);
     let report = outcome.unwrap_or_else(|failure| Report {
         text: String::new(),
         json: json!({ "error": failure.to_string() }),
         failure: Some(failure),
     });
 
-    let text = if arguments.options.json {
+    let text = if options.json {
         report.json.to_string()
     } else {
         report.text
@@ -74,7 +112,7 @@ fn main() -> ExitCode {
     // A reader that has gone away, as `head` does, is no reason to fail.
     let _ = match text.is_empty() {
         true => Ok(()),
-        false if arguments.command.writes_to_stdout() => writeln!(std::io::stderr(), "{text}"),
+        false if command.writes_to_stdout() => writeln!(std::io::stderr(), "{text}"),
         false => writeln!(std::io::stdout(), "{text}"),
     };
     report.failure.map_or(ExitCode::SUCCESS, |failure| {

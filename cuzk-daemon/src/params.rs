@@ -10,7 +10,7 @@ use crate::arguments::Options;
 use crate::failure::Failure;
 use crate::Report;
 
-const HOW_TO_GET: &str = "\
+pub const HOW_TO_GET: &str = "\
 To get official keys, run `curio fetch-params SIZE` or `lotus fetch-params SIZE` with
 FIL_PROOFS_PARAMETER_CACHE set to that directory; delete a bad file first. For tests,
 `cuzk params generate CIRCUIT --insecure-params --params DIR` makes throw-away keys.";

@@ -6,6 +6,8 @@ use std::time::Instant;
 
 use cuzk_core::filecoin::{CircuitId, Request};
 use cuzk_core::{Engine, Error};
+use cuzk_daemon::address::Address;
+use cuzk_daemon::client::Client;
 use serde_json::json;
 
 use crate::arguments::{Options, RequestFile};
@@ -63,6 +65,26 @@ pub async fn prove(
             "proved {circuit}: {bytes} bytes in {seconds:.1} s with the key's loading, on {device}"
         ),
         json!({ "circuit": circuit.to_string(), "bytes": bytes, "seconds": seconds, "device": device }),
+    ))
+}
+
+pub async fn prove_remotely(
+    address: &Address,
+    file: &RequestFile,
+    output: &Path,
+) -> Result<Report, Failure> {
+    let output = Output::prepare(output, Some(&file.path))?;
+    let (request, circuit) = read_request(file)?;
+    // The reply would not say whether a failure is the request's fault.
+    request
+        .check()
+        .map_err(|e| Failure::of_file(&file.path, e))?;
+    let result = Client::connect(address).await?.prove(request).await?;
+    output.write(&result.proof)?;
+    let (seconds, bytes) = (result.total_ms as f64 / 1e3, result.proof.len());
+    Ok(Report::new(
+        format!("proved {circuit}: {bytes} bytes in {seconds:.1} s, on the daemon at {address}"),
+        json!({ "circuit": circuit.to_string(), "bytes": bytes, "seconds": seconds, "job_id": result.job_id }),
     ))
 }
 

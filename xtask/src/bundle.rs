@@ -33,7 +33,7 @@ pub fn pack(with_peers: bool) -> Result<()> {
     let mut programs = vec!["cuzk", "cuzk-bench"];
     if with_peers {
         tools::build_peers()?;
-        programs.push("cuzk-peer");
+        programs.extend(["cuzk-peer", "cuzk-peer-kernels"]);
     }
     for program in programs {
         fs::copy(release.join(program), bundle.join(program))?;

@@ -65,7 +65,7 @@ pub fn cargo(subcommand: &str) -> Command {
     command
 }
 
-pub const CUDA: &str = "--features=cuzk-core/cuda";
+pub const CUDA: &str = "--features=cuzk-bench/cuda";
 
 pub fn features() -> Option<&'static str> {
     Nvcc::find().map(|_| CUDA)
@@ -100,7 +100,7 @@ pub fn build_release() -> Result<()> {
         .args(features()))
 }
 
-/// Builds `cuzk-peer` beside the release programs. The peers' own build scripts emit no native
+/// Builds the peers' programs beside the release programs. The peers' own build scripts emit no native
 /// code for some of our architectures, which would handicap them, so it is added.
 pub fn build_peers() -> Result<()> {
     let missing = architectures()
@@ -114,6 +114,7 @@ pub fn build_peers() -> Result<()> {
         "-p",
         "cuzk-bench",
         "--bin=cuzk-peer",
+        "--bin=cuzk-peer-kernels",
         "--features=peers",
     ];
     run(cargo("build")

@@ -1,0 +1,231 @@
+//! The gRPC services.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use cuzk_core::filecoin::{CircuitId, UnknownCircuit};
+use cuzk_daemon::snapshot::{Key, Snapshot};
+use cuzk_daemon::wire::monitor_server::{Monitor, MonitorServer};
+use cuzk_daemon::wire::proving_engine_server::{ProvingEngine, ProvingEngineServer};
+use cuzk_daemon::wire::srs_status::Tier;
+use cuzk_daemon::wire::*;
+use tonic::service::Routes;
+use tonic::{Extensions, Request, Response, Status};
+use tonic_health::pb::health_server::HealthServer;
+use tonic_health::server::{HealthReporter, HealthService};
+
+use super::intake::{self, SMALL_MESSAGE_BYTES};
+use super::jobs::{identify, Waiter};
+use super::room::Ticket;
+use super::Daemon;
+
+type Reply<T> = Result<Response<T>, Status>;
+
+pub fn router(
+    daemon: &Arc<Daemon>,
+    health: HealthReporter,
+) -> Result<Router, tonic_reflection::server::Error> {
+    let engine = ProvingEngineServer::new(Service(daemon.clone()))
+        .max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let ours = Routes::new(engine).add_service(MonitorServer::new(Service(daemon.clone())));
+    let intake = axum::middleware::from_fn_with_state(daemon.clone(), intake::receive);
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    // These have streams, which cannot be received whole.
+    let health = HealthServer::new(HealthService::from_health_reporter(health));
+    let routes = Routes::from(ours.into_axum_router().route_layer(intake))
+        .add_service(health.max_decoding_message_size(SMALL_MESSAGE_BYTES))
+        .add_service(
+            reflection()
+                .build_v1()?
+                .max_decoding_message_size(SMALL_MESSAGE_BYTES),
+        )
+        .add_service(
+            reflection()
+                .build_v1alpha()?
+                .max_decoding_message_size(SMALL_MESSAGE_BYTES),
+        );
+    Ok(routes.prepare().into_axum_router())
+}
+
+struct Service(Arc<Daemon>);
+
+fn internal(error: impl ToString) -> Status {
+    Status::internal(error.to_string())
+}
+
+fn circuit(name: &str) -> Result<CircuitId, Status> {
+    name.parse()
+        .map_err(|error: UnknownCircuit| Status::invalid_argument(error.to_string()))
+}
+
+impl Service {
+    async fn submit(
+        &self,
+        mut extensions: Extensions,
+        message: SubmitProofRequest,
+    ) -> Result<Waiter, Status> {
+        let (ticket, kind) = (
+            extensions.remove::<Option<Arc<Ticket>>>().flatten(),
+            message.proof_kind,
+        );
+        let identified = tokio::task::spawn_blocking(|| (identify(message), ticket)).await;
+        let (identified, ticket) = identified.map_err(internal)?;
+        let bad_kind = || Status::invalid_argument(format!("proof_kind is {kind}, not 1 to 4"));
+        let (id, request) = identified.ok_or_else(bad_kind)?;
+        self.0.submit(id, request, ticket)
+    }
+
+    /// The bytes of memory that a key has on each device that has it.
+    fn copies(&self, circuit: CircuitId) -> Vec<u64> {
+        let keys = self
+            .0
+            .engine
+            .status()
+            .keys
+            .into_iter()
+            .filter(|key| key.name == circuit.to_string());
+        keys.map(|key| key.placement.device + key.placement.host)
+            .collect()
+    }
+}
+
+#[tonic::async_trait]
+impl ProvingEngine for Service {
+    async fn submit_proof(&self, call: Request<SubmitProofRequest>) -> Reply<SubmitProofResponse> {
+        let (_, extensions, message) = call.into_parts();
+        let waiter = self.submit(extensions, message).await?;
+        waiter.detach();
+        Ok(Response::new(SubmitProofResponse {
+            job_id: waiter.id(),
+            queue_position: waiter.position() as u32,
+            assigned_gpu: String::new(),
+        }))
+    }
+
+    async fn await_proof(&self, call: Request<AwaitProofRequest>) -> Reply<AwaitProofResponse> {
+        let AwaitProofRequest { job_id, timeout_ms } = call.into_inner();
+        let waiter = self.0.await_job(&job_id)?;
+        // Whoever polls comes back.
+        waiter.detach();
+        let limit = if timeout_ms == 0 {
+            Duration::MAX
+        } else {
+            Duration::from_millis(timeout_ms)
+        };
+        let result = tokio::time::timeout(limit, waiter.result()).await;
+        Ok(Response::new(result.unwrap_or_else(|_| {
+            AwaitProofResponse {
+                job_id,
+                status: await_proof_response::Status::Timeout.into(),
+                error_message: format!("the job still runs after {timeout_ms} ms"),
+                ..Default::default()
+            }
+        })))
+    }
+
+    async fn prove(&self, call: Request<ProveRequest>) -> Reply<ProveResponse> {
+        let (_, extensions, ProveRequest { submit }) = call.into_parts();
+        let message = submit.ok_or_else(|| Status::invalid_argument("submit is missing"))?;
+        let result = Some(self.submit(extensions, message).await?.result().await);
+        Ok(Response::new(ProveResponse { result }))
+    }
+
+    async fn cancel_proof(&self, call: Request<CancelProofRequest>) -> Reply<CancelProofResponse> {
+        let was_running = self.0.cancel(&call.get_ref().job_id)?;
+        Ok(Response::new(CancelProofResponse { was_running }))
+    }
+
+    async fn get_status(&self, _: Request<GetStatusRequest>) -> Reply<GetStatusResponse> {
+        Ok(Response::new(status(&self.0.snapshot())))
+    }
+
+    async fn get_metrics(&self, _: Request<GetMetricsRequest>) -> Reply<GetMetricsResponse> {
+        let prometheus_text = self.0.metrics().map_err(internal)?;
+        Ok(Response::new(GetMetricsResponse { prometheus_text }))
+    }
+
+    async fn preload_srs(&self, call: Request<PreloadSrsRequest>) -> Reply<PreloadSrsResponse> {
+        let (circuit, start) = (circuit(&call.get_ref().circuit_id)?, Instant::now());
+        let already_loaded = self.copies(circuit).len() == self.0.engine.status().devices.len();
+        self.0.load_key(circuit).await.map_err(internal)?;
+        let load_time_ms = start.elapsed().as_millis() as u64;
+        Ok(Response::new(PreloadSrsResponse {
+            already_loaded,
+            load_time_ms,
+        }))
+    }
+
+    async fn evict_srs(&self, call: Request<EvictSrsRequest>) -> Reply<EvictSrsResponse> {
+        let circuit = circuit(&call.get_ref().circuit_id)?;
+        let before = self.copies(circuit);
+        self.0.engine.evict(circuit).await.map_err(internal)?;
+        Ok(Response::new(EvictSrsResponse {
+            was_loaded: !before.is_empty(),
+            freed_bytes: before
+                .iter()
+                .sum::<u64>()
+                .saturating_sub(self.copies(circuit).iter().sum()),
+        }))
+    }
+}
+
+#[tonic::async_trait]
+impl Monitor for Service {
+    async fn get_snapshot(&self, _: Request<GetSnapshotRequest>) -> Reply<GetSnapshotResponse> {
+        let json = serde_json::to_string(&self.0.snapshot()).map_err(internal)?;
+        Ok(Response::new(GetSnapshotResponse { json }))
+    }
+}
+
+fn status(now: &Snapshot) -> GetStatusResponse {
+    let gpus = now.devices.iter().enumerate().map(|(index, device)| {
+        let mut open = now
+            .spans
+            .iter()
+            .filter(|span| span.end.is_none() && span.device == index);
+        let current = open.rfind(|span| span.stage == "device");
+        GpuStatus {
+            ordinal: device.ordinal.unwrap_or_default(),
+            name: device.description.clone(),
+            vram_total_bytes: device.memory_total,
+            vram_free_bytes: device.memory_budget - device.memory_used,
+            current_job_id: current.map(|span| span.job.clone()).unwrap_or_default(),
+            current_proof_kind: current.map(|span| span.kind.clone()).unwrap_or_default(),
+        }
+    });
+    let key = |key: &Key| {
+        let streams = key.host_bytes > 0 && now.devices[key.device].ordinal.is_some();
+        let tier = match (key.file_bytes > 0, streams) {
+            (true, _) => Tier::Cold,
+            (false, true) => Tier::Warm,
+            (false, false) => Tier::Hot,
+        };
+        let users = now.jobs.iter().filter(|job| job.circuit == key.circuit);
+        SrsStatus {
+            circuit_id: key.circuit.clone(),
+            tier: tier.into(),
+            size_bytes: key.bytes(),
+            ref_count: users.count() as u32,
+        }
+    };
+    let queues = now.queues.iter().map(|queue| QueueStatus {
+        proof_kind: queue.kind.clone(),
+        pending: queue.pending,
+        in_progress: queue.in_progress,
+    });
+    GetStatusResponse {
+        gpus: gpus.collect(),
+        loaded_srs: now.keys.iter().map(key).collect(),
+        queues: queues.collect(),
+        total_proofs_completed: now.queues.iter().map(|queue| queue.completed).sum(),
+        total_proofs_failed: now.queues.iter().map(|queue| queue.failed).sum(),
+        uptime_seconds: now.uptime as u64,
+        pinned_memory_bytes: now.host_memory_used,
+        pinned_memory_limit_bytes: now.host_memory_budget,
+    }
+}

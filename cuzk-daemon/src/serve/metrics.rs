@@ -1,0 +1,250 @@
+//! Prometheus metrics. Every label is one of our own words or numbers.
+
+use std::collections::VecDeque;
+use std::fmt::Write;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use cuzk_core::Stage;
+use cuzk_daemon::snapshot::{Device, Phase, Queue, Snapshot};
+use cuzk_daemon::timeline::stage_names;
+use cuzk_daemon::wire::KINDS;
+use cuzk_gpu::lock;
+use prometheus::{
+    exponential_buckets, CounterVec, GaugeVec, HistogramOpts, HistogramVec, IntCounter, Opts,
+    Registry, Result, TextEncoder,
+};
+
+/// The proofs of each kind that the summary covers.
+const RECENT_PROOFS: usize = 1000;
+const SUMMARY: &str = "cuzk_proof_duration_seconds";
+
+/// Those that a snapshot does not hold.
+pub struct Metrics {
+    pub refused: IntCounter,
+    stages: HistogramVec,
+    durations: Mutex<[VecDeque<Duration>; 4]>,
+}
+
+type Rows = Vec<(Vec<String>, f64)>;
+
+/// One scrape's metrics.
+struct Scrape(Registry);
+
+impl Scrape {
+    fn gauges(&self, name: &str, help: &str, labels: &[&str], rows: Rows) -> Result<()> {
+        let family = GaugeVec::new(Opts::new(name, help), labels)?;
+        rows.iter()
+            .for_each(|(labels, value)| family.with_label_values(labels).set(*value));
+        self.0.register(Box::new(family))
+    }
+
+    fn counters(&self, name: &str, help: &str, labels: &[&str], rows: Rows) -> Result<()> {
+        let family = CounterVec::new(Opts::new(name, help), labels)?;
+        rows.iter()
+            .for_each(|(labels, value)| family.with_label_values(labels).inc_by(*value));
+        self.0.register(Box::new(family))
+    }
+
+    fn gauge(&self, name: &str, help: &str, value: f64) -> Result<()> {
+        self.gauges(name, help, &[], vec![(Vec::new(), value)])
+    }
+
+    fn counter(&self, name: &str, help: &str, value: f64) -> Result<()> {
+        self.counters(name, help, &[], vec![(Vec::new(), value)])
+    }
+
+    fn jobs(&self, queues: &[Queue]) -> Result<()> {
+        let sum = |of: fn(&Queue) -> u64| queues.iter().map(of).sum::<u64>() as f64;
+        let by_kind = |of: fn(&Queue) -> u64| {
+            let row = |(queue, kind): (_, (_, _, &str))| (vec![kind.2.into()], of(queue) as f64);
+            queues.iter().zip(KINDS).map(row).collect()
+        };
+        let kind = &["proof_kind"];
+        self.counter(
+            "cuzk_proofs_completed_total",
+            "Proofs returned",
+            sum(|q| q.completed),
+        )?;
+        self.counter(
+            "cuzk_proofs_failed_total",
+            "Jobs that failed",
+            sum(|q| q.failed),
+        )?;
+        self.counters(
+            "cuzk_proofs_completed",
+            "Proofs returned",
+            kind,
+            by_kind(|q| q.completed),
+        )?;
+        self.counters(
+            "cuzk_proofs_failed",
+            "Jobs that failed",
+            kind,
+            by_kind(|q| q.failed),
+        )?;
+        self.counters(
+            "cuzk_proofs_cancelled_total",
+            "Jobs cancelled or abandoned",
+            kind,
+            by_kind(|q| q.cancelled),
+        )?;
+        self.gauge(
+            "cuzk_queue_depth",
+            "Jobs of which no partition has started",
+            sum(|q| q.pending.into()),
+        )?;
+        self.gauge(
+            "cuzk_running_jobs",
+            "Other unfinished jobs",
+            sum(|q| q.in_progress.into()),
+        )
+    }
+
+    fn devices(&self, now: &Snapshot) -> Result<()> {
+        let each = |of: fn(&Device) -> f64| {
+            let devices = now.devices.iter().enumerate();
+            devices
+                .map(|(index, device)| (vec![index.to_string()], of(device)))
+                .collect()
+        };
+        let device = &["device"];
+        self.gauge(
+            "cuzk_gpu_workers",
+            "Workers of all devices",
+            (now.workers_per_device * now.devices.len()) as f64,
+        )?;
+        self.gauges(
+            "cuzk_device_in_service",
+            "0 after a failed self-test",
+            device,
+            each(|d| d.fault.is_none().into()),
+        )?;
+        self.gauges(
+            "cuzk_device_memory_used_bytes",
+            "Taken of a GPU's budget",
+            device,
+            each(|d| d.memory_used as f64),
+        )?;
+        self.gauges(
+            "cuzk_device_memory_budget_bytes",
+            "A GPU's budget",
+            device,
+            each(|d| d.memory_budget as f64),
+        )?;
+        self.counters(
+            "cuzk_device_kernel_seconds_total",
+            "Its rate is the device's use",
+            device,
+            each(|d| d.kernel_seconds),
+        )?;
+        let places = now.keys.iter().flat_map(|key| {
+            let places = [
+                ("device", key.device_bytes),
+                ("host", key.host_bytes),
+                ("file", key.file_bytes),
+            ];
+            places.map(|(place, bytes)| {
+                (
+                    vec![key.circuit.clone(), key.device.to_string(), place.into()],
+                    bytes as f64,
+                )
+            })
+        });
+        self.gauges(
+            "cuzk_key_bytes",
+            "Where loaded keys are",
+            &["circuit", "device", "place"],
+            places.collect(),
+        )
+    }
+
+    fn host(&self, now: &Snapshot) -> Result<()> {
+        self.gauge("cuzk_uptime_seconds", "Since the start", now.uptime)?;
+        self.gauge(
+            "cuzk_ready",
+            "1 while health says SERVING",
+            (now.phase == Phase::Serving).into(),
+        )?;
+        self.gauge(
+            "cuzk_queued_bytes",
+            "Requests that are received, wait or run",
+            now.queued_bytes as f64,
+        )?;
+        self.gauge(
+            "cuzk_host_memory_used_bytes",
+            "Taken of the host's budget",
+            now.host_memory_used as f64,
+        )?;
+        self.gauge(
+            "cuzk_host_memory_budget_bytes",
+            "The host's budget",
+            now.host_memory_budget as f64,
+        )?;
+        self.gauge(
+            "process_resident_memory_bytes",
+            "Resident memory",
+            now.process.resident_bytes as f64,
+        )?;
+        self.counter(
+            "process_cpu_seconds_total",
+            "User and system time",
+            now.process.cpu_seconds,
+        )
+    }
+}
+
+impl Metrics {
+    pub fn new() -> Result<Self> {
+        let stages = HistogramOpts::new("cuzk_stage_seconds", "The length of each stage");
+        Ok(Self {
+            refused: IntCounter::new(
+                "cuzk_requests_refused_total",
+                "Calls refused for lack of room",
+            )?,
+            stages: HistogramVec::new(
+                stages.buckets(exponential_buckets(1.0 / 256.0, 2.0, 18)?),
+                &["stage"],
+            )?,
+            durations: Mutex::default(),
+        })
+    }
+
+    pub fn add_stage(&self, stage: Stage, length: Duration) {
+        self.stages
+            .with_label_values(&[stage_names(stage).0])
+            .observe(length.as_secs_f64());
+    }
+
+    pub fn add_proof(&self, kind: usize, length: Duration) {
+        let recent = &mut lock(&self.durations)[kind];
+        recent.push_back(length);
+        recent.drain(..recent.len().saturating_sub(RECENT_PROOFS));
+    }
+
+    pub fn text(&self, now: &Snapshot) -> Result<String> {
+        let scrape = Scrape(Registry::new());
+        scrape.0.register(Box::new(self.refused.clone()))?;
+        scrape.0.register(Box::new(self.stages.clone()))?;
+        scrape.jobs(&now.queues)?;
+        scrape.devices(now)?;
+        scrape.host(now)?;
+        let mut text = TextEncoder::new().encode_to_string(&scrape.0.gather())?;
+
+        // The library has no summaries.
+        let _ = writeln!(
+            text,
+            "# HELP {SUMMARY} The last {RECENT_PROOFS} proofs\n# TYPE {SUMMARY} summary"
+        );
+        for (recent, (.., kind)) in lock(&self.durations).iter().zip(KINDS) {
+            let sum = recent.iter().sum::<Duration>().as_secs_f64();
+            let _ = writeln!(text, "{SUMMARY}_sum{{proof_kind=\"{kind}\"}} {sum}");
+            let _ = writeln!(
+                text,
+                "{SUMMARY}_count{{proof_kind=\"{kind}\"}} {}",
+                recent.len()
+            );
+        }
+        Ok(text)
+    }
+}

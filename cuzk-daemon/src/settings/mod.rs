@@ -1,0 +1,197 @@
+//! The daemon's settings: its file, then its environment, then its flags.
+
+mod file;
+mod keys;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use cuzk_core::filecoin::{CircuitId, ParamsDir};
+use cuzk_core::{Config, Contention, DeviceChoice};
+use cuzk_daemon::address::Address;
+use cuzk_daemon::limits::MemoryLimits;
+use ipnet::IpNet;
+
+pub use self::values::log_filter;
+use crate::arguments::{DaemonFlags, Options};
+use crate::failure::Failure;
+
+/// The predecessor's defaults, which hold where they exist.
+const USUAL_FILE: &str = "/data/zk/cuzk.toml";
+const USUAL_PARAMS: &str = "/data/zk/params";
+
+const PRIVATE_RANGES: [&str; 6] = [
+    "127.0.0.0/8",
+    "10.0.0.0/8",
+    "172.16.0.0/12",
+    "192.168.0.0/16",
+    "::1/128",
+    "fc00::/7",
+];
+const IDLE_SWITCHES: [&str; 3] = [
+    "CUZK_DISABLE_PCE",
+    "CUZK_DISABLE_SPLIT_PROVE",
+    "CUZK_VALIDATE_PARTITIONS",
+];
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub listen: Address,
+    pub status_listen: Option<Address>,
+    pub allow_from: Vec<IpNet>,
+    pub tls: Tls,
+    pub limits: Limits,
+    pub preload: Vec<CircuitId>,
+    pub devices: Vec<DeviceChoice>,
+    pub workers: usize,
+    pub threads: usize,
+    pub log_filter: String,
+    pub json_logs: bool,
+    /// About settings that were accepted and do nothing.
+    pub warnings: Vec<String>,
+    params: Option<PathBuf>,
+    insecure_params: bool,
+    memory: MemoryLimits,
+    key_idle: Duration,
+    contention: Contention,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Tls {
+    pub listen: Option<Address>,
+    pub certificate: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+    pub client_ca: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub queued_jobs: usize,
+    pub queued_bytes: u64,
+    pub connections: usize,
+    pub stall: Duration,
+    pub keep_results: Duration,
+    pub kept_results: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            listen: Address::Unix("/run/curio/cuzk.sock".into()),
+            status_listen: None,
+            allow_from: PRIVATE_RANGES
+                .iter()
+                .flat_map(|range| range.parse())
+                .collect(),
+            tls: Tls::default(),
+            limits: Limits {
+                queued_jobs: 64,
+                queued_bytes: 4 << 30,
+                connections: 512,
+                stall: Duration::from_secs(10),
+                keep_results: Duration::from_secs(600),
+                kept_results: 1024,
+            },
+            preload: Vec::new(),
+            devices: Vec::new(),
+            workers: 2,
+            threads: 0,
+            log_filter: "info".into(),
+            json_logs: false,
+            warnings: Vec::new(),
+            params: None,
+            insecure_params: false,
+            memory: MemoryLimits::default(),
+            key_idle: Duration::from_secs(300),
+            contention: Contention::default(),
+        }
+    }
+}
+
+impl Settings {
+    pub fn load(options: &Options, flags: &DaemonFlags) -> Result<Self, Failure> {
+        let path = flags.config.as_deref().unwrap_or(USUAL_FILE.as_ref());
+        let mut settings = match path == Path::new(USUAL_FILE) && !path.exists() {
+            true => Self::default(),
+            false => file::read(path)?,
+        };
+        settings.apply_flags(options, flags);
+        settings
+            .apply_environment(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))?;
+        Ok(settings)
+    }
+
+    fn apply_flags(&mut self, options: &Options, flags: &DaemonFlags) {
+        if let Some(address) = &flags.listen {
+            self.listen = address.clone();
+        }
+        if let Some(filter) = &flags.log_level {
+            self.log_filter = filter.clone();
+        }
+        if options.device != DeviceChoice::Auto {
+            self.devices = vec![options.device];
+        }
+        let usual = || Some(PathBuf::from(USUAL_PARAMS)).filter(|path| path.is_dir());
+        self.params = options.params.clone().or(self.params.take()).or_else(usual);
+        self.insecure_params |= options.insecure_params;
+        self.json_logs |= options.json;
+        self.memory = MemoryLimits {
+            device_memory: options.memory.device_memory.or(self.memory.device_memory),
+            host_memory: options.memory.host_memory.or(self.memory.host_memory),
+        };
+    }
+
+    fn apply_environment(
+        &mut self,
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Result<(), Failure> {
+        let bad = |name: &str, text: &str, problem: &str| {
+            Failure::BadInput(format!("{name}={text:?}: {problem}"))
+        };
+        if let Some(filter) = variable("RUST_LOG") {
+            // Unchecked: other programs read it too, and it may name their modules.
+            self.log_filter = filter;
+        }
+        if let Some(text) = variable("CUZK_GPU_THREADS") {
+            let count = text
+                .trim()
+                .parse()
+                .ok()
+                .filter(|&count| count <= values::MOST_THREADS);
+            self.contention.g2_threads = count
+                .ok_or_else(|| bad("CUZK_GPU_THREADS", &text, "expected a number of threads"))?;
+        }
+        let idle = IDLE_SWITCHES
+            .into_iter()
+            .filter(|name| variable(name).is_some());
+        self.warnings
+            .extend(idle.map(|name| format!("{name} has no meaning here, and is ignored")));
+        Ok(())
+    }
+
+    pub fn params_dir(&self) -> ParamsDir {
+        let directory = self
+            .params
+            .as_ref()
+            .map_or_else(ParamsDir::default, ParamsDir::new);
+        directory.insecure(self.insecure_params)
+    }
+
+    pub fn engine(&self) -> Config {
+        let config = Config::default()
+            .params(self.params_dir())
+            .workers_per_device(self.workers)
+            .evict_keys_after(self.key_idle)
+            .contention(self.contention)
+            // The daemon's own limits come first.
+            .queue_limit(usize::MAX);
+        let with_devices = self
+            .devices
+            .iter()
+            .fold(config, |config, &device| config.device(device));
+        self.memory.apply(with_devices)
+    }
+}

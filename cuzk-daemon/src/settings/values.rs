@@ -1,0 +1,169 @@
+//! Values as people type them. An error says what was expected.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use cuzk_core::filecoin::CircuitId;
+use cuzk_daemon::address::Address;
+use ipnet::IpNet;
+use toml_edit::Value;
+use tracing::level_filters::LevelFilter;
+
+pub const MOST_THREADS: usize = 4096;
+const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+pub type Parsed<T> = Result<T, String>;
+
+/// The candidate that is most like `text`.
+pub fn nearest<S: AsRef<str>>(text: &str, candidates: impl Iterator<Item = S>) -> String {
+    let distance =
+        |candidate: &S| strsim::damerau_levenshtein(&text.to_lowercase(), candidate.as_ref());
+    candidates
+        .min_by_key(distance)
+        .map(|best| best.as_ref().into())
+        .unwrap_or_default()
+}
+
+fn text<'a>(value: &'a Value, expected: &str) -> Parsed<&'a str> {
+    value
+        .as_str()
+        .map(str::trim)
+        .ok_or_else(|| format!("expected {expected}, in quotes"))
+}
+
+/// Text, or a number as if it were quoted.
+fn text_or_number(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.value().trim().into(),
+        Value::Integer(number) => number.value().to_string(),
+        Value::Float(number) => number.value().to_string(),
+        _ => String::new(),
+    }
+}
+
+pub fn switch(value: &Value) -> Parsed<bool> {
+    value
+        .as_bool()
+        .ok_or_else(|| "expected true or false, without quotes".into())
+}
+
+pub fn count(value: &Value, range: RangeInclusive<usize>) -> Parsed<usize> {
+    let number = text_or_number(value)
+        .parse()
+        .ok()
+        .filter(|number| range.contains(number));
+    number.ok_or_else(|| {
+        format!(
+            "expected a whole number from {} to {}",
+            range.start(),
+            range.end()
+        )
+    })
+}
+
+pub fn size(value: &Value) -> Parsed<ByteSize> {
+    let size = text_or_number(value).parse::<ByteSize>().ok();
+    // Less is a number whose unit was forgotten.
+    let size = size.filter(|size| (ByteSize::mib(1)..=ByteSize::pib(1)).contains(size));
+    size.ok_or_else(|| r#"expected a size from 1 MiB, like "64GiB", "64 GB" or "1.5TiB""#.into())
+}
+
+pub fn size_or_auto(value: &Value) -> Parsed<Option<ByteSize>> {
+    match text_or_number(value).eq_ignore_ascii_case("auto") {
+        true => Ok(None),
+        false => size(value)
+            .map(Some)
+            .map_err(|problem| format!(r#"{problem}, or "auto""#)),
+    }
+}
+
+pub fn duration(value: &Value) -> Parsed<Duration> {
+    let text = text_or_number(value);
+    let seconds = text
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let duration = seconds.or_else(|| humantime::parse_duration(&text).ok());
+    let duration = duration.filter(|&duration| duration <= LONGEST);
+    duration.ok_or_else(|| r#"expected a duration, like "90s", "5m" or "1h 30m""#.into())
+}
+
+pub fn path(value: &Value) -> Parsed<Option<PathBuf>> {
+    Ok(Some(text(value, "a path")?)
+        .filter(|path| !path.is_empty())
+        .map(PathBuf::from))
+}
+
+pub fn address(value: &Value) -> Parsed<Address> {
+    Address::from_str(text(value, "an address")?).map_err(|error| error.to_string())
+}
+
+pub fn address_or_off(value: &Value) -> Parsed<Option<Address>> {
+    (!text(value, "an address")?.is_empty())
+        .then(|| address(value))
+        .transpose()
+}
+
+pub fn network(value: &Value) -> Parsed<IpNet> {
+    let text = text(value, "a network")?;
+    let network = text
+        .parse()
+        .ok()
+        .or(text.parse::<IpAddr>().ok().map(IpNet::from));
+    network
+        .ok_or_else(|| format!(r#"{text:?} is neither an address nor a network like "10.0.0.0/8""#))
+}
+
+pub fn circuit(value: &Value) -> Parsed<CircuitId> {
+    let text = text(value, "a circuit")?;
+    let names = CircuitId::all().map(|circuit| circuit.to_string());
+    text.parse().map_err(|_| {
+        format!(
+            "{text:?} is not a circuit; the nearest is {:?}",
+            nearest(text, names)
+        )
+    })
+}
+
+pub fn choice(value: &Value, names: &[&str]) -> Parsed<String> {
+    let text = text(value, &names.join(" or "))?.to_lowercase();
+    match names.contains(&&*text) {
+        true => Ok(text),
+        false => Err(format!(
+            "the nearest valid value is {:?}",
+            nearest(&text, names.iter())
+        )),
+    }
+}
+
+/// A level, or `module=level` pairs. A bare word that is no level would silence the log.
+pub fn log_filter(text: &str) -> Parsed<String> {
+    const LEVELS: [&str; 6] = ["off", "error", "warn", "info", "debug", "trace"];
+    let mut levels = text
+        .split(',')
+        .map(|part| part.rsplit('=').next().unwrap_or(part).trim());
+    match levels.find(|level| level.parse::<LevelFilter>().is_err() || level.is_empty()) {
+        Some(level) => Err(format!(
+            "{level:?} is not a level; the nearest is {:?}",
+            nearest(level, LEVELS.iter())
+        )),
+        None => Ok(text.into()),
+    }
+}
+
+pub fn log_level(value: &Value) -> Parsed<String> {
+    log_filter(text(value, "a level")?)
+}
+
+pub fn list<T>(value: &Value, element: impl Fn(&Value) -> Parsed<T>) -> Parsed<Vec<T>> {
+    value
+        .as_array()
+        .ok_or("expected a list in brackets")?
+        .iter()
+        .map(element)
+        .collect()
+}

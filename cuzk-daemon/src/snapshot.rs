@@ -1,0 +1,167 @@
+//! The daemon's state at one moment. Its page, its metrics and every kind of status derive from it.
+
+#![allow(missing_docs)]
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub version: String,
+    pub phase: Phase,
+    /// Times below are seconds on this clock.
+    pub uptime: f64,
+    pub process: Process,
+    pub host_memory_used: u64,
+    pub host_memory_budget: u64,
+    /// The bytes of the requests that are being received, wait or run.
+    pub queued_bytes: u64,
+    pub workers_per_device: usize,
+    /// One for each kind, in the order of their numbers.
+    pub queues: Vec<Queue>,
+    pub devices: Vec<Device>,
+    pub keys: Vec<Key>,
+    /// The unfinished jobs, oldest first.
+    pub jobs: Vec<Job>,
+    /// The recent stages of partitions, oldest first.
+    pub spans: Vec<Span>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    Starting,
+    Serving,
+    Draining,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Process {
+    pub cpu_seconds: f64,
+    pub resident_bytes: u64,
+    pub peak_resident_bytes: u64,
+}
+
+impl Process {
+    /// This one's.
+    pub fn own() -> Self {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let bytes = |name: &str| {
+            let line = status.lines().find_map(|line| line.strip_prefix(name));
+            let number = line.and_then(|line| line.trim().strip_suffix(" kB")?.parse::<u64>().ok());
+            1024 * number.unwrap_or_default()
+        };
+        let time = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
+        Self {
+            cpu_seconds: Duration::try_from(time).unwrap_or_default().as_secs_f64(),
+            resident_bytes: bytes("VmRSS:"),
+            peak_resident_bytes: bytes("VmHWM:"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Queue {
+    pub kind: String,
+    /// Jobs of which no partition has started.
+    pub pending: u32,
+    pub in_progress: u32,
+    pub completed: u64,
+    pub failed: u64,
+    pub cancelled: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Device {
+    /// `None` for the CPU.
+    pub ordinal: Option<u32>,
+    pub description: String,
+    pub fault: Option<String>,
+    pub memory_total: u64,
+    pub memory_budget: u64,
+    pub memory_used: u64,
+    /// The time of all its finished kernels.
+    pub kernel_seconds: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Key {
+    pub circuit: String,
+    /// An index into the devices.
+    pub device: usize,
+    pub device_bytes: u64,
+    pub host_bytes: u64,
+    pub file_bytes: u64,
+    pub in_use: bool,
+    pub kept: bool,
+    pub idle_seconds: f64,
+}
+
+impl Key {
+    pub fn bytes(&self) -> u64 {
+        self.device_bytes + self.host_bytes + self.file_bytes
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub id: String,
+    /// The client's text, cut short. It may hold anything.
+    pub request_id: String,
+    pub kind: String,
+    /// Empty if the request names none.
+    pub circuit: String,
+    pub admitted: f64,
+    pub partitions: Vec<Partition>,
+}
+
+impl Job {
+    pub fn has_started(&self) -> bool {
+        self.partitions
+            .iter()
+            .any(|partition| partition.state != State::Pending)
+    }
+
+    pub fn partitions_done(&self) -> usize {
+        self.partitions
+            .iter()
+            .filter(|partition| partition.state == State::Done)
+            .count()
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Partition {
+    pub index: usize,
+    pub state: State,
+    pub synth_ms: Option<u64>,
+    pub gpu_ms: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    #[default]
+    Pending,
+    Synthesizing,
+    SynthDone,
+    Gpu,
+    Done,
+    Failed,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Span {
+    pub job: String,
+    pub kind: String,
+    /// `witness`, `device` or `finish`.
+    pub stage: String,
+    /// `None` for work that a job's partitions share.
+    pub partition: Option<usize>,
+    pub device: usize,
+    pub worker: usize,
+    pub start: f64,
+    /// `None` while it lasts.
+    pub end: Option<f64>,
+}

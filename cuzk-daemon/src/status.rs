@@ -1,0 +1,158 @@
+//! `cuzk status`: the live page, for a terminal.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use cuzk_daemon::address::Address;
+use cuzk_daemon::client::Client;
+use cuzk_daemon::snapshot::Snapshot;
+
+use crate::failure::Failure;
+use crate::Report;
+
+const COLUMNS: usize = 60;
+const LONGEST_WATERFALL: f64 = 60.0;
+
+pub async fn show(address: &Address) -> Result<Report, Failure> {
+    let now = Client::connect(address).await?.snapshot().await?;
+    let parts = [
+        summary(&now),
+        queues(&now),
+        devices(&now),
+        jobs(&now),
+        waterfall(&now),
+    ];
+    let parts = parts.iter().filter(|lines| !lines.is_empty());
+    // All of it is the daemon's text, or its clients'.
+    let harmless = |line: &String| line.replace(char::is_control, "\u{fffd}");
+    let parts: Vec<_> = parts
+        .map(|lines| lines.iter().map(harmless).collect::<Vec<_>>().join("\n"))
+        .collect();
+    Ok(Report::new(parts.join("\n\n"), serde_json::json!(now)))
+}
+
+/// Where a key is, from its bytes on the device, in host memory and in its file.
+pub fn places(bytes: [u64; 3]) -> String {
+    let places = bytes
+        .into_iter()
+        .zip(["on the GPU", "in host memory", "read from its file"]);
+    let places = places
+        .filter(|&(bytes, _)| bytes > 0)
+        .map(|(bytes, place)| format!("{} {place}", ByteSize(bytes)));
+    places.collect::<Vec<_>>().join(", ")
+}
+
+fn summary(now: &Snapshot) -> Vec<String> {
+    let uptime = Duration::try_from_secs_f64(now.uptime.floor()).unwrap_or_default();
+    let [used, budget, queued] = [
+        now.host_memory_used,
+        now.host_memory_budget,
+        now.queued_bytes,
+    ]
+    .map(ByteSize);
+    vec![
+        format!(
+            "cuzk {}, {}, up {}",
+            now.version,
+            format!("{:?}", now.phase).to_lowercase(),
+            humantime::format_duration(uptime)
+        ),
+        format!("host memory: {used} of {budget}; requests: {queued}"),
+    ]
+}
+
+fn queues(now: &Snapshot) -> Vec<String> {
+    let mut lines = vec!["kind          waiting  running  completed  failed  cancelled".into()];
+    lines.extend(now.queues.iter().map(|q| {
+        format!(
+            "{:<13} {:>7} {:>8} {:>10} {:>7} {:>10}",
+            q.kind, q.pending, q.in_progress, q.completed, q.failed, q.cancelled
+        )
+    }));
+    lines
+}
+
+fn devices(now: &Snapshot) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (index, device) in now.devices.iter().enumerate() {
+        lines.push(format!("device {index}: {}", device.description));
+        lines.extend(
+            device
+                .fault
+                .iter()
+                .map(|fault| format!("  out of service: {fault}")),
+        );
+        if device.ordinal.is_some() {
+            lines.push(format!(
+                "  memory: {} of {}",
+                ByteSize(device.memory_used),
+                ByteSize(device.memory_budget)
+            ));
+        }
+        lines.extend(
+            now.keys
+                .iter()
+                .filter(|key| key.device == index)
+                .map(|key| {
+                    let place = places([key.device_bytes, key.host_bytes, key.file_bytes]);
+                    let [in_use, kept] = [(key.in_use, ", in use"), (key.kept, ", kept")]
+                        .map(|(holds, text)| if holds { text } else { "" });
+                    format!("  {:<13} {place}{in_use}{kept}", key.circuit)
+                }),
+        );
+    }
+    lines
+}
+
+fn jobs(now: &Snapshot) -> Vec<String> {
+    let line = |job: &cuzk_daemon::snapshot::Job| {
+        let (age, done, all) = (
+            now.uptime - job.admitted,
+            job.partitions_done(),
+            job.partitions.len(),
+        );
+        format!(
+            "{} {:<12} {done:>3}/{all:<3} {age:>6.0} s  {:?}",
+            job.id, job.circuit, job.request_id
+        )
+    };
+    now.jobs.iter().map(line).collect()
+}
+
+/// A row for each worker, up to the last moment that any worked.
+fn waterfall(now: &Snapshot) -> Vec<String> {
+    let ends = now.spans.iter().map(|span| span.end.unwrap_or(now.uptime));
+    let (Some(first), Some(end)) = (now.spans.first(), ends.reduce(f64::max)) else {
+        return Vec::new();
+    };
+    let start = first.start.max(end - LONGEST_WATERFALL);
+    let column =
+        |time: f64| (((time - start) / (end - start) * COLUMNS as f64) as usize).min(COLUMNS - 1);
+    let mut rows = BTreeMap::new();
+    for (stage, mark) in [("finish", '+'), ("witness", '-'), ("device", '#')] {
+        for span in now
+            .spans
+            .iter()
+            .filter(|span| span.stage == stage && span.end.is_none_or(|end| end >= start))
+        {
+            let row = rows
+                .entry((span.device, span.worker))
+                .or_insert([' '; COLUMNS]);
+            (column(span.start)..=column(span.end.unwrap_or(end)))
+                .for_each(|column| row[column] = mark);
+        }
+    }
+    let mut lines = vec![format!(
+        "{:.1} s until {:.0} s ago: - witness, # device, + finish",
+        end - start,
+        now.uptime - end
+    )];
+    lines.extend(rows.iter().map(|((device, worker), row)| {
+        format!(
+            "device {device} worker {worker} |{}|",
+            String::from_iter(row)
+        )
+    }));
+    lines
+}
