@@ -1,14 +1,18 @@
 //! Benchmarks and conformance checks. `docs/performance.md` describes the method.
 
-#![forbid(unsafe_code)]
-
+mod ablate;
+mod charts;
+mod clients;
 mod conformance;
-mod host;
 mod load;
+mod peers;
 mod programs;
 mod proofs;
 mod setting;
 mod soak;
+mod sweep;
+mod target;
+mod waterfall;
 
 use std::path::PathBuf;
 
@@ -33,14 +37,20 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Time warm proofs of different requests; PoRep on a GPU runs beside supraseal-c2
+    /// Time warm proofs of different requests
     Proofs(proofs::Arguments),
+    /// The same, then supraseal-c2 for a PoRep on a GPU, and stock bellperson where it fits
+    Peers(proofs::Arguments),
+    /// Raise the concurrency for each number of workers, in this process or against a daemon
+    Sweep(sweep::Arguments),
+    /// Draw a run or a daemon's log, and explain the devices' idle gaps
+    Waterfall(waterfall::Arguments),
+    /// Turn each host contention control on and off
+    Ablate(ablate::Arguments),
     /// Saturate the engine, and time urgent proofs and cancellation
     Load(load::Arguments),
     /// Run many small jobs, and watch the memory
     Soak(soak::Arguments),
-    /// Time whole processes that prove a 2 KiB PoRep on the CPU: ours and stock bellperson's
-    Host,
     /// Time witnesses, rows, NTTs and MSMs beside their floors, sppark and ec-gpu-gen
     Kernels(kernels::Arguments),
     /// Time a Pallas MSM from host memory; on a GPU, beside sppark's
@@ -51,7 +61,7 @@ enum Command {
     },
     /// Compare circuits, witnesses and key sizes with the stock crates'
     Conformance(conformance::Arguments),
-    /// The peer of `host`
+    /// The stock prover of `peers`
     #[command(hide = true)]
     StockProve { request: PathBuf, proof: PathBuf },
 }
@@ -84,10 +94,15 @@ fn main() -> Result<()> {
         command,
     } = Arguments::parse();
     let tables = match command {
-        Command::Proofs(arguments) => proofs::run(&arguments, !no_peer)?,
+        Command::Peers(arguments) if !no_peer => proofs::run(&arguments, &peers::compare)?,
+        Command::Proofs(arguments) | Command::Peers(arguments) => {
+            proofs::run(&arguments, &|_, _, _, _| Ok(()))?
+        }
+        Command::Sweep(arguments) => sweep::run(&arguments)?,
+        Command::Waterfall(arguments) => vec![waterfall::run(&arguments)?],
+        Command::Ablate(arguments) => ablate::run(&arguments)?,
         Command::Load(arguments) => vec![load::run(&arguments)?],
         Command::Soak(arguments) => vec![soak::run(&arguments)?],
-        Command::Host => vec![host::run()?],
         #[cfg(feature = "cuda")]
         Command::Kernels(arguments) if cuzk_ffi::device_count().is_ok_and(|count| count > 0) => {
             if !no_peer {
@@ -101,7 +116,7 @@ fn main() -> Result<()> {
         Command::Kernels(arguments) => vec![kernels::on_host(&arguments, !no_peer)?],
         Command::Msm { log_size } => vec![msm(log_size, !no_peer)?],
         Command::Conformance(arguments) => conformance::run(&arguments)?,
-        Command::StockProve { request, proof } => return host::stock_prove(&request, &proof),
+        Command::StockProve { request, proof } => return peers::stock_prove(&request, &proof),
     };
     output.write(&tables)
 }

@@ -2,19 +2,19 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{ensure, Result};
-use bytesize::ByteSize;
 use cuzk_bench::table::Table;
-use cuzk_core::filecoin::{CircuitId, FilecoinProof, ParamsDir, Request};
+use cuzk_core::filecoin::{CircuitId, ParamsDir, Request};
 use cuzk_core::{Config, Engine};
-use nix::sys::resource::{getrusage, UsageWho};
-use nix::sys::time::TimeValLike;
+use cuzk_daemon::limits::MemoryLimits;
+use cuzk_daemon::snapshot::Process;
 use rayon::prelude::*;
 
 use crate::conformance::check_key_size;
 use crate::programs;
+use crate::target::Proved;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -24,19 +24,19 @@ pub struct Options {
     /// auto, cpu, cuda or cuda:N
     #[arg(long, default_value = "auto")]
     device: String,
-    /// Cap each GPU's memory, like 15GiB
-    #[arg(long, value_name = "SIZE")]
-    device_memory: Option<ByteSize>,
-    /// The host's budget, like 16GiB
-    #[arg(long, value_name = "SIZE")]
-    host_memory: Option<ByteSize>,
+    #[command(flatten)]
+    memory: MemoryLimits,
+}
+
+pub fn positive(text: &str) -> Result<usize> {
+    Ok(text.parse::<std::num::NonZeroUsize>()?.get())
 }
 
 pub struct Setting {
     pub config: Config,
     pub params: ParamsDir,
     pub runtime: tokio::runtime::Runtime,
-    device: String,
+    pub device: String,
     scratch: Option<tempfile::TempDir>,
 }
 
@@ -50,24 +50,36 @@ impl Setting {
             ParamsDir::new(options.params.as_deref().unwrap_or(scratch.path())).insecure(true);
         // For the stock verifier.
         std::env::set_var("FIL_PROOFS_PARAMETER_CACHE", params.path());
-        let mut config = Config::default()
+        let config = Config::default()
             .device(options.device.parse()?)
             .params(params.clone());
-        if let Some(ByteSize(bytes)) = options.device_memory {
-            config = config.device_memory(bytes);
-        }
-        if let Some(ByteSize(bytes)) = options.host_memory {
-            config = config.host_memory(bytes);
-        }
+        let mut runtime = tokio::runtime::Builder::new_multi_thread();
         Ok(Self {
-            config,
+            config: options.memory.apply(config),
             params,
-            runtime: tokio::runtime::Builder::new_current_thread()
-                .enable_time()
-                .build()?,
+            runtime: runtime.worker_threads(2).enable_all().build()?,
             device: options.device.clone(),
             scratch: options.params.is_none().then_some(scratch),
         })
+    }
+
+    pub fn on_gpu(&self) -> Result<bool> {
+        Ok(Engine::new(self.config.clone())?.status().devices[0]
+            .memory
+            .is_some())
+    }
+
+    /// The named circuit, or else the largest PoRep that suits the device.
+    pub fn circuit(&self, named: Option<CircuitId>) -> Result<CircuitId> {
+        match named {
+            Some(circuit) => Ok(circuit),
+            None => Ok(if self.on_gpu()? {
+                "porep-32g"
+            } else {
+                "porep-2k"
+            }
+            .parse()?),
+        }
     }
 
     /// Generates a circuit's key if it is missing, and loads it.
@@ -115,25 +127,31 @@ impl Setting {
     }
 }
 
-pub fn samples(circuit: CircuitId, count: u64) -> Vec<Json> {
+pub fn samples(circuit: CircuitId, count: usize) -> Vec<Json> {
     let sample = |seed| Arc::new(Request::sample(circuit, seed).to_json());
-    (0..count).into_par_iter().map(sample).collect()
+    (0..count as u64).into_par_iter().map(sample).collect()
 }
 
-pub async fn prove(engine: &Engine, json: Json) -> Result<(Json, FilecoinProof)> {
-    let text = json.clone();
-    let request = tokio::task::spawn_blocking(move || Request::from_json(&text, None)).await??;
-    Ok((json, engine.prove_filecoin(request).await?))
+/// Waits until no work is left, of cancelled jobs either.
+pub async fn idle(engine: &Engine) {
+    while engine.status().jobs > 0 {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
 }
 
 /// Fails unless the stock verifier accepts every proof.
-pub fn verify_all(proofs: &[(Json, FilecoinProof)], table: &mut Table) -> Result<()> {
-    for (json, proof) in proofs {
-        let claim = Request::from_json(json, None)?.check()?;
-        ensure!(
-            claim.verify_with_stock(&proof.bytes)?,
-            "the stock verifier rejects {claim:?}"
-        );
+pub fn verify_all(proofs: &[Proved], table: &mut Table) -> Result<()> {
+    // The verifier holds a lock while it uses the global pool, so only the checks are parallel.
+    for some in proofs.chunks(rayon::current_num_threads()) {
+        let claims = some
+            .par_iter()
+            .map(|proof| Request::from_json(&proof.request, None)?.check());
+        for (claim, proof) in claims.collect::<Result<Vec<_>, _>>()?.iter().zip(some) {
+            ensure!(
+                claim.verify_with_stock(&proof.bytes)?,
+                "the stock verifier rejects {claim:?}"
+            );
+        }
     }
     table.add(
         "proofs that the stock verifier accepted",
@@ -143,18 +161,13 @@ pub fn verify_all(proofs: &[(Json, FilecoinProof)], table: &mut Table) -> Result
     Ok(())
 }
 
-/// The CPU seconds of this process so far.
-pub fn cpu_seconds() -> Result<f64> {
-    let usage = getrusage(UsageWho::RUSAGE_SELF)?;
-    Ok((usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6)
-}
-
 /// Nothing on a device is freed while its keys stay loaded, so the present is its peak.
-pub fn add_peak_memory(engine: &Engine, table: &mut Table) -> Result<()> {
-    let peak = getrusage(UsageWho::RUSAGE_SELF)?.max_rss() as u64 * 1024;
-    table.add_size("peak host memory of this run so far", peak);
+pub fn add_peak_memory(engine: &Engine, table: &mut Table) {
+    table.add_size(
+        "peak host memory of this run so far",
+        Process::own().peak_resident_bytes,
+    );
     if let Some(bytes) = engine.device_memory_in_use() {
         table.add_size("peak device memory", bytes);
     }
-    Ok(())
 }

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use anyhow::{ensure, Context, Result};
+use anyhow::{ensure, Result};
 use cuzk_bench::table::Table;
-use cuzk_core::filecoin::{CircuitId, FilecoinProof, Request};
+use cuzk_core::filecoin::{CircuitId, Request};
 use cuzk_core::{Engine, ErrorKind};
+use cuzk_daemon::snapshot::Process;
 use tokio::task::JoinSet;
 
-use crate::setting::{self, samples, verify_all, Json, Setting};
+use crate::setting::{self, idle, samples, verify_all, Json, Setting};
+use crate::target::Proved;
 
 const IN_FLIGHT: usize = 10;
 const CHECKPOINTS: usize = 5;
@@ -47,8 +49,14 @@ pub fn run(arguments: &Arguments) -> Result<Table> {
                 .runtime
                 .block_on(run_jobs(&engine, &requests, part))?,
         );
+        setting.runtime.block_on(idle(&engine));
         let done = part[part.len() - 1] + 1;
-        table.add_size(format!("host memory after {done} jobs"), resident_bytes()?);
+        table.add_size(
+            format!("host memory after {done} jobs"),
+            Process::own().resident_bytes,
+        );
+        #[cfg(target_env = "gnu")]
+        table.add_size("  allocated and not freed", allocated_bytes());
         if let Some(bytes) = engine.device_memory_in_use() {
             table.add_size("  device memory", bytes);
         }
@@ -57,11 +65,7 @@ pub fn run(arguments: &Arguments) -> Result<Table> {
     Ok(table)
 }
 
-async fn run_jobs(
-    engine: &Engine,
-    requests: &[Json],
-    numbers: &[usize],
-) -> Result<Vec<(Json, FilecoinProof)>> {
+async fn run_jobs(engine: &Engine, requests: &[Json], numbers: &[usize]) -> Result<Vec<Proved>> {
     let (mut waiting, mut running, mut proofs) = (numbers.iter(), JoinSet::new(), Vec::new());
     loop {
         for &number in waiting.by_ref().take(IN_FLIGHT - running.len()) {
@@ -78,7 +82,7 @@ async fn run_jobs(
     }
 }
 
-async fn job(engine: Engine, json: Json, number: usize) -> Result<Option<(Json, FilecoinProof)>> {
+async fn job(engine: Engine, json: Json, number: usize) -> Result<Option<Proved>> {
     let mut request = Request::from_json(&json, None)?;
     let proof = match number % 20 {
         7 => {
@@ -108,16 +112,18 @@ async fn job(engine: Engine, json: Json, number: usize) -> Result<Option<(Json, 
         }
         _ => Some(engine.prove_filecoin(request).await?),
     };
-    Ok(proof.map(|proof| (json, proof)))
+    Ok(proof.map(|proof| Proved {
+        request: json,
+        bytes: proof.bytes,
+        timings: proof.timings,
+    }))
 }
 
-fn resident_bytes() -> Result<u64> {
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
-    Ok(line
-        .context("no VmRSS")?
-        .trim()
-        .trim_end_matches(" kB")
-        .parse::<u64>()?
-        * 1024)
+/// Tells a leak from pages that the allocator keeps. Only glibc knows this, and no crate wraps it.
+#[cfg(target_env = "gnu")]
+#[allow(unsafe_code)]
+fn allocated_bytes() -> u64 {
+    // SAFETY: it takes no arguments, and locks the allocator's state while it reads it.
+    let heap = unsafe { nix::libc::mallinfo2() };
+    (heap.uordblks + heap.hblkhd) as u64
 }

@@ -50,10 +50,13 @@ fn bench(mut arguments: Vec<OsString>) -> Result<()> {
         .first()
         .is_none_or(|first| first.to_string_lossy().starts_with('-'))
     {
-        arguments.insert(0, "proofs".into());
+        arguments.insert(0, "peers".into());
     }
     tools::build_release()?;
-    if Nvcc::find().is_some() && !arguments.contains(&"--no-peer".into()) {
+    let has_peers = ["peers", "kernels", "msm"]
+        .map(OsString::from)
+        .contains(&arguments[0]);
+    if has_peers && Nvcc::find().is_some() && !arguments.contains(&"--no-peer".into()) {
         tools::build_peers()?;
     }
     run(release_program("cuzk-bench")?.args(arguments))

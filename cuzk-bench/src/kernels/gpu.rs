@@ -13,7 +13,7 @@ use ff::Field;
 use super::problem::{Partition, Problem};
 use super::{Bench, Machine};
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_millis(1500);
 
 /// One implementation of the two primitives over BLS12-381. Each call waits for its result.
 pub trait Contender {

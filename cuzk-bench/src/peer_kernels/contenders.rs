@@ -103,7 +103,7 @@ impl Contender for Generated {
     }
 
     fn patience(&self) -> Duration {
-        Duration::from_millis(150)
+        Duration::from_millis(50)
     }
 
     fn msm(&self, bases: Span<'_>, scalars: Span<'_>) -> Result<G1Projective> {

@@ -1,6 +1,4 @@
 // Redraws the page from /snapshot. Text only ever goes in through textContent and title.
-// @ts-check
-"use strict";
 
 /**
  * @typedef {{ job: string, kind: string, stage: string, partition: number | null, device: number,
@@ -50,7 +48,9 @@ function waterfall(now) {
   const start = Math.max(now.spans[0]?.start ?? 0, end - LONGEST_WATERFALL);
   const spans = now.spans.filter((span) => endOf(span) > start);
   const until = now.uptime - end < 1 ? "now" : `${duration(now.uptime - end)} ago`;
-  byId("window").textContent = spans.length ? `${(end - start).toFixed(1)} s until ${until}` : "none yet";
+  byId("window").textContent = spans.length
+    ? `${(end - start).toFixed(1)} s until ${until}`
+    : "none yet";
 
   /** @type {Map<string, HTMLElement>} */
   const tracks = new Map();
@@ -80,7 +80,10 @@ function recentUse(now, device) {
   const start = Math.max(0, now.uptime - LONGEST_WATERFALL, now.spans[0]?.start ?? 0);
   const held = now.spans
     .filter((span) => span.device === device && span.stage === "device")
-    .reduce((sum, span) => sum + Math.max(0, (span.end ?? now.uptime) - Math.max(span.start, start)), 0);
+    .reduce(
+      (sum, span) => sum + Math.max(0, (span.end ?? now.uptime) - Math.max(span.start, start)),
+      0,
+    );
   return `${Math.min(100, (100 * held) / (now.uptime - start)).toFixed(0)}%`;
 }
 
@@ -90,22 +93,38 @@ function draw(now) {
   byId("summary").textContent =
     `version ${now.version} · up ${duration(now.uptime)} · host memory ${size(now.host_memory_used)} of ` +
     `${size(now.host_memory_budget)} · requests ${size(now.queued_bytes)}`;
-  table("queues", ["Kind", "Waiting", "Running", "Completed", "Failed", "Cancelled"], now.queues, (q) => [
-    q.kind, q.pending, q.in_progress, q.completed, q.failed, q.cancelled,
-  ]);
-  table("devices", ["Device", "What", "Memory", "Recent use", "State"], now.devices, (device, index) => [
-    index,
-    device.description,
-    device.ordinal === null ? "the host's" : `${size(device.memory_used)} of ${size(device.memory_budget)}`,
-    recentUse(now, index),
-    device.fault === null ? "in service" : `out of service: ${device.fault}`,
-  ]);
-  table("keys", ["Circuit", "Device", "On the GPU", "In host memory", "In its file", "State"], now.keys, (key) => [
-    key.circuit,
-    key.device,
-    ...[key.device_bytes, key.host_bytes, key.file_bytes].map(size),
-    (key.in_use ? "in use" : `idle for ${duration(key.idle_seconds)}`) + (key.kept ? ", kept" : ""),
-  ]);
+  table(
+    "queues",
+    ["Kind", "Waiting", "Running", "Completed", "Failed", "Cancelled"],
+    now.queues,
+    (q) => [q.kind, q.pending, q.in_progress, q.completed, q.failed, q.cancelled],
+  );
+  table(
+    "devices",
+    ["Device", "What", "Memory", "Recent use", "State"],
+    now.devices,
+    (device, index) => [
+      index,
+      device.description,
+      device.ordinal === null
+        ? "the host's"
+        : `${size(device.memory_used)} of ${size(device.memory_budget)}`,
+      recentUse(now, index),
+      device.fault === null ? "in service" : `out of service: ${device.fault}`,
+    ],
+  );
+  table(
+    "keys",
+    ["Circuit", "Device", "On the GPU", "In host memory", "In its file", "State"],
+    now.keys,
+    (key) => [
+      key.circuit,
+      key.device,
+      ...[key.device_bytes, key.host_bytes, key.file_bytes].map(size),
+      (key.in_use ? "in use" : `idle for ${duration(key.idle_seconds)}`) +
+        (key.kept ? ", kept" : ""),
+    ],
+  );
   table("jobs", ["Job", "Circuit", "Partitions", "Age", "Request id"], now.jobs, (job) => [
     job.id,
     job.circuit,

@@ -34,6 +34,8 @@ pub fn acceptor(tls: &Tls) -> Result<Option<TlsAcceptor>, Failure> {
             .add(root)
             .map_err(|error| Failure::of_file(client_ca, error))?;
     }
+    // Deprecated for lacking post-quantum key exchange, but the other provider takes minutes to build.
+    #[allow(deprecated)]
     let provider = Arc::new(ring::default_provider());
     let clients =
         WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider.clone()).build();

@@ -1,0 +1,158 @@
+//! Clients that each send a new request as soon as their last is answered.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use cuzk_bench::table::Table;
+use cuzk_gpu::lock;
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc::{unbounded_channel, UnboundedReceiver, UnboundedSender};
+use tokio::task::JoinSet;
+
+use crate::setting::Json;
+use crate::target::{Proved, Target, Usage};
+
+struct Answer {
+    proved: Proved,
+    sent: Instant,
+    usage: Usage,
+}
+
+pub struct Clients {
+    target: Target,
+    /// Those not in flight, least recently sent first. No two in flight are the same.
+    requests: Arc<Mutex<VecDeque<Json>>>,
+    tasks: JoinSet<()>,
+    answers: (
+        UnboundedSender<Result<Answer>>,
+        UnboundedReceiver<Result<Answer>>,
+    ),
+    proofs: Vec<Proved>,
+}
+
+/// From the end of one proof to the end of a later one, with the load the same before and after.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Steady {
+    pub proofs: usize,
+    pub seconds_per_proof: f64,
+    pub device_busy_percent: f64,
+    pub core_seconds_per_proof: f64,
+    pub peak_host_bytes: u64,
+    /// The median, the 90th and the 99th percentile, if any request was both sent and answered at
+    /// this concurrency.
+    pub latency_seconds: Option<[f64; 3]>,
+}
+
+impl Steady {
+    pub fn add_to(&self, table: &mut Table, case: &str) {
+        table.add(format!("{case}, per proof"), self.seconds_per_proof, "s");
+        table.add("  proofs measured", self.proofs as f64, "");
+        table.add("  device busy with kernels", self.device_busy_percent, "%");
+        table.add(
+            "  CPU time per proof",
+            self.core_seconds_per_proof,
+            "core-s",
+        );
+        table.add_size("  peak host memory so far", self.peak_host_bytes);
+        for (percent, seconds) in [50, 90, 99]
+            .into_iter()
+            .zip(self.latency_seconds.into_iter().flatten())
+        {
+            table.add(format!("  latency, percentile {percent}"), seconds, "s");
+        }
+    }
+}
+
+impl Clients {
+    /// There must be more requests than there will be clients.
+    pub fn new(target: Target, requests: &[Json]) -> Self {
+        Self {
+            target,
+            requests: Arc::new(Mutex::new(requests.iter().cloned().collect())),
+            tasks: JoinSet::new(),
+            answers: unbounded_channel(),
+            proofs: Vec::new(),
+        }
+    }
+
+    /// Adds clients until there are `concurrency`.
+    pub fn raise_to(&mut self, concurrency: usize) {
+        while self.tasks.len() < concurrency {
+            let (target, requests, answers) = (
+                self.target.clone(),
+                self.requests.clone(),
+                self.answers.0.clone(),
+            );
+            self.tasks.spawn(async move {
+                loop {
+                    let answer = ask(&target, &requests).await;
+                    if answer.is_err() | answers.send(answer).is_err() {
+                        return;
+                    }
+                }
+            });
+        }
+    }
+
+    /// Raises the concurrency and waits for a proof. Then it measures for at least this long, and
+    /// at least this many proofs.
+    pub async fn hold(
+        &mut self,
+        concurrency: usize,
+        time: Duration,
+        proofs: usize,
+    ) -> Result<Steady> {
+        let raised = Instant::now();
+        self.raise_to(concurrency);
+        let (mut ends, mut latencies): (Vec<Usage>, _) = (Vec::new(), Vec::new());
+        while ends.len() <= proofs.max(1) || ends[ends.len() - 1].at - ends[0].at < time {
+            let Answer {
+                proved,
+                sent,
+                usage,
+            } = self.answers.1.recv().await.context("no client is left")??;
+            self.proofs.push(proved);
+            ends.extend((usage.at >= raised).then_some(usage));
+            latencies.extend((sent >= raised).then(|| (usage.at - sent).as_secs_f64()));
+        }
+        let (first, last, proofs) = (ends[0], ends[ends.len() - 1], ends.len() - 1);
+        let seconds = (last.at - first.at).as_secs_f64();
+        latencies.sort_by(f64::total_cmp);
+        let percentile = |percent: usize| latencies[(latencies.len() * percent).div_ceil(100) - 1];
+        Ok(Steady {
+            proofs,
+            seconds_per_proof: seconds / proofs as f64,
+            device_busy_percent: 100.0 * (last.kernel_seconds - first.kernel_seconds) / seconds,
+            core_seconds_per_proof: (last.process.cpu_seconds - first.process.cpu_seconds)
+                / proofs as f64,
+            peak_host_bytes: last.process.peak_resident_bytes,
+            latency_seconds: (!latencies.is_empty()).then(|| [50, 90, 99].map(percentile)),
+        })
+    }
+
+    /// Cancels what is in flight, and returns all proofs.
+    pub async fn stop(mut self) -> Result<Vec<Proved>> {
+        self.tasks.shutdown().await;
+        while let Ok(answer) = self.answers.1.try_recv() {
+            self.proofs.push(answer?.proved);
+        }
+        Ok(self.proofs)
+    }
+}
+
+async fn ask(target: &Target, requests: &Mutex<VecDeque<Json>>) -> Result<Answer> {
+    let request = lock(requests)
+        .pop_front()
+        .context("there are fewer requests than clients")?;
+    let sent = Instant::now();
+    let proved = target.prove(request.clone()).await?;
+    lock(requests).push_back(request);
+    let usage = target.usage().await?;
+    Ok(Answer {
+        proved,
+        sent,
+        usage,
+    })
+}

@@ -1,0 +1,214 @@
+//! With programs that share no code with the daemon: grpcurl as the client, HAProxy in between.
+
+use std::fs;
+use std::process::{Command, Stdio};
+
+use base64::engine::general_purpose::STANDARD;
+use base64::Engine;
+use cuzk_core::filecoin::Request;
+use cuzk_daemon::snapshot::Span;
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+use rustix::process::Signal;
+use serde_json::{json, Value};
+use tokio::task::JoinSet;
+
+use crate::rig::{holds, sample, until, Daemon, Process, SLOW, TCP};
+
+fn grpcurl(flags: &[&str], address: &str, method: &str, message: &Value) -> Result<Value, String> {
+    let mut command = Command::new("grpcurl");
+    command
+        .args(flags)
+        .args(["-max-time", "1800", "-d", "@", address, method]);
+    let pipe = Stdio::piped;
+    let mut child = command
+        .stdin(pipe())
+        .stdout(pipe())
+        .stderr(pipe())
+        .spawn()
+        .expect("grpcurl is installed");
+    let _ = serde_json::to_writer(
+        std::io::BufWriter::new(child.stdin.take().unwrap()),
+        message,
+    );
+    let output = child.wait_with_output().unwrap();
+    serde_json::from_slice(&output.stdout)
+        .map_err(|_| String::from_utf8_lossy(&output.stderr).into())
+}
+
+/// Calls `Prove` as Curio does: with its ids and priorities, and any other status an error.
+fn prove(address: &str, request: &Request) -> Result<Vec<u8>, String> {
+    let mut submit: Value = serde_json::from_slice(&request.to_json()).unwrap();
+    let (id, priority) = match submit["proof_kind"].as_str().unwrap() {
+        "POREP_SEAL_COMMIT" => ("porep-1000-1", "NORMAL"),
+        "SNAP_DEALS_UPDATE" => ("ps-snap-1000-1-7", "NORMAL"),
+        "WINDOW_POST_PARTITION" => ("wdpost-1000-0-[1 2 3 4 5 6 7 8]", "HIGH"),
+        _ => ("winpost-1000-0102030405060708", "CRITICAL"),
+    };
+    (submit["request_id"], submit["priority"]) = (id.into(), priority.into());
+    if id.starts_with("ps-snap") {
+        submit["sector_size"] = 0.into();
+    }
+    let reply = grpcurl(
+        &["-plaintext"],
+        address,
+        "cuzk.v1.ProvingEngine/Prove",
+        &json!({ "submit": submit }),
+    )?;
+    match reply["result"]["status"].as_str() {
+        Some("COMPLETED") => Ok(STANDARD
+            .decode(reply["result"]["proof"].as_str().unwrap())
+            .unwrap()),
+        _ => Err(reply.to_string()),
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs grpcurl"]
+async fn the_stock_verifiers_accept_all_four_kinds_over_both_transports() {
+    for (settings, sealing) in [(&[][..], "porep-2k"), (&[TCP], "snap-2k")] {
+        let mut requests = vec![sample(sealing, 1), sample("winning-2k", 1)];
+        // A deadline's partitions all come under one id, at once.
+        requests.extend((1..=4).map(|seed| sample("wpost-2k", seed)));
+        let daemon = Daemon::start(settings).await;
+        let health = grpcurl(
+            &["-plaintext"],
+            &daemon.address,
+            "grpc.health.v1.Health/Check",
+            &json!({}),
+        );
+        assert_eq!(health.unwrap()["status"], "SERVING");
+
+        let proofs: Vec<_> = std::thread::scope(|scope| {
+            let calls: Vec<_> = requests
+                .iter()
+                .map(|request| scope.spawn(|| prove(&daemon.address, request)))
+                .collect();
+            calls
+                .into_iter()
+                .map(|call| call.join().unwrap().unwrap())
+                .collect()
+        });
+        assert!(requests
+            .iter()
+            .zip(&proofs)
+            .all(|(request, proof)| holds(request, proof)));
+        assert!(!holds(&requests[2], &proofs[3]));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs grpcurl"]
+async fn the_tls_port_wants_a_certificate_from_its_authority() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = |name: &str| directory.path().join(name).to_str().unwrap().to_owned();
+    for (authority, holders) in [
+        ("ours", &["server", "client"][..]),
+        ("another", &["stranger"]),
+    ] {
+        let mut root = CertificateParams::new([]).unwrap();
+        root.distinguished_name
+            .push(rcgen::DnType::CommonName, authority);
+        root.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let root = CertifiedIssuer::self_signed(root, KeyPair::generate().unwrap()).unwrap();
+        fs::write(path(authority), root.pem()).unwrap();
+        for holder in holders {
+            let (key, leaf) = (
+                KeyPair::generate().unwrap(),
+                CertificateParams::new(["127.0.0.1".into()]).unwrap(),
+            );
+            fs::write(
+                path(holder),
+                leaf.signed_by(&key, &root).unwrap().pem() + &key.serialize_pem(),
+            )
+            .unwrap();
+        }
+    }
+    let (ours, server) = (path("ours"), path("server"));
+    let tls = format!("tls = {{ listen = '127.0.0.1:0', certificate = {server:?}, key = {server:?}, client_ca = {ours:?} }}");
+    let mut daemon = Daemon::start(&[&tls]).await;
+    let address = daemon.listens("gRPC over TLS").await;
+    let call = |flags: &[&str]| {
+        let flags = [flags, &["-connect-timeout", "3"]].concat();
+        grpcurl(
+            &flags,
+            &address,
+            "cuzk.v1.ProvingEngine/GetStatus",
+            &json!({}),
+        )
+    };
+    let with = |holder: &str| {
+        call(&[
+            "-cacert",
+            &ours,
+            "-cert",
+            &path(holder),
+            "-key",
+            &path(holder),
+        ])
+    };
+    assert_eq!(
+        with("client").unwrap()["queues"][0]["proofKind"],
+        "porep-c2"
+    );
+    assert!(
+        with("stranger").is_err()
+            && call(&["-cacert", &ours]).is_err()
+            && call(&["-plaintext"]).is_err()
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs grpcurl and HAProxy"]
+async fn behind_haproxy_every_request_outlives_a_killed_daemon() {
+    let requests = [1, 2, 3, 4].map(|seed| sample("winning-2k", seed));
+    let daemons = [
+        Daemon::start(&[TCP, SLOW]).await,
+        Daemon::start(&[TCP, SLOW]).await,
+    ];
+    let front = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .to_string();
+    let mut configuration = include_str!("../../../deploy/haproxy.cfg")
+        .replace("127.0.0.1:9820", &front)
+        .replace(
+            "/run/haproxy/cuzk.sock",
+            daemons[0].path("admin").to_str().unwrap(),
+        );
+    for (number, daemon) in (1..).zip(&daemons) {
+        let (_, port) = daemon.http.split_once(':').unwrap();
+        let shipped = format!("prover-{number}.example:9820 port 9821");
+        assert!(configuration.contains(&shipped));
+        configuration = configuration.replace(&shipped, &format!("{} port {port}", daemon.address));
+    }
+    fs::write(daemons[0].path("haproxy.cfg"), configuration).unwrap();
+    let haproxy = Command::new("haproxy")
+        .args(["-db", "-f"])
+        .arg(daemons[0].path("haproxy.cfg"))
+        .stdout(Stdio::null())
+        .spawn();
+    let _haproxy = Process(haproxy.expect("HAProxy is installed"));
+    until(async || std::net::TcpStream::connect(&front).ok()).await;
+
+    let mut clients = JoinSet::new();
+    for request in requests {
+        let front = front.clone();
+        clients.spawn_blocking(move || {
+            // Curio's task engine runs a failed task again.
+            let proof = (0..100).find_map(|_| prove(&front, &request).ok());
+            assert!(holds(&request, &proof.expect("a proof")));
+        });
+    }
+    let is_proving = |span: &Span| span.stage == "device" && span.end.is_none();
+    let interrupted = daemons[0]
+        .when(|now| now.spans.iter().any(is_proving))
+        .await
+        .jobs;
+    daemons[0].signal(Signal::KILL);
+    clients.join_all().await;
+    let survivor = daemons[1].when(|now| now.queues[3].completed == 4).await;
+    assert!(interrupted
+        .iter()
+        .all(|job| survivor.spans.iter().any(|span| span.job == job.id)));
+}

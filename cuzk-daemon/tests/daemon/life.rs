@@ -1,0 +1,217 @@
+//! Starting, stopping, and who gets in.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Output;
+
+use cuzk_daemon::client::{Client, ClientError};
+use cuzk_daemon::snapshot::Phase;
+use cuzk_daemon::wire::SubmitProofRequest;
+use rustix::process::Signal;
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_client::HealthClient;
+use tonic_health::pb::HealthCheckRequest;
+
+use crate::rig::{cuzk, holds, keys, sample, until, Daemon, SLOW, TCP};
+
+async fn health(daemon: &Daemon) -> ServingStatus {
+    let mut health = HealthClient::new(daemon.client().await.0);
+    health
+        .check(HealthCheckRequest::default())
+        .await
+        .unwrap()
+        .get_ref()
+        .status()
+}
+
+fn assert_fails(output: Output, code: i32, complaint: &str) {
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.status.code() == Some(code) && said.contains(complaint),
+        "{output:?}"
+    );
+}
+
+#[tokio::test]
+async fn it_serves_once_warm_and_drains_on_sigterm() {
+    let request = sample("winning-2k", 1);
+    let mut daemon = Daemon::launch(&[SLOW, "srs.preload = ['winning-2k']"]).await;
+    assert_eq!(health(&daemon).await, ServingStatus::NotServing);
+    assert!(daemon.get("/ready").contains(" 503 "));
+    until(async || (health(&daemon).await == ServingStatus::Serving).then_some(())).await;
+    let now = daemon.when(|now| now.jobs.is_empty()).await;
+    assert!(
+        now.keys[0].kept
+            && now.devices[0].kernel_seconds > 0.0
+            && daemon.get("/ready").contains(" 200 ")
+    );
+
+    let client = daemon.client().await;
+    let meanwhile = async {
+        daemon.when(|now| now.jobs.len() == 1).await;
+        daemon.signal(Signal::TERM);
+        daemon.when(|now| now.phase == Phase::Draining).await;
+        assert_eq!(health(&daemon).await, ServingStatus::NotServing);
+        client.prove(sample("winning-2k", 2)).await
+    };
+    let (proved, late) = tokio::join!(client.prove(request.clone()), meanwhile);
+    assert!(holds(&request, &proved.unwrap().proof));
+    assert!(
+        matches!(late, Err(ClientError::Call(status)) if status.code() == tonic::Code::Unavailable)
+    );
+    assert!(daemon.exit().await.success() && !daemon.path("run/cuzk.sock").exists());
+}
+
+#[tokio::test]
+async fn a_second_signal_does_not_wait() {
+    let request = SubmitProofRequest::from(sample("snap-2k", 1));
+    let mut daemon = Daemon::start(&[SLOW]).await;
+    daemon.engine().await.submit_proof(request).await.unwrap();
+    daemon.signal(Signal::INT);
+    daemon.when(|now| now.phase == Phase::Draining).await;
+    daemon.signal(Signal::TERM);
+    assert_eq!(daemon.exit().await.code(), Some(1));
+}
+
+#[tokio::test]
+async fn only_a_dead_socket_is_removed() {
+    let request = sample("wpost-2k", 1);
+    let mut daemon = Daemon::start(&[]).await;
+    let socket = daemon.path("run/cuzk.sock");
+    assert_eq!(
+        socket.metadata().unwrap().permissions().mode() & 0o777,
+        0o660
+    );
+    assert_fails(
+        daemon.run("serve -c cuzk.toml --device cpu"),
+        1,
+        "another process listens there",
+    );
+    assert_fails(
+        daemon.run("-c cuzk.toml -l unix:cuzk.toml --device cpu"),
+        1,
+        "something else than a socket",
+    );
+    assert!(daemon.read("cuzk.toml").contains("param_cache"));
+
+    daemon.when(|now| now.phase == Phase::Serving).await;
+    daemon.signal(Signal::KILL);
+    assert!(!daemon.exit().await.success() && socket.exists());
+    assert_fails(
+        daemon.run("status -c cuzk.toml"),
+        1,
+        "cannot reach a daemon",
+    );
+    daemon.restart().await;
+    assert!(holds(
+        &request,
+        &daemon
+            .client()
+            .await
+            .prove(request.clone())
+            .await
+            .unwrap()
+            .proof
+    ));
+}
+
+#[tokio::test]
+async fn the_allow_list_covers_both_ports() {
+    let allowed = Daemon::start(&[TCP]).await;
+    assert!(allowed.get("/").contains("<title>cuzk"));
+    let others = Daemon::launch(&[TCP, "daemon.allow_from = ['127.0.0.2']"]).await;
+    assert_eq!(others.get("/metrics"), "");
+    let call = async {
+        Client::connect(&others.address.parse().unwrap())
+            .await?
+            .snapshot()
+            .await
+    };
+    assert!(call.await.is_err());
+    until(async || {
+        others
+            .read("stdout")
+            .contains("127.0.0.1 is not in daemon.allow_from")
+            .then_some(())
+    })
+    .await;
+}
+
+#[test]
+fn it_refuses_to_start_without_a_gpu_a_key_or_a_sound_configuration() {
+    let directory = tempfile::tempdir().unwrap();
+    let serve = |settings: &str, flags: &[&str]| {
+        fs::write(directory.path().join("c.toml"), settings).unwrap();
+        let mut command = cuzk();
+        command
+            .args(["serve", "-l", "unix:s", "--params", "none"])
+            .args(flags);
+        command.current_dir(&directory).output().unwrap()
+    };
+    let on_cpu = &["-c", "c.toml", "--device", "cpu"];
+    assert_fails(
+        serve("", &on_cpu[..2]),
+        2,
+        "there is no usable GPU: cannot use cuda:0: ",
+    );
+    assert_fails(
+        serve("srs.preload = ['winning-2k']", on_cpu),
+        2,
+        "the file is missing",
+    );
+    assert_fails(
+        serve("\nsrs.preloud = []", on_cpu),
+        2,
+        "\"c.toml\", line 2: unknown key",
+    );
+    assert_fails(serve("", &["-c", "d.toml"]), 2, "\"d.toml\"");
+    let tls =
+        "tls = { listen = '127.0.0.1:0', certificate = 'a', key = 'b', client_ca = 'c.toml' }";
+    assert_fails(serve(tls, on_cpu), 2, "no PEM certificate");
+    assert!(!directory.path().join("s").exists());
+}
+
+#[test]
+fn the_doctor_gives_a_fix_for_each_problem() {
+    sample("wpost-2k", 1);
+    let doctor = |arguments: &str| {
+        let mut command = cuzk();
+        command
+            .args(["doctor", "--insecure-params", "--params"])
+            .arg(keys());
+        let output = command.args(arguments.split(' ')).output().unwrap();
+        (
+            output.status.success(),
+            String::from_utf8(output.stdout).unwrap(),
+        )
+    };
+    let (is_well, report) = doctor("wpost-2k --device cpu");
+    assert!(
+        is_well && report.contains("wpost-2k plan: 9.") && report.contains("MiB in host memory"),
+        "{report}"
+    );
+    for (arguments, problem, fix) in [
+        (
+            "wpost-2k",
+            "PROBLEM device: there is no usable GPU",
+            "fix: ",
+        ),
+        (
+            "wpost-8m --device cpu",
+            "PROBLEM wpost-8m key",
+            "fetch-params",
+        ),
+        (
+            "wpost-2k --device cpu --host-memory 2MiB",
+            "PROBLEM wpost-2k plan",
+            "raise memory.total_budget",
+        ),
+    ] {
+        let (is_well, report) = doctor(arguments);
+        let mut from_there = report.lines().skip_while(|line| !line.starts_with(problem));
+        assert!(
+            !is_well && from_there.nth(1).is_some_and(|line| line.contains(fix)),
+            "{report}"
+        );
+    }
+}

@@ -1,0 +1,172 @@
+//! Floods, garbage, and clients that do not get on with it.
+
+use std::future::poll_fn;
+
+use axum::body::Body;
+use cuzk_core::filecoin::Request;
+use cuzk_daemon::client::{Client, ClientError};
+use cuzk_daemon::wire::{ProveRequest, SubmitProofRequest};
+use prost::Message;
+use tokio::task::JoinSet;
+use tonic::codegen::tokio_stream::{self, StreamExt};
+use tonic::codegen::{http, Service};
+use tonic::{Code, Status};
+
+use crate::rig::{holds, sample, until, Daemon, SLOW, TCP};
+
+const MIB: usize = 1 << 20;
+
+/// Calls `Prove` with a message that claims `length` bytes and has `bytes`, and may then hang.
+async fn raw(mut client: Client, length: usize, bytes: Vec<u8>, hangs: bool) -> Code {
+    let prefix = [&[0][..], &(length as u32).to_be_bytes()].concat();
+    let parts = tokio_stream::iter([prefix, bytes].map(Ok::<_, Status>));
+    let body = match hangs {
+        true => Body::from_stream(parts.chain(tokio_stream::pending())),
+        false => Body::from_stream(parts),
+    };
+    let call = http::Request::post("/cuzk.v1.ProvingEngine/Prove")
+        .header("content-type", "application/grpc");
+    poll_fn(|context| client.0.poll_ready(context))
+        .await
+        .unwrap();
+    let reply = client
+        .0
+        .call(call.body(tonic::body::Body::new(body)).unwrap())
+        .await;
+    Status::from_header_map(reply.unwrap().headers()).map_or(Code::Ok, |status| status.code())
+}
+
+/// A request of this one's kind, with a payload of zeros.
+fn bloated(mut request: Request, bytes: usize) -> Vec<u8> {
+    request.vanilla_proof = vec![0; bytes];
+    let submit = Some(request.into());
+    ProveRequest { submit }.encode_to_vec()
+}
+
+#[tokio::test]
+async fn a_flood_leaves_memory_bounded_and_post_admitted() {
+    let posts = [sample("winning-2k", 1), sample("wpost-2k", 1)];
+    let flood: Vec<_> = (0..40).map(|seed| sample("snap-2k", seed)).collect();
+    let daemon = Daemon::start(&[
+        SLOW,
+        TCP,
+        "limits = { queued_jobs = 4, queued_bytes = '16MiB' }",
+    ])
+    .await;
+    let (client, engine) = (daemon.client().await, daemon.engine().await);
+
+    // Before any key is loaded, so that the peak is the flood's: 800 MiB for 16 of room.
+    let before = client.snapshot().await.unwrap().process.peak_resident_bytes;
+    let mut calls = JoinSet::new();
+    for i in 0..100 {
+        let mut message = bloated(flood[0].clone(), 8 * MIB);
+        // A field that never ends.
+        message[1] ^= 0x40 * (i % 2);
+        message.push(0xff);
+        calls.spawn(raw(daemon.client().await, message.len(), message, false));
+    }
+    let codes = calls.join_all().await;
+    assert!(
+        codes
+            .iter()
+            .all(|code| [Code::ResourceExhausted, Code::Internal].contains(code)),
+        "{codes:?}"
+    );
+    let growth = client.snapshot().await.unwrap().process.peak_resident_bytes - before;
+    assert!(
+        codes.contains(&Code::ResourceExhausted) && growth < 400 << 20,
+        "{growth}"
+    );
+    assert_eq!(
+        raw(client.clone(), 256 * MIB + 1, vec![0; MIB], true).await,
+        Code::ResourceExhausted
+    );
+    assert_eq!(
+        raw(client.clone(), 10, vec![0xff; 10], false).await,
+        Code::Internal
+    );
+    for length in [9, 11] {
+        assert_eq!(
+            raw(client.clone(), length, vec![0; 10], false).await,
+            Code::InvalidArgument
+        );
+    }
+    assert_eq!(daemon.when(|now| now.queued_bytes == 0).await.jobs.len(), 0);
+
+    let mut calls = JoinSet::new();
+    for request in flood {
+        let mut engine = engine.clone();
+        calls.spawn(async move { engine.submit_proof(SubmitProofRequest::from(request)).await });
+    }
+    let refusals = calls.join_all().await.into_iter().filter_map(Result::err);
+    assert_eq!(
+        refusals.map(|status| status.code()).collect::<Vec<_>>(),
+        [Code::ResourceExhausted; 36]
+    );
+    for post in posts {
+        assert!(holds(
+            &post,
+            &client.prove(post.clone()).await.unwrap().proof
+        ));
+    }
+}
+
+#[tokio::test]
+async fn a_message_of_256_mib_is_taken() {
+    let daemon = Daemon::start(&[]).await;
+    let mut request = Request::new(cuzk_core::filecoin::Kind::PoRep, 8);
+    request.vanilla_proof = vec![0; 256 * MIB - 20];
+    let outcome = daemon.client().await.prove(request).await;
+    assert!(matches!(outcome, Err(ClientError::Job(..))), "{outcome:?}");
+}
+
+#[tokio::test]
+async fn slow_senders_give_way_and_are_cut_off() {
+    let request = sample("wpost-2k", 1);
+    let mut message = bloated(request.clone(), MIB - 40_000);
+    let length = message.len();
+    message.pop();
+    let mut second = request.clone();
+    second.vanilla_proof = vec![0; 100_000];
+
+    let daemon = Daemon::start(&["limits = { queued_bytes = '1MiB', stall = '1h' }"]).await;
+    let client = daemon.client().await;
+    let hog = tokio::spawn(raw(client.clone(), length, message.clone(), true));
+    daemon
+        .when(|now| now.queued_bytes > message.len() as u64)
+        .await;
+    let proved = until(async || client.prove(second.clone()).await.ok()).await;
+    assert!(holds(&request, &proved.proof));
+    assert_eq!(hog.await.unwrap(), Code::ResourceExhausted);
+
+    let daemon = Daemon::start(&["limits.stall = '200ms'"]).await;
+    assert_eq!(
+        raw(daemon.client().await, length, message, true).await,
+        Code::DeadlineExceeded
+    );
+}
+
+#[tokio::test]
+async fn idle_connections_make_room_and_busy_ones_stay() {
+    let (slow, request) = (sample("snap-2k", 1), sample("wpost-2k", 1));
+    let daemon = Daemon::start(&[SLOW, TCP, "limits.connections = 4"]).await;
+    let client = daemon.client().await;
+    let busy = tokio::spawn(async move { client.prove(slow).await });
+    daemon.when(|now| now.jobs.len() == 1).await;
+
+    let connect = |_| std::net::TcpStream::connect(&daemon.address).unwrap();
+    let mut idle: Vec<_> = (0..50).map(connect).collect();
+    assert!(holds(
+        &request,
+        &daemon
+            .client()
+            .await
+            .prove(request.clone())
+            .await
+            .unwrap()
+            .proof
+    ));
+    assert!(!busy.is_finished());
+    // It ends because the daemon has closed the connection.
+    let _ = std::io::copy(&mut idle[0], &mut std::io::sink());
+}
