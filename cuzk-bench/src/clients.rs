@@ -33,6 +33,9 @@ pub struct Clients {
 }
 
 /// From the end of one proof to the end of a later one, with the load the same before and after.
+///
+/// The next job is then partly done, and not always equally far. So the work in between is not
+/// counted in whole proofs, but as its kernels' time over that of a finished proof.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Steady {
     pub proofs: usize,
@@ -119,14 +122,17 @@ impl Clients {
         }
         let (first, last, proofs) = (ends[0], ends[ends.len() - 1], ends.len() - 1);
         let seconds = (last.at - first.at).as_secs_f64();
+        let kernels = last.kernel_seconds - first.kernel_seconds;
+        let measured = self.proofs.iter().rev().take(proofs);
+        let of_measured: Duration = measured.map(|proof| proof.timings.device.total()).sum();
+        let work = proofs as f64 * kernels / of_measured.as_secs_f64();
         latencies.sort_by(f64::total_cmp);
         let percentile = |percent: usize| latencies[(latencies.len() * percent).div_ceil(100) - 1];
         Ok(Steady {
             proofs,
-            seconds_per_proof: seconds / proofs as f64,
-            device_busy_percent: 100.0 * (last.kernel_seconds - first.kernel_seconds) / seconds,
-            core_seconds_per_proof: (last.process.cpu_seconds - first.process.cpu_seconds)
-                / proofs as f64,
+            seconds_per_proof: seconds / work,
+            device_busy_percent: 100.0 * kernels / seconds / last.devices as f64,
+            core_seconds_per_proof: (last.process.cpu_seconds - first.process.cpu_seconds) / work,
             peak_host_bytes: last.process.peak_resident_bytes,
             latency_seconds: (!latencies.is_empty()).then(|| [50, 90, 99].map(percentile)),
         })

@@ -35,7 +35,7 @@ struct Record {
 pub struct Proved {
     pub request: Json,
     pub bytes: Vec<u8>,
-    /// Zero from a daemon.
+    /// From a daemon, only the sum of the kernels' times is known, and stands for H's.
     pub timings: Timings,
 }
 
@@ -43,7 +43,7 @@ pub struct Proved {
 #[derive(Clone, Copy)]
 pub struct Usage {
     pub at: Instant,
-    /// The mean of its devices.
+    pub devices: usize,
     pub kernel_seconds: f64,
     pub process: Process,
 }
@@ -85,7 +85,11 @@ impl Target {
                 let proof = local.engine.prove_filecoin(decoded).await?;
                 (proof.bytes, proof.timings)
             }
-            Self::Remote(client) => (client.prove(decoded).await?.proof, Timings::default()),
+            Self::Remote(client) => {
+                let (result, mut timings) = (client.prove(decoded).await?, Timings::default());
+                timings.device.msm_h = Duration::from_millis(result.gpu_compute_ms);
+                (result.proof, timings)
+            }
         };
         Ok(Proved {
             request,
@@ -107,9 +111,9 @@ impl Target {
                 (kernels.sum(), now.devices.len(), now.process)
             }
         };
-        let kernel_seconds = kernel_seconds / devices as f64;
         Ok(Usage {
             at,
+            devices,
             kernel_seconds,
             process,
         })

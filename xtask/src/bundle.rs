@@ -1,7 +1,6 @@
 //! `cargo xtask bundle`: an archive for a GPU host that has no Rust toolchain.
 
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
@@ -59,19 +58,12 @@ pub fn pack(with_peers: bool) -> Result<()> {
                 .arg(bundle.join("tests").join(name)))?;
         }
     }
-    for file in [
-        "README.md",
-        "LICENSE-APACHE",
-        "LICENSE-MIT",
-        "xtask/gpu-tests",
-    ]
-    .map(Path::new)
-    {
-        fs::copy(
-            root().join(file),
-            bundle.join(file.file_name().unwrap_or_default()),
-        )?;
-    }
+    let others = "README.md LICENSE-APACHE LICENSE-MIT docs deploy cuzk-daemon/cuzk.example.toml xtask/gpu-tests";
+    run(Command::new("cp")
+        .current_dir(root())
+        .arg("-R")
+        .args(others.split(' '))
+        .arg(&bundle))?;
 
     run(Command::new("tar")
         .current_dir(&dist)

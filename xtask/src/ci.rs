@@ -18,6 +18,13 @@ pub fn check() -> Result<()> {
     run(Command::new("clang-format")
         .args(["--dry-run", "--Werror"])
         .args(sources))?;
+    let script = root().join("cuzk-daemon/src/serve/page.js");
+    let (lint, types) = (
+        "ci --error-on-warnings --indent-style=space --line-width=100",
+        "--noEmit --allowJs --checkJs --strict --target es2022",
+    );
+    run(Command::new("biome").args(lint.split(' ')).arg(&script))?;
+    run(Command::new("tsc").args(types.split(' ')).arg(&script))?;
 
     clippy(&["--workspace"])?;
     clippy(&["-p", "cuzk-core", "--no-default-features"])?;
@@ -29,6 +36,7 @@ pub fn check() -> Result<()> {
     // The README's command. It compiles the kernels for every release architecture and links them.
     std::env::remove_var("CUZK_CUDA_ARCH");
     run(cargo("xtask").arg("test"))?;
+    run(cargo("xtask").args("test --test daemon -- --ignored".split(' ')))?;
 
     let built = |name: &str| {
         anyhow::Ok(Command::new(
@@ -36,13 +44,23 @@ pub fn check() -> Result<()> {
         ))
     };
     run(built("examples/square_root")?.env("CUDA_VISIBLE_DEVICES", ""))?;
+    let outputs = tools::target_directory()?.join("tmp/bench");
+    std::fs::create_dir_all(&outputs)?;
     for command in [
         "conformance porep-2k snap-2k wpost-2k winning-2k",
-        "proofs wpost-2k winning-2k --device cpu",
-        "load --background wpost-2k --seconds 8 --urgent winning-2k:1 --device cpu",
-        "soak wpost-2k --jobs 20 --device cpu",
+        "proofs wpost-2k winning-2k --proofs 1",
+        "peers wpost-2k --proofs 1",
+        "load --background wpost-2k --seconds 2 --urgent winning-2k:1 --cancels 2",
+        "soak wpost-2k --jobs 20",
+        "sweep wpost-2k --concurrency 1,3 --workers 1,2 --seconds 1 --json first.json",
+        "sweep wpost-2k --concurrency 5 --workers 2 --seconds 1 --merge first.json --chart sweep.svg",
+        "waterfall wpost-2k --seconds 2 --chart waterfall.svg --trace trace.json",
+        "ablate wpost-2k --seconds 1",
+        "kernels --to 16",
     ] {
-        run(built("cuzk-bench")?.args(command.split(' ')))?;
+        let mut bench = built("cuzk-bench")?;
+        bench.current_dir(&outputs).env("CUDA_VISIBLE_DEVICES", "");
+        run(bench.args(command.split(' ')))?;
     }
     Ok(())
 }

@@ -20,7 +20,7 @@ use crate::tools::{cargo, release_program, run, Nvcc};
 enum Task {
     /// Build cuzk, then make a key and a request, prove it, and ask the stock verifier
     Demo(Passed),
-    /// Run the tests; `cargo xtask test -- -- --ignored` runs those that need a GPU
+    /// Run the tests; `cargo xtask test -- -- --ignored` runs those that need a GPU or other programs
     Test(Passed),
     /// Run benchmarks; see `cargo xtask bench help`
     Bench(Passed),
@@ -28,13 +28,13 @@ enum Task {
     Conformance(Passed),
     /// Compile the kernels, and print their registers and spills
     Kernels,
-    /// Pack the program, the benchmarks and the GPU tests for a host without Rust
+    /// Pack the program, its manual, the benchmarks and the GPU tests for a host without Rust
     Bundle {
         /// Leave out supraseal-c2 and sppark
         #[arg(long)]
         no_peers: bool,
     },
-    /// Run every check that CI runs; needs nvcc and clang-format
+    /// Run every check that CI runs; .ci/run installs the tools for it
     Ci,
 }
 

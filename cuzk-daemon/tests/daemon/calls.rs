@@ -90,10 +90,6 @@ async fn a_deadline_or_a_disconnect_ends_a_job_that_no_one_else_awaits() {
     let request = sample("snap-2k", 3);
     let daemon = Daemon::start(&[SLOW]).await;
     let cancelled = async |count| daemon.when(|now| now.queues[1].cancelled == count).await;
-    let call = async || {
-        let (client, request) = (daemon.client().await, request.clone());
-        tokio::spawn(async move { client.prove(request).await })
-    };
     let with_deadline = async || {
         let submit = Some(request.clone().into());
         let mut call = tonic::Request::new(ProveRequest { submit });
@@ -103,7 +99,8 @@ async fn a_deadline_or_a_disconnect_ends_a_job_that_no_one_else_awaits() {
     with_deadline().await;
     cancelled(1).await;
 
-    let patient = call().await;
+    let (client, same) = (daemon.client().await, request.clone());
+    let patient = tokio::spawn(async move { client.prove(same).await });
     let logged = |message: &str| {
         daemon
             .log()
