@@ -99,7 +99,7 @@ pub fn run(arguments: &Arguments) -> Result<Vec<Table>> {
 async fn measure(local: Local, requests: &[Json], time: Duration, table: &mut Table) -> Result<()> {
     let (mut clients, before) = (Clients::new(local.target(), requests), counters());
     let steady = clients.hold(IN_FLIGHT, time, 1).await?;
-    steady.add_to(table, "steady state");
+    steady.add_to(table, "steady state, per proof");
     for (name, (before, after)) in ["page faults", "TLB shootdowns, whole machine"]
         .iter()
         .zip(before.into_iter().zip(counters()))

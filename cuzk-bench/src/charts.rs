@@ -29,17 +29,20 @@ const STAGES: [(&str, [usize; 2]); 5] = [
     ("key", [5, 5]),
 ];
 
-type Panel = (&'static str, fn(&Steady) -> Option<f64>);
+type Panel = (&'static str, fn(usize, &Steady) -> f64);
 
 pub fn sweep(path: &Path, title: &str, lines: &Lines) -> Result<()> {
     let panels: [Panel; 3] = [
-        ("proofs an hour", |point| {
-            Some(3600.0 / point.seconds_per_proof)
+        ("proofs an hour", |_, point| {
+            3600.0 / point.seconds_per_proof
         }),
-        ("device busy with kernels, %", |point| {
-            Some(point.device_busy_percent)
+        ("device busy with kernels, %", |_, point| {
+            point.device_busy_percent
         }),
-        ("median latency, s", |point| Some(point.latency_seconds?[0])),
+        // Little's law, which also serves points that were held too briefly for percentiles.
+        ("mean latency, s", |concurrency, point| {
+            concurrency as f64 * point.seconds_per_proof
+        }),
     ];
     let root = SVGBackend::new(path, (960, 340)).into_drawing_area();
     root.fill(&WHITE)?;
@@ -53,7 +56,7 @@ pub fn sweep(path: &Path, title: &str, lines: &Lines) -> Result<()> {
         .unwrap_or(1);
     for (number, (area, (name, value))) in areas.iter().zip(panels).enumerate() {
         let highest = points()
-            .filter_map(|(_, point)| value(point))
+            .map(|(&concurrency, point)| value(concurrency, point))
             .fold(1e-3, f64::max);
         let mut chart = ChartBuilder::on(area);
         chart
@@ -73,7 +76,7 @@ pub fn sweep(path: &Path, title: &str, lines: &Lines) -> Result<()> {
         for ((series, line), &colour) in lines.iter().zip(COLOURS.iter().cycle()) {
             let line = line
                 .iter()
-                .filter_map(|(&concurrency, point)| Some((concurrency, value(point)?)));
+                .map(|(&concurrency, point)| (concurrency, value(concurrency, point)));
             let drawn = chart.draw_series(
                 LineSeries::new(line, colour.filled().stroke_width(2)).point_size(3),
             )?;

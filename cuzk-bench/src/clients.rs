@@ -1,6 +1,6 @@
 //! Clients that each send a new request as soon as their last is answered.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -43,21 +43,16 @@ pub struct Steady {
     pub device_busy_percent: f64,
     pub core_seconds_per_proof: f64,
     pub peak_host_bytes: u64,
-    /// The median, the 90th and the 99th percentile, if any request was both sent and answered at
-    /// this concurrency.
+    /// The median, the 90th and the 99th percentile, if any request was both sent and answered in
+    /// that time.
     pub latency_seconds: Option<[f64; 3]>,
 }
 
 impl Steady {
-    pub fn add_to(&self, table: &mut Table, case: &str) {
-        table.add(format!("{case}, per proof"), self.seconds_per_proof, "s");
+    pub fn add_to(&self, table: &mut Table, name: &str) {
+        table.add(name, self.seconds_per_proof, "s");
         table.add("  proofs measured", self.proofs as f64, "");
         table.add("  device busy with kernels", self.device_busy_percent, "%");
-        table.add(
-            "  CPU time per proof",
-            self.core_seconds_per_proof,
-            "core-s",
-        );
         table.add_size("  peak host memory so far", self.peak_host_bytes);
         for (percent, seconds) in [50, 90, 99]
             .into_iter()
@@ -65,7 +60,13 @@ impl Steady {
         {
             table.add(format!("  latency, percentile {percent}"), seconds, "s");
         }
+        table.add("CPU time per proof", self.core_seconds_per_proof, "core-s");
     }
+}
+
+/// Clients are only ever added.
+pub fn rising(concurrencies: &[usize]) -> Vec<usize> {
+    Vec::from_iter(BTreeSet::from_iter(concurrencies.iter().copied()))
 }
 
 impl Clients {
@@ -81,7 +82,7 @@ impl Clients {
     }
 
     /// Adds clients until there are `concurrency`.
-    pub fn raise_to(&mut self, concurrency: usize) {
+    fn raise_to(&mut self, concurrency: usize) {
         while self.tasks.len() < concurrency {
             let (target, requests, answers) = (
                 self.target.clone(),
@@ -117,8 +118,10 @@ impl Clients {
                 usage,
             } = self.answers.1.recv().await.context("no client is left")??;
             self.proofs.push(proved);
+            // The first requests of new clients met a shorter queue.
+            let met_full_queue = ends.first().is_some_and(|first| sent >= first.at);
+            latencies.extend(met_full_queue.then(|| (usage.at - sent).as_secs_f64()));
             ends.extend((usage.at >= raised).then_some(usage));
-            latencies.extend((sent >= raised).then(|| (usage.at - sent).as_secs_f64()));
         }
         let (first, last, proofs) = (ends[0], ends[ends.len() - 1], ends.len() - 1);
         let seconds = (last.at - first.at).as_secs_f64();
@@ -136,6 +139,22 @@ impl Clients {
             peak_host_bytes: last.process.peak_resident_bytes,
             latency_seconds: (!latencies.is_empty()).then(|| [50, 90, 99].map(percentile)),
         })
+    }
+
+    /// Holds each of these [`rising`] concurrencies in turn.
+    pub async fn rise(
+        &mut self,
+        concurrencies: &[usize],
+        time: Duration,
+        table: &mut Table,
+    ) -> Result<Vec<Steady>> {
+        let mut line = Vec::new();
+        for &concurrency in concurrencies {
+            let steady = self.hold(concurrency, time, 1).await?;
+            steady.add_to(table, &format!("concurrency {concurrency}: per proof"));
+            line.push(steady);
+        }
+        Ok(line)
     }
 
     /// Cancels what is in flight, and returns all proofs.

@@ -8,7 +8,7 @@ use cuzk_bench::table::Table;
 use cuzk_core::filecoin::CircuitId;
 use tokio::time::{sleep, timeout};
 
-use crate::clients::Clients;
+use crate::clients::{rising, Clients};
 use crate::setting::{self, add_peak_memory, idle, samples, verify_all, Json, Setting};
 use crate::target::Local;
 
@@ -17,11 +17,11 @@ pub struct Arguments {
     /// The circuit that saturates the device [default: porep-32g on a GPU, else porep-2k]
     #[arg(long)]
     background: Option<CircuitId>,
-    /// The number of background requests in flight
-    #[arg(long, default_value_t = 3, value_parser = setting::positive)]
-    concurrency: usize,
-    /// How long the background is measured alone, at least
-    #[arg(long, default_value_t = 15)]
+    /// The numbers of background requests in flight, one after another
+    #[arg(long, value_delimiter = ',', default_value = "5,20", value_parser = setting::positive)]
+    concurrency: Vec<usize>,
+    /// How long each of those is measured for, at least
+    #[arg(long, default_value_t = 30)]
     seconds: u64,
     /// Urgent requests to send one at a time afterwards, like winning-32g:30; may be repeated
     #[arg(long, value_name = "CIRCUIT:COUNT", value_parser = circuit_and_count)]
@@ -64,21 +64,17 @@ async fn measure(
     arguments: &Arguments,
     table: &mut Table,
 ) -> Result<()> {
-    let requests = samples(background, arguments.concurrency + 1);
+    let concurrencies = rising(&arguments.concurrency);
+    let requests = samples(background, concurrencies.last().unwrap_or(&0) + 1);
     let urgent: Vec<_> = arguments
         .urgent
         .iter()
         .map(|&(id, count)| (id, samples(id, count)))
         .collect();
     let mut clients = Clients::new(local.target(), &requests);
-    let steady = clients
-        .hold(
-            arguments.concurrency,
-            Duration::from_secs(arguments.seconds),
-            1,
-        )
-        .await?;
-    steady.add_to(table, &format!("concurrency {}", arguments.concurrency));
+    let time = Duration::from_secs(arguments.seconds);
+    let line = clients.rise(&concurrencies, time, table).await?;
+    let steady = line.last().context("no concurrency is named")?;
 
     let mut lengths = vec![(
         background,

@@ -37,10 +37,12 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Time warm proofs of different requests
+    /// Time warm proofs of different requests; PoRep on a GPU runs beside supraseal-c2
     Proofs(proofs::Arguments),
-    /// The same, then supraseal-c2 for a PoRep on a GPU, and stock bellperson where it fits
+    /// The same, and then stock bellperson where it fits
     Peers(proofs::Arguments),
+    /// Time whole processes that prove a 2 KiB PoRep on the CPU: ours and stock bellperson's
+    Host,
     /// Raise the concurrency for each number of workers, in this process or against a daemon
     Sweep(sweep::Arguments),
     /// Draw a run or a daemon's log, and explain the devices' idle gaps
@@ -61,7 +63,7 @@ enum Command {
     },
     /// Compare circuits, witnesses and key sizes with the stock crates'
     Conformance(conformance::Arguments),
-    /// The stock prover of `peers`
+    /// The stock prover of `peers` and `host`
     #[command(hide = true)]
     StockProve { request: PathBuf, proof: PathBuf },
 }
@@ -94,10 +96,12 @@ fn main() -> Result<()> {
         command,
     } = Arguments::parse();
     let tables = match command {
-        Command::Peers(arguments) if !no_peer => proofs::run(&arguments, &peers::compare)?,
+        Command::Proofs(arguments) if !no_peer => proofs::run(&arguments, &peers::supraseal)?,
+        Command::Peers(arguments) if !no_peer => proofs::run(&arguments, &peers::all)?,
         Command::Proofs(arguments) | Command::Peers(arguments) => {
             proofs::run(&arguments, &|_, _, _, _| Ok(()))?
         }
+        Command::Host => vec![peers::host()?],
         Command::Sweep(arguments) => sweep::run(&arguments)?,
         Command::Waterfall(arguments) => vec![waterfall::run(&arguments)?],
         Command::Ablate(arguments) => ablate::run(&arguments)?,

@@ -23,8 +23,8 @@ const STOCK_SIZES: [(u64, PoSt); 3] = [
     (512 << 20, PoSt::StackedDrgWindow512MiBV1_2),
 ];
 
-/// Runs each peer that can prove this circuit here. `ours` is the steady state's time per proof.
-pub fn compare(
+/// Runs supraseal-c2, if this is a PoRep on a GPU. `ours` is the steady state's time per proof.
+pub fn supraseal(
     setting: &Setting,
     circuit: CircuitId,
     ours: Option<f64>,
@@ -36,20 +36,47 @@ pub fn compare(
         let theirs = programs::seconds(peer.arg(setting.params.proving_key(circuit)))?;
         table.add("supraseal-c2, proving alone", theirs, "s");
         ours.into_iter()
-            .for_each(|ours| table.add("  speed-up", theirs / ours, "×"));
-    }
-    let fits = STOCK_SIZES
-        .iter()
-        .any(|&(size, _)| size == circuit.sector_size());
-    if fits && matches!(circuit.kind(), Kind::PoRep | Kind::WindowPoSt) {
-        beside_stock(setting, circuit, table)?;
+            .for_each(|ours| table.add("speed-up", theirs / ours, "×"));
     }
     Ok(())
 }
 
+/// Runs each peer that can prove this circuit here.
+pub fn all(
+    setting: &Setting,
+    circuit: CircuitId,
+    ours: Option<f64>,
+    table: &mut Table,
+) -> Result<()> {
+    supraseal(setting, circuit, ours, table)?;
+    let fits = STOCK_SIZES
+        .iter()
+        .any(|&(size, _)| size == circuit.sector_size());
+    if fits && matches!(circuit.kind(), Kind::PoRep | Kind::WindowPoSt) {
+        let [ours, theirs] = beside_stock(setting.params.path(), &setting.device, circuit)?;
+        table.add("cuzk, whole process", ours, "s");
+        table.add("stock bellperson on the CPU, whole process", theirs, "s");
+        table.add("  speed-up", theirs / ours, "×");
+    }
+    Ok(())
+}
+
+/// Both provers on the CPU, whatever else the machine has.
+pub fn host() -> Result<Table> {
+    let (circuit, params) = ("porep-2k".parse()?, tempfile::tempdir()?);
+    programs::generate_key(circuit, params.path(), "auto")?;
+    let cores = std::thread::available_parallelism()?;
+    let mut table = Table::new(format!("{circuit} on {cores} cores, whole process"));
+    let [ours, theirs] = beside_stock(params.path(), "cpu", circuit)?;
+    table.add("cuzk", ours, "s");
+    table.add("stock bellperson", theirs, "s");
+    table.add("speed-up", theirs / ours, "×");
+    Ok(table)
+}
+
 /// Times whole processes, since the stock prover has no warm state. It runs on the CPU.
-fn beside_stock(setting: &Setting, circuit: CircuitId, table: &mut Table) -> Result<()> {
-    let (params, scratch) = (setting.params.path(), tempfile::tempdir()?);
+fn beside_stock(params: &Path, device: &str, circuit: CircuitId) -> Result<[f64; 2]> {
+    let scratch = tempfile::tempdir()?;
     let (request, proof) = (
         scratch.path().join("request.json"),
         scratch.path().join("proof"),
@@ -65,20 +92,18 @@ fn beside_stock(setting: &Setting, circuit: CircuitId, table: &mut Table) -> Res
     };
 
     let ours = time(
-        cuzk(params, &setting.device)?
+        cuzk(params, device)?
             .arg("prove")
             .arg(&request)
             .arg("--output"),
     )?;
-    table.add("cuzk, whole process", ours, "s");
     let theirs = time(
         programs::sibling("cuzk-bench")?
+            .env("FIL_PROOFS_PARAMETER_CACHE", params)
             .arg("stock-prove")
             .arg(&request),
     )?;
-    table.add("stock bellperson on the CPU, whole process", theirs, "s");
-    table.add("  speed-up", theirs / ours, "×");
-    Ok(())
+    Ok([ours, theirs])
 }
 
 /// The stock crates' proof for a sample request.

@@ -87,7 +87,7 @@ async fn measure(
         let steady = clients
             .hold(IN_FLIGHT, Duration::ZERO, arguments.proofs)
             .await?;
-        steady.add_to(table, "steady state");
+        steady.add_to(table, "steady state, per proof");
         per_proof = Some(steady.seconds_per_proof);
         proofs.extend(clients.stop().await?);
     }

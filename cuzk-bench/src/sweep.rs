@@ -12,7 +12,7 @@ use cuzk_daemon::client::Client;
 use serde::{Deserialize, Serialize};
 
 use crate::charts;
-use crate::clients::{Clients, Steady};
+use crate::clients::{rising, Clients, Steady};
 use crate::setting::{self, samples, verify_all, Json, Setting};
 use crate::target::{Local, Target};
 
@@ -145,9 +145,7 @@ pub fn run(arguments: &Arguments) -> Result<Vec<Table>> {
 fn measure(arguments: &Arguments, points: &mut Vec<Point>, tables: &mut Vec<Table>) -> Result<()> {
     let setting = Setting::new(&arguments.options)?;
     let circuit = setting.circuit(arguments.circuit)?;
-    let mut concurrencies = arguments.concurrency.clone();
-    concurrencies.sort();
-    concurrencies.dedup();
+    let concurrencies = rising(&arguments.concurrency);
     let requests = samples(circuit, concurrencies.last().unwrap_or(&0) + 1);
     let mut line = |target: Target, series: Series, mut table: Table| {
         let time = Duration::from_secs(arguments.seconds);
@@ -207,12 +205,8 @@ async fn rise(
     time: Duration,
     table: &mut Table,
 ) -> Result<Vec<Steady>> {
-    let (mut clients, mut line) = (Clients::new(target, requests), Vec::new());
-    for &concurrency in concurrencies {
-        let steady = clients.hold(concurrency, time, 1).await?;
-        steady.add_to(table, &format!("concurrency {concurrency}"));
-        line.push(steady);
-    }
+    let mut clients = Clients::new(target, requests);
+    let line = clients.rise(concurrencies, time, table).await?;
     verify_all(&clients.stop().await?, table)?;
     Ok(line)
 }

@@ -50,7 +50,7 @@ pub fn check() -> Result<()> {
         "conformance porep-2k snap-2k wpost-2k winning-2k",
         "proofs wpost-2k winning-2k --proofs 1",
         "peers wpost-2k --proofs 1",
-        "load --background wpost-2k --seconds 2 --urgent winning-2k:1 --cancels 2",
+        "load --background wpost-2k --concurrency 2,3 --seconds 1 --urgent winning-2k:1 --cancels 2",
         "soak wpost-2k --jobs 20",
         "sweep wpost-2k --concurrency 1,3 --workers 1,2 --seconds 1 --json first.json",
         "sweep wpost-2k --concurrency 5 --workers 2 --seconds 1 --merge first.json --chart sweep.svg",

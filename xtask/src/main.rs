@@ -50,10 +50,10 @@ fn bench(mut arguments: Vec<OsString>) -> Result<()> {
         .first()
         .is_none_or(|first| first.to_string_lossy().starts_with('-'))
     {
-        arguments.insert(0, "peers".into());
+        arguments.insert(0, "proofs".into());
     }
     tools::build_release()?;
-    let has_peers = ["peers", "kernels", "msm"]
+    let has_peers = ["proofs", "peers", "kernels", "msm"]
         .map(OsString::from)
         .contains(&arguments[0]);
     if has_peers && Nvcc::find().is_some() && !arguments.contains(&"--no-peer".into()) {
