@@ -9,7 +9,7 @@ use cuzk_core::{Config, DeviceChoice};
 use cuzk_daemon::address::Address;
 use cuzk_daemon::limits::MemoryLimits;
 
-use crate::{bars, files, settings};
+use crate::{bars, files, params, settings};
 
 const AFTER_HELP: &str = "\
 CIRCUIT is {porep,snap,wpost,winning}-{2k,8m,512m,32g,64g}.
@@ -84,11 +84,7 @@ pub struct Options {
 
 impl Options {
     pub fn params_dir(&self) -> ParamsDir {
-        let directory = self
-            .params
-            .as_ref()
-            .map_or_else(ParamsDir::default, ParamsDir::new);
-        directory.insecure(self.insecure_params)
+        params::directory(self.params.as_deref(), self.insecure_params)
     }
 
     pub fn config(&self) -> Config {

@@ -18,6 +18,7 @@ use ipnet::IpNet;
 pub use self::values::log_filter;
 use crate::arguments::{DaemonFlags, Options};
 use crate::failure::Failure;
+use crate::params;
 
 /// The predecessor's defaults, which hold where they exist.
 const USUAL_FILE: &str = "/data/zk/cuzk.toml";
@@ -173,11 +174,7 @@ impl Settings {
     }
 
     pub fn params_dir(&self) -> ParamsDir {
-        let directory = self
-            .params
-            .as_ref()
-            .map_or_else(ParamsDir::default, ParamsDir::new);
-        directory.insecure(self.insecure_params)
+        params::directory(self.params.as_deref(), self.insecure_params)
     }
 
     pub fn engine(&self) -> Config {
