@@ -51,11 +51,11 @@ pub fn parse(text: &str, file: &str) -> Result<Settings, String> {
         )
     };
     let document = ImDocument::parse(text).map_err(|error| {
-        let message = error.message().replace('\n', "; ");
-        at(
-            error.span(),
-            format!("this is not TOML: {}", message.escape_debug()),
-        )
+        let message = match error.message() {
+            "" => "a character is out of place, maybe a control character".into(),
+            message => message.replace(char::is_control, "; "),
+        };
+        at(error.span(), format!("this is not TOML: {message}"))
     })?;
 
     let mut settings = Settings::default();

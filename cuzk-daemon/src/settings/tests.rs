@@ -138,6 +138,7 @@ fn mistakes_get_their_line_and_the_nearest_valid_name() {
         ("[daemon.listen]", "not a table"),
         ("\n[tls]\nkey = 'k'", "line 2: [tls] needs"),
         ("\n\n[daemon", "line 3: this is not TOML"),
+        ("# a\r[daemon]", "not TOML: a character is out of place"),
         ("daemon.\"a\\nb\" = 1", "\"daemon.a\\nb\""),
     ] {
         let error = parse(text).unwrap_err();
