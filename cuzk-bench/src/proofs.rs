@@ -34,15 +34,13 @@ pub type Sequel<'a> = &'a dyn Fn(&Setting, CircuitId, Option<f64>, &mut Table) -
 
 pub fn run(arguments: &Arguments, sequel: Sequel<'_>) -> Result<Vec<Table>> {
     let setting = Setting::new(&arguments.options)?;
-    let default = [setting.circuit(None)?];
-    let circuits = if arguments.circuits.is_empty() {
-        &default[..]
-    } else {
-        &arguments.circuits
-    };
+    let mut circuits = arguments.circuits.clone();
+    if circuits.is_empty() {
+        circuits.push(setting.circuit(None)?);
+    }
 
     let mut tables = Vec::new();
-    for &circuit in circuits {
+    for circuit in circuits {
         let local = Local::new(setting.config.clone())?;
         let mut table = Table::new(format!("{circuit} on {}", local.engine.device()));
         setting.load(&local.engine, circuit, &mut table)?;

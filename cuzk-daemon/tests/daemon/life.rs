@@ -103,16 +103,7 @@ async fn only_a_dead_socket_is_removed() {
         "cannot reach a daemon",
     );
     daemon.restart().await;
-    assert!(holds(
-        &request,
-        &daemon
-            .client()
-            .await
-            .prove(request.clone())
-            .await
-            .unwrap()
-            .proof
-    ));
+    assert!(daemon.proves(&request).await);
 }
 
 #[tokio::test]

@@ -156,16 +156,7 @@ async fn idle_connections_make_room_and_busy_ones_stay() {
 
     let connect = |_| std::net::TcpStream::connect(&daemon.address).unwrap();
     let mut idle: Vec<_> = (0..50).map(connect).collect();
-    assert!(holds(
-        &request,
-        &daemon
-            .client()
-            .await
-            .prove(request.clone())
-            .await
-            .unwrap()
-            .proof
-    ));
+    assert!(daemon.proves(&request).await);
     assert!(!busy.is_finished());
     // It ends because the daemon has closed the connection.
     let _ = std::io::copy(&mut idle[0], &mut std::io::sink());

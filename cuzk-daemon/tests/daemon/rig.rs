@@ -177,6 +177,12 @@ impl Daemon {
         ProvingEngineClient::new(self.client().await.0)
     }
 
+    /// Whether a new connection gets a valid proof.
+    pub async fn proves(&self, request: &Request) -> bool {
+        let result = self.client().await.prove(request.clone()).await;
+        holds(request, &result.unwrap().proof)
+    }
+
     pub async fn when(&self, reached: impl Fn(&Snapshot) -> bool) -> Snapshot {
         let client = self.client().await;
         until(async || Some(client.snapshot().await.unwrap()).filter(&reached)).await
