@@ -5,14 +5,14 @@ mod tests;
 
 use bellperson::groth16::{Proof, VerifyingKey};
 use blstrs::{Bls12, G1Affine, G2Prepared, Scalar};
-use cuzk_gpu::{Group, Sums};
+use cuzk_gpu::{Group, QuerySums};
 use ff::Field;
 use group::{Curve, Group as _};
 use pairing::{MillerLoopResult, MultiMillerLoop};
 use rand::rngs::OsRng;
 
 /// The proof for r = s = 0. It reveals facts about the witness, so it never leaves the prover.
-pub(crate) fn assemble(key: &VerifyingKey<Bls12>, sums: &Sums) -> Proof<Bls12> {
+pub(crate) fn assemble(key: &VerifyingKey<Bls12>, sums: &QuerySums) -> Proof<Bls12> {
     Proof {
         a: (sums.a + key.alpha_g1).to_affine(),
         b: (sums.b + key.beta_g2).to_affine(),

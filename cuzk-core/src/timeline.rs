@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cuzk_gpu::Turn;
+use cuzk_gpu::JobToken;
 
 use crate::{Config, Priority};
 
@@ -56,13 +56,13 @@ pub struct Event {
 }
 
 impl Event {
-    pub(crate) fn new(turn: &Turn, stage: Stage) -> Self {
+    pub(crate) fn new(token: &JobToken, stage: Stage) -> Self {
         Self {
             at: Instant::now(),
             is_end: false,
             stage,
-            job: turn.number(),
-            priority: turn.priority(),
+            job: token.number(),
+            priority: token.priority(),
             partition: None,
             worker: None,
             device: None,

@@ -15,7 +15,7 @@ pub struct Budget {
 
 /// Bytes of a budget, which return to it when this is dropped.
 #[derive(Debug)]
-pub(crate) struct Share {
+pub(crate) struct Reservation {
     budget: Budget,
     bytes: usize,
 }
@@ -42,7 +42,7 @@ impl Budget {
     }
 
     /// Takes `bytes`, if `spare` more are then still free.
-    pub(crate) fn take(&self, bytes: usize, spare: usize) -> Result<Share, DeviceError> {
+    pub(crate) fn take(&self, bytes: usize, spare: usize) -> Result<Reservation, DeviceError> {
         let mut used = lock(&self.used);
         let free = (self.total - *used).saturating_sub(spare);
         if bytes > free {
@@ -55,11 +55,11 @@ impl Budget {
         }
         *used += bytes;
         let budget = self.clone();
-        Ok(Share { budget, bytes })
+        Ok(Reservation { budget, bytes })
     }
 }
 
-impl Share {
+impl Reservation {
     pub fn bytes(&self) -> usize {
         self.bytes
     }
@@ -72,7 +72,7 @@ impl Share {
     }
 }
 
-impl Drop for Share {
+impl Drop for Reservation {
     fn drop(&mut self) {
         *lock(&self.budget.used) -= self.bytes;
     }

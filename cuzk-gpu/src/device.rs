@@ -9,7 +9,7 @@ use cuzk_synth::Witness;
 use group::Group as _;
 use pasta_curves::{pallas, vesta};
 
-use crate::{Budget, DeviceError, Group, KeyShape, Query, Turn};
+use crate::{Budget, DeviceError, Group, JobToken, KeyShape, Query};
 
 /// A GPU, or the host's processors.
 pub trait Device:
@@ -34,11 +34,11 @@ pub trait Device:
         &self,
         shape: Arc<KeyShape>,
         source: Arc<dyn KeySource>,
-        terms: LoadTerms<'_>,
+        request: LoadRequest<'_>,
     ) -> Result<Box<dyn LoadedKey>, DeviceError>;
 
     /// Where [`Self::load`] would put a key now. Working memory for it is taken, and stays so.
-    fn plan(&self, shape: &KeyShape, terms: LoadTerms<'_>) -> Result<Placement, DeviceError>;
+    fn plan(&self, shape: &KeyShape, request: LoadRequest<'_>) -> Result<Placement, DeviceError>;
 
     /// Prepares to make about `count` points of a new key.
     fn fixed_base(&self, count: usize) -> Result<Box<dyn FixedBase>, DeviceError>;
@@ -84,9 +84,9 @@ pub trait KeySource: Send + Sync {
 
 /// For whom a key is loaded, and where it may go.
 #[derive(Clone, Copy, Debug)]
-pub struct LoadTerms<'a> {
+pub struct LoadRequest<'a> {
     /// The job that asks.
-    pub turn: &'a Turn,
+    pub token: &'a JobToken,
     /// The host's memory for keys.
     pub host: &'a Budget,
     /// Whether part of the key may stay off a GPU and cross the bus for every proof.
@@ -95,7 +95,7 @@ pub struct LoadTerms<'a> {
     pub with_g2: bool,
 }
 
-impl LoadTerms<'_> {
+impl LoadRequest<'_> {
     /// The queries that the device multiplies.
     pub(crate) fn queries(&self) -> &'static [Query] {
         &Query::PROVING[..3 + usize::from(self.with_g2)]
@@ -116,7 +116,7 @@ pub struct Placement {
 
 /// Which of a proof's sums to compute. Those of the two halves add up to the whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
+pub enum ProofPart {
     /// All.
     Whole,
     /// The H query times the quotient.
@@ -132,10 +132,10 @@ pub trait LoadedKey: Send + Sync {
     fn prove(
         &self,
         witnesses: &[&Witness<Scalar>],
-        part: Part,
-        turn: &Turn,
+        part: ProofPart,
+        token: &JobToken,
         started: &dyn Fn(),
-    ) -> Result<(Vec<Sums>, StageTimes), DeviceError>;
+    ) -> Result<(Vec<QuerySums>, StageTimes), DeviceError>;
 
     /// Where the key is.
     fn placement(&self) -> Placement;
@@ -149,7 +149,7 @@ pub trait FixedBase: Send + Sync {
 
 /// A proof before α and β are added and before it is blinded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sums {
+pub struct QuerySums {
     /// The A query times the witness.
     pub a: G1Projective,
     /// The B query in G2 times the witness.
@@ -158,7 +158,7 @@ pub struct Sums {
     pub c: G1Projective,
 }
 
-impl Default for Sums {
+impl Default for QuerySums {
     fn default() -> Self {
         let (zero, b) = (G1Projective::identity(), G2Projective::identity());
         Self {
@@ -169,7 +169,7 @@ impl Default for Sums {
     }
 }
 
-impl AddAssign for Sums {
+impl AddAssign for QuerySums {
     fn add_assign(&mut self, other: Self) {
         self.a += other.a;
         self.b += other.b;

@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use crate::{DeviceError, Rank, Turn};
+use crate::{DeviceError, JobToken, QueueOrder};
 
 /// How soon a waiter notices that it is cancelled.
 const CANCEL_CHECK: Duration = Duration::from_millis(20);
@@ -24,7 +24,7 @@ pub(crate) struct Leased<T> {
 #[derive(Default)]
 struct Queue {
     held: bool,
-    waiting: Vec<Rank>,
+    waiting: Vec<QueueOrder>,
 }
 
 pub(crate) struct Lease<'a, T> {
@@ -44,20 +44,20 @@ impl<T> Leased<T> {
 
     /// Waits until no one holds the lease or waits for it.
     #[cfg(feature = "cuda")]
-    pub fn wait_until_free(&self, turn: &Turn) -> Result<(), DeviceError> {
+    pub fn wait_until_free(&self, token: &JobToken) -> Result<(), DeviceError> {
         let mut queue = lock(&self.queue);
-        while turn.check().is_ok() && (queue.held || !queue.waiting.is_empty()) {
+        while token.check().is_ok() && (queue.held || !queue.waiting.is_empty()) {
             let woken = self.changed.wait_timeout(queue, CANCEL_CHECK);
             queue = woken.unwrap_or_else(PoisonError::into_inner).0;
         }
-        turn.check()
+        token.check()
     }
 
-    pub fn lease(&self, turn: &Turn) -> Result<Lease<'_, T>, DeviceError> {
-        let rank = turn.rank();
+    pub fn lease(&self, token: &JobToken) -> Result<Lease<'_, T>, DeviceError> {
+        let rank = token.queue_order();
         let mut queue = lock(&self.queue);
         queue.waiting.push(rank);
-        while turn.check().is_ok()
+        while token.check().is_ok()
             && (queue.held || queue.waiting.iter().any(|&other| other < rank))
         {
             let woken = self.changed.wait_timeout(queue, CANCEL_CHECK);
@@ -66,7 +66,7 @@ impl<T> Leased<T> {
         if let Some(position) = queue.waiting.iter().position(|&other| other == rank) {
             queue.waiting.swap_remove(position);
         }
-        turn.check()?;
+        token.check()?;
         queue.held = true;
         drop(queue);
         Ok(Lease {
@@ -105,20 +105,20 @@ mod tests {
     fn waiters_are_served_by_priority_then_arrival_unless_cancelled() {
         use crate::Priority::*;
         let served = Leased::<Vec<usize>>::default();
-        let turns = [Low, Normal, High, Normal, Critical, High].map(Turn::new);
+        let tokens = [Low, Normal, High, Normal, Critical, High].map(JobToken::new);
         std::thread::scope(|scope| {
-            let first = served.lease(&Turn::default()).unwrap();
+            let first = served.lease(&JobToken::default()).unwrap();
             let served = &served;
-            let waiters = turns.iter().enumerate().rev();
+            let waiters = tokens.iter().enumerate().rev();
             let mut waiters: Vec<_> = waiters
-                .map(|(i, turn)| {
-                    scope.spawn(move || served.lease(turn).map(|mut list| list.push(i)))
+                .map(|(i, token)| {
+                    scope.spawn(move || served.lease(token).map(|mut list| list.push(i)))
                 })
                 .collect();
-            while lock(&served.queue).waiting.len() < turns.len() {
+            while lock(&served.queue).waiting.len() < tokens.len() {
                 std::thread::yield_now();
             }
-            turns[5].cancel();
+            tokens[5].cancel();
             let cancelled = waiters.remove(0).join().unwrap();
             assert!(matches!(cancelled, Err(DeviceError::Cancelled)));
             drop(first);

@@ -10,9 +10,10 @@ mod device;
 mod error;
 mod groups;
 mod host;
+mod job_token;
 mod lease;
+mod reference;
 mod shape;
-mod turn;
 
 use std::str::FromStr;
 use std::sync::Arc;
@@ -21,15 +22,19 @@ pub use budget::Budget;
 #[cfg(feature = "cuda")]
 pub use cuda::Kernels;
 pub use device::{
-    Compute, Device, DeviceMemory, Direction, FixedBase, KeySource, LoadTerms, LoadedKey, Part,
-    Placement, StageTimes, Sums,
+    Compute, Device, DeviceMemory, Direction, FixedBase, KeySource, LoadRequest, LoadedKey,
+    Placement, ProofPart, QuerySums, StageTimes,
 };
 pub use error::DeviceError;
 pub use groups::{root_of_unity, Group, ScalarField};
 pub use host::g2::G2Pool;
+pub use job_token::{JobToken, Priority, QueueOrder};
 pub use lease::lock;
-pub use shape::{KeyShape, Query};
-pub use turn::{Priority, Rank, Turn};
+pub use reference::Reference;
+pub use shape::{KeyForm, KeyShape, Query};
+
+/// The most witnesses whose L, A and B queries a GPU multiplies in one pass over the bases.
+pub const MAX_BATCHED_WITNESSES: usize = 16;
 
 /// Which device to prove on, written `auto`, `cpu`, `cuda` or `cuda:N`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

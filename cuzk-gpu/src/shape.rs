@@ -1,9 +1,12 @@
 //! What a circuit demands of its key.
 
 use std::fmt;
+use std::sync::Arc;
 
 use blstrs::Scalar;
 use cuzk_synth::{BitVec, CompiledCircuit, RankedSet, Side, SynthError, Witness};
+
+use crate::Reference;
 
 /// A section of a proving key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,25 +45,76 @@ impl fmt::Display for Query {
     }
 }
 
-/// A circuit, and the columns that each query of its key has bases for.
-#[derive(Debug)]
+/// Which points a key has for the queries H and L.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KeyForm {
+    /// Those of bellperson's key file.
+    #[default]
+    Stock,
+    /// Those derived from them, with which a proof takes four NTTs instead of six.
+    Derived,
+}
+
+impl fmt::Display for KeyForm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Stock => "stock",
+            Self::Derived => "derived",
+        })
+    }
+}
+
+/// A circuit, and the columns that each query of its key has bases for. Clones share the circuit.
+#[derive(Clone, Debug)]
 pub struct KeyShape {
-    circuit: CompiledCircuit<Scalar>,
-    l: RankedSet,
-    a: RankedSet,
-    b: RankedSet,
+    circuit: Arc<CompiledCircuit<Scalar>>,
+    l: Arc<RankedSet>,
+    a: Arc<RankedSet>,
+    b: Arc<RankedSet>,
+    most_wide: usize,
+    reference: Option<Arc<Reference>>,
+}
+
+/// The set of a circuit's columns from `first` on.
+fn columns_from(first: usize, circuit: &CompiledCircuit<Scalar>) -> Arc<RankedSet> {
+    let mut bits = BitVec::zeros(first);
+    while bits.len() < circuit.columns() {
+        bits.push(u64::MAX, (circuit.columns() - bits.len()).min(64) as u32);
+    }
+    Arc::new(RankedSet::new(bits))
 }
 
 impl KeyShape {
-    /// Scans the circuit's matrices.
+    /// The shape of the circuit's stock key. This scans the circuit's matrices.
     pub fn new(circuit: CompiledCircuit<Scalar>) -> Self {
         let (a, b) = rayon::join(|| circuit.density(Side::A), || circuit.density(Side::B));
-        let mut aux = BitVec::zeros(circuit.inputs());
-        while aux.len() < circuit.columns() {
-            aux.push(u64::MAX, (circuit.columns() - aux.len()).min(64) as u32);
+        Self {
+            l: columns_from(circuit.inputs(), &circuit),
+            a: Arc::new(a),
+            b: Arc::new(b),
+            most_wide: circuit.columns(),
+            reference: None,
+            circuit: Arc::new(circuit),
         }
-        let l = RankedSet::new(aux);
-        Self { circuit, l, a, b }
+    }
+
+    /// Says that witnesses have at most this many wide values, that is, values other than 0 and 1,
+    /// so that no memory is set aside for more.
+    pub fn with_most_wide(self, most_wide: usize) -> Self {
+        let most_wide = most_wide.min(self.circuit.columns());
+        Self { most_wide, ..self }
+    }
+
+    /// The shape of the key that is derived from this one with a reference. Its query H has a base
+    /// for each row of the domain, and its query L one for each column, the public inputs included.
+    /// Either may contain the identity.
+    pub fn derived(&self, reference: Arc<Reference>) -> Self {
+        Self {
+            l: columns_from(0, &self.circuit),
+            reference: Some(reference),
+            ..self.clone()
+        }
     }
 
     /// The circuit.
@@ -68,7 +122,25 @@ impl KeyShape {
         &self.circuit
     }
 
-    /// The columns that a query has bases for. Those of H belong to no column.
+    /// Whether this is the shape of a stock key or of a derived one.
+    pub fn form(&self) -> KeyForm {
+        match self.reference {
+            Some(_) => KeyForm::Derived,
+            None => KeyForm::Stock,
+        }
+    }
+
+    /// The reference of a derived key.
+    pub fn reference(&self) -> Option<&Reference> {
+        self.reference.as_deref()
+    }
+
+    /// The most wide values that a witness is expected to have.
+    pub fn most_wide(&self) -> usize {
+        self.most_wide
+    }
+
+    /// The columns that a query has bases for. The bases of H belong to no column.
     pub fn density(&self, query: Query) -> Option<&RankedSet> {
         match query {
             Query::H => None,
@@ -80,9 +152,16 @@ impl KeyShape {
 
     /// The number of a query's points.
     pub fn points(&self, query: Query) -> usize {
-        let quotient_coefficients = self.circuit.domain_size() - 1;
-        self.density(query)
-            .map_or(quotient_coefficients, RankedSet::count)
+        match (self.density(query), self.form()) {
+            (Some(columns), _) => columns.count(),
+            (None, KeyForm::Stock) => self.circuit.domain_size() - 1,
+            (None, KeyForm::Derived) => self.circuit.domain_size(),
+        }
+    }
+
+    /// Whether a point of this query may be the identity, which bellperson never writes.
+    pub fn admits_identity(&self, query: Query) -> bool {
+        self.form() == KeyForm::Derived && matches!(query, Query::H | Query::L)
     }
 
     /// The size of these queries' points.

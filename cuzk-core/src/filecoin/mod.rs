@@ -21,7 +21,7 @@ use std::time::Instant;
 
 use bellperson::groth16::Proof;
 use blstrs::{Bls12, Scalar};
-use cuzk_gpu::{KeyShape, Turn};
+use cuzk_gpu::{JobToken, KeyShape};
 use cuzk_synth::CompiledCircuit;
 
 pub use cuzk_filecoin::{CircuitId, Fault, Kind, Request, RequestError, UnknownCircuit};
@@ -114,8 +114,8 @@ impl Config {
             Engine::new(self.clone())?,
             KeyShape::new(compile(self, circuit)?),
         );
-        let turn = Turn::new(default_priority(circuit.kind()));
-        engine.scheduler.plan(&shape, density(circuit), &turn)
+        let token = JobToken::new(default_priority(circuit.kind()));
+        engine.scheduler.plan(&shape, density(circuit), &token)
     }
 }
 
@@ -160,7 +160,7 @@ impl Engine {
         let memory = scheduler
             .memory
             .requests
-            .take(3 * payload, &job.turn)
+            .take(3 * payload, &job.token)
             .await?;
         let check = move || {
             let (start, claim) = (Instant::now(), request.check()?);
@@ -227,7 +227,7 @@ impl Engine {
         }
         let (job, permit) = (
             job.clone(),
-            job.scheduler.preparing.take(1, &job.turn).await?,
+            job.scheduler.preparing.take(1, &job.token).await?,
         );
         blocking(move || {
             let (_permit, _alone) = (permit, lock(&slot.compiling));
@@ -236,7 +236,7 @@ impl Engine {
             }
             let scheduler = &job.scheduler;
             let _span = scheduler.config.span(job.event(Stage::Compile));
-            let program = job.turn.compute(|| {
+            let program = job.token.compute(|| {
                 let file = params::open_keys(&scheduler.config, circuit)?;
                 let compiled = compile(&scheduler.config, circuit)?;
                 Program::new(

@@ -5,7 +5,7 @@ use std::io::BufWriter;
 use std::sync::Arc;
 
 use bellperson::groth16::{create_proof, generate_random_parameters, Parameters};
-use cuzk_gpu::Part;
+use cuzk_gpu::ProofPart;
 use cuzk_synth::Witness;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
@@ -68,7 +68,7 @@ async fn unblinded(
     let key = job.key(&prover.program, 0).await.unwrap();
     let (sums, _) = key
         .key
-        .prove(&[witness], Part::Whole, &job.turn, &|| ())
+        .prove(&[witness], ProofPart::Whole, &job.token, &|| ())
         .unwrap();
     bytes(&assemble(prover.verifying_key(), &sums[0]))
 }
@@ -80,13 +80,13 @@ async fn in_halves(engine: &Engine, prover: &Prover, all: &[(Witness<Scalar>, Ve
     let witnesses: Vec<_> = all.iter().map(|(witness, _)| witness).collect();
     let half = |part| {
         key.key
-            .prove(&witnesses, part, &awaited.0.turn, &|| ())
+            .prove(&witnesses, part, &awaited.0.token, &|| ())
             .unwrap()
             .0
     };
-    for ((mut sums, rest), (_, expected)) in half(Part::Quotient)
+    for ((mut sums, rest), (_, expected)) in half(ProofPart::Quotient)
         .into_iter()
-        .zip(half(Part::Witness))
+        .zip(half(ProofPart::Witness))
         .zip(all)
     {
         sums += rest;

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use bellperson::groth16::Proof;
 use blstrs::{Bls12, Scalar};
-use cuzk_gpu::{LoadedKey, Part, Sums};
+use cuzk_gpu::{LoadedKey, ProofPart, QuerySums};
 use cuzk_synth::Witness;
 use rayon::prelude::*;
 
@@ -29,7 +29,7 @@ pub(super) type Verdict = Result<Proof<Bls12>, Error>;
 pub(super) struct Unfinished {
     pub witness: Arc<Witness<Scalar>>,
     inputs: Vec<Scalar>,
-    sums: Sums,
+    sums: QuerySums,
 }
 
 pub(super) struct Desk<'a> {
@@ -51,16 +51,16 @@ impl Desk<'_> {
     }
 
     pub fn witness(&mut self, prepare: &Prepare, partition: usize) -> Result<Unfinished, Error> {
-        self.job.turn.check()?;
+        self.job.token.check()?;
         let (start, _stage) = (Instant::now(), self.span(Stage::Witness));
         let spent = self
             .job
             .scheduler
             .recycler
             .take(self.program.shape.circuit().columns());
-        let (witness, inputs) = self.job.turn.compute(|| prepare(partition, spent))?;
+        let (witness, inputs) = self.job.token.compute(|| prepare(partition, spent))?;
         self.timings.witness += start.elapsed();
-        let sums = Sums::default();
+        let sums = QuerySums::default();
         Ok(Unfinished {
             witness,
             inputs,
@@ -69,11 +69,11 @@ impl Desk<'_> {
     }
 
     /// Adds a part to each partition's sums.
-    pub fn add(&mut self, part: Part, partitions: &mut [Unfinished]) -> Result<(), Error> {
+    pub fn add(&mut self, part: ProofPart, partitions: &mut [Unfinished]) -> Result<(), Error> {
         let witnesses: Vec<_> = partitions.iter().map(|one| &*one.witness).collect();
         let stage = OnceCell::new();
         let started = || _ = stage.get_or_init(|| self.span(Stage::Device));
-        let proved = self.key.prove(&witnesses, part, &self.job.turn, &started);
+        let proved = self.key.prove(&witnesses, part, &self.job.token, &started);
         let (sums, times) = proved.map_err(|error| self.program.file.blame(error))?;
         if let Some(stage) = stage.into_inner() {
             stage.end_with_kernel_time(times.total());
@@ -94,7 +94,7 @@ impl Desk<'_> {
                 .map(|one| finish(program, one))
                 .collect()
         };
-        let verdicts = self.job.turn.compute(all);
+        let verdicts = self.job.token.compute(all);
         for one in partitions {
             self.job.scheduler.recycler.retire(one.witness, self.held);
         }

@@ -4,14 +4,14 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use cuzk_gpu::{Rank, Turn};
+use cuzk_gpu::{JobToken, QueueOrder};
 use tokio::sync::oneshot;
 
 use super::lock;
 use crate::{DeviceError, Error};
 
 /// A turn's rank, then the order in which one job's requests came.
-type Place = (Rank, u64);
+type Place = (QueueOrder, u64);
 
 #[derive(Clone)]
 pub(crate) struct Gate {
@@ -50,13 +50,13 @@ impl Gate {
 
     /// Waits for `amount`. No one overtakes a waiter of the same or a higher priority, so a large
     /// amount is not starved by small ones. An amount that could never be had is refused at once.
-    pub async fn take(&self, amount: usize, turn: &Turn) -> Result<Permit, Error> {
-        self.check_possible(amount, turn)?;
+    pub async fn take(&self, amount: usize, token: &JobToken) -> Result<Permit, Error> {
+        self.check_possible(amount, token)?;
         let (sender, receiver) = oneshot::channel();
         let _waiting = {
             let mut state = lock(&self.state);
             state.requests += 1;
-            let place = (turn.rank(), state.requests);
+            let place = (token.queue_order(), state.requests);
             state.waiting.insert(place, (amount, sender));
             Waiting(self, place)
         };
@@ -66,8 +66,8 @@ impl Gate {
             .map_err(|error| Error::Aborted(error.to_string()))
     }
 
-    pub fn check_possible(&self, needed: usize, turn: &Turn) -> Result<(), Error> {
-        let total = self.limits[turn.priority() as usize];
+    pub fn check_possible(&self, needed: usize, token: &JobToken) -> Result<(), Error> {
+        let total = self.limits[token.priority() as usize];
         if needed <= total {
             return Ok(());
         }
@@ -135,8 +135,8 @@ mod tests {
     fn order_reserve_and_cancellation() {
         use crate::Priority::*;
         let gate = Gate::new("room", [10, 10, 10, 12]);
-        let turns = [Low, Normal, Normal, High, Critical].map(Turn::new);
-        let take = |turn: usize, amount| Box::pin(gate.take(amount, &turns[turn]));
+        let tokens = [Low, Normal, Normal, High, Critical].map(JobToken::new);
+        let take = |token: usize, amount| Box::pin(gate.take(amount, &tokens[token]));
         let holder = poll(&mut take(0, 9)).unwrap();
         let (mut large, mut small, mut high) = (take(1, 8), take(2, 1), take(3, 5));
         assert!(poll(&mut large).is_none());
@@ -150,7 +150,7 @@ mod tests {
         drop(large);
         let _small = poll(&mut small).unwrap();
         assert_eq!(gate.taken(), 6);
-        let never = gate.check_possible(11, &turns[3]).unwrap_err().to_string();
+        let never = gate.check_possible(11, &tokens[3]).unwrap_err().to_string();
         assert_eq!(never, "11 B of room are needed, but 4 B of 10 B are free");
     }
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use bellperson::groth16::Proof;
 use blstrs::Bls12;
-use cuzk_gpu::Part;
+use cuzk_gpu::ProofPart;
 use tokio::task::JoinSet;
 
 use super::desk::{Desk, Prepare, Unfinished, Verdict};
@@ -50,11 +50,11 @@ impl Job {
             timings: Mutex::default(),
         });
         let memory = &self.scheduler.memory.witnesses;
-        memory.check_possible(proving.bytes_for(1), &self.turn)?;
+        memory.check_possible(proving.bytes_for(1), &self.token)?;
         // Two groups must fit, or the device would wait between them.
         let fits = |&size: &usize| {
             memory
-                .check_possible(2 * proving.bytes_for(size), &self.turn)
+                .check_possible(2 * proving.bytes_for(size), &self.token)
                 .is_ok()
         };
         let groups = count.div_ceil((2..=LARGEST_GROUP).rfind(fits).unwrap_or(1));
@@ -113,19 +113,19 @@ impl Proving {
     async fn group(self: Arc<Self>, partitions: Range<usize>) -> Result<Vec<Proof<Bls12>>, Error> {
         let (job, scheduler) = (&self.job, &self.job.scheduler);
         // A key's loading takes long, and should keep no place from jobs whose keys are ready.
-        let station = scheduler.assign(&self.program, &job.turn, None)?.station;
+        let station = scheduler.assign(&self.program, &job.token, None)?.station;
         match job.key(&self.program, station).await {
             Err(error) if !may_be_the_device(&error) => return Err(error),
             _ => {}
         }
         let held = Arc::new(Held {
-            _place: scheduler.groups[job.turn.priority() as usize]
-                .take(1, &job.turn)
+            _place: scheduler.groups[job.token.priority() as usize]
+                .take(1, &job.token)
                 .await?,
             _memory: scheduler
                 .memory
                 .witnesses
-                .take(self.bytes_for(partitions.len()), &job.turn)
+                .take(self.bytes_for(partitions.len()), &job.token)
                 .await?,
         });
 
@@ -175,7 +175,7 @@ impl Proving {
         let prepare = self.prepare.clone();
         let work = move |desk: &mut Desk<'_>| {
             let mut one = vec![desk.witness(&prepare, partition)?];
-            desk.add(Part::Whole, &mut one)?;
+            desk.add(ProofPart::Whole, &mut one)?;
             desk.finish(one).remove(0)
         };
         let (verdict, station) = self.at_a_desk(held, Some(partition), avoid, work).await?;
@@ -190,7 +190,7 @@ impl Proving {
         let prepare = self.prepare.clone();
         let work = move |desk: &mut Desk<'_>| {
             let mut one = desk.witness(&prepare, partition)?;
-            desk.add(Part::Quotient, std::slice::from_mut(&mut one))?;
+            desk.add(ProofPart::Quotient, std::slice::from_mut(&mut one))?;
             Ok(one)
         };
         let outcome = self.at_a_desk(&held, Some(partition), None, work).await?;
@@ -209,7 +209,7 @@ impl Proving {
             firsts.push((outcome.map(|one| ready.push(one)), station));
         }
         let work = move |desk: &mut Desk<'_>| {
-            desk.add(Part::Witness, &mut ready)?;
+            desk.add(ProofPart::Witness, &mut ready)?;
             Ok(desk.finish(ready))
         };
         let (verdicts, last) = self.at_a_desk(held, None, None, work).await?;
@@ -238,11 +238,11 @@ impl Proving {
         work: impl FnOnce(&mut Desk<'_>) -> Result<T, Error> + Send + 'static,
     ) -> Result<(Result<T, Error>, usize), Error> {
         let (job, scheduler) = (&self.job, &self.job.scheduler);
-        let assignment = scheduler.assign(&self.program, &job.turn, avoid)?;
+        let assignment = scheduler.assign(&self.program, &job.token, avoid)?;
         let station = assignment.station;
         let outcome = async {
             let key = job.key(&self.program, station).await?;
-            let worker = scheduler.stations[station].worker(&job.turn).await?;
+            let worker = scheduler.stations[station].worker(&job.token).await?;
             let place = Event {
                 partition,
                 worker: Some(worker.number),

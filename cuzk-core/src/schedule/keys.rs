@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use bellperson::groth16::VerifyingKey;
 use blstrs::{Bls12, Scalar};
-use cuzk_gpu::{KeyShape, LoadTerms, LoadedKey, Placement, Rank, Turn};
+use cuzk_gpu::{JobToken, KeyShape, LoadRequest, LoadedKey, Placement, QueueOrder};
 use cuzk_synth::CompiledCircuit;
 
 use super::{blocking, lock, Job, Scheduler};
@@ -158,11 +158,11 @@ enum Room {
 }
 
 /// Lists a load in the scheduler for as long as it exists.
-struct Starving<'a>(&'a Scheduler, Rank);
+struct Starving<'a>(&'a Scheduler, QueueOrder);
 
 impl<'a> Starving<'a> {
     fn new(scheduler: &'a Scheduler, priority: Priority) -> Self {
-        let rank = Turn::new(priority).rank();
+        let rank = JobToken::new(priority).queue_order();
         scheduler.starving.send_modify(|list| list.push(rank));
         Self(scheduler, rank)
     }
@@ -226,7 +226,8 @@ impl Job {
         program: &Arc<Program>,
         station: usize,
     ) -> Result<InUse, Error> {
-        let outranked = |starving: &[Rank]| starving.iter().any(|&rank| rank < self.turn.rank());
+        let outranked =
+            |starving: &[QueueOrder]| starving.iter().any(|&rank| rank < self.token.queue_order());
         let mut starving = self.scheduler.starving.subscribe();
         let _ = starving.wait_for(|starving| !outranked(starving)).await;
         if let Some(key) = program.try_use(station) {
@@ -235,7 +236,7 @@ impl Job {
         // Each waiter queues with its own priority, so an urgent one starts the load for all.
         let permit = self.scheduler.stations[station]
             .loads
-            .take(1, &self.turn)
+            .take(1, &self.token)
             .await?;
         let (job, program) = (self.clone(), program.clone());
         blocking(move || {
@@ -255,7 +256,7 @@ impl Job {
             if let Some(key) = program.try_use(station) {
                 return Ok(key);
             }
-            self.turn.check()?;
+            self.token.check()?;
             span.get_or_insert_with(|| {
                 scheduler.config.span(Event {
                     device,
@@ -284,7 +285,7 @@ impl Job {
             }
             hopeless = room == Room::Never;
             if room != Room::Made {
-                starving.get_or_insert_with(|| Starving::new(scheduler, self.turn.priority()));
+                starving.get_or_insert_with(|| Starving::new(scheduler, self.token.priority()));
                 std::thread::sleep(RETRY);
             }
         }
@@ -307,9 +308,9 @@ impl Job {
         let (scheduler, copy) = (&self.scheduler, &program.copies[station]);
         copy.arriving.store(true, Ordering::SeqCst);
         let _arriving = Arriving(&copy.arriving);
-        let terms = LoadTerms {
+        let request = LoadRequest {
             // Not this job's own, whose cancellation would waste a load that others wait for.
-            turn: &Turn::new(self.turn.priority()),
+            token: &JobToken::new(self.token.priority()),
             host: &scheduler.memory.keys,
             may_stream,
             with_g2: true,
@@ -317,8 +318,8 @@ impl Job {
         let source = program.file.points(&scheduler.config);
         let (device, shape) = (&*scheduler.stations[station].device, program.shape.clone());
         let loaded = match scheduler.g2_pool.as_ref().filter(|_| program.small_g2) {
-            Some(pool) => pool.load(device, shape, source, terms),
-            None => device.load(shape, source, terms),
+            Some(pool) => pool.load(device, shape, source, request),
+            None => device.load(shape, source, request),
         };
         let key: Arc<dyn LoadedKey> = loaded.map_err(|error| program.file.blame(error))?.into();
         *lock(&copy.loaded) = Some(Loaded {

@@ -2,7 +2,7 @@
 //!
 //! A job is admitted, takes memory for its request and is checked. Each group of its partitions then
 //! takes a place and memory for its witnesses, and each partition a key and a worker, always in that
-//! order, so that no two can wait for each other. Every queue is ordered by the job's [`Turn`].
+//! order, so that no two can wait for each other. Every queue is ordered by the job's [`JobToken`].
 
 mod desk;
 mod gate;
@@ -17,7 +17,7 @@ mod tests;
 use std::sync::{Arc, Mutex, Weak};
 
 pub(crate) use cuzk_gpu::lock;
-use cuzk_gpu::{Device, G2Pool, KeyShape, Rank, Turn};
+use cuzk_gpu::{Device, G2Pool, JobToken, KeyShape, QueueOrder};
 use cuzk_synth::Witness;
 use tokio::sync::watch;
 
@@ -51,7 +51,7 @@ pub(crate) struct Scheduler {
     recycler: Recycler,
     g2_pool: Option<Arc<G2Pool>>,
     /// The loads that wait for keys in use to fall idle, ranked by when they began to.
-    starving: watch::Sender<Vec<Rank>>,
+    starving: watch::Sender<Vec<QueueOrder>>,
     jobs: watch::Sender<Jobs>,
 }
 
@@ -115,12 +115,12 @@ impl Scheduler {
         if let Some(refusal) = refusal {
             return Err(refusal);
         }
-        let turn = Turn::new(priority);
+        let token = JobToken::new(priority);
         Ok(Awaited(Arc::new(Job {
-            _span: self.config.span(Event::new(&turn, Stage::Job)),
+            _span: self.config.span(Event::new(&token, Stage::Job)),
             _place: Place(self.clone()),
             scheduler: self.clone(),
-            turn,
+            token,
         })))
     }
 
@@ -140,17 +140,17 @@ impl Scheduler {
         &self,
         shape: &KeyShape,
         density: Density,
-        turn: &Turn,
+        token: &JobToken,
     ) -> Result<Vec<crate::Placement>, Error> {
         let work = self.group_bytes(shape, density.most_wide(shape), 1);
-        self.memory.witnesses.check_possible(work, turn)?;
-        let terms = cuzk_gpu::LoadTerms {
-            turn,
+        self.memory.witnesses.check_possible(work, token)?;
+        let request = cuzk_gpu::LoadRequest {
+            token,
             host: &self.memory.keys,
             may_stream: true,
             with_g2: true,
         };
-        let plan = |station: &Station| Ok(station.device.plan(shape, terms)?);
+        let plan = |station: &Station| Ok(station.device.plan(shape, request)?);
         self.stations.iter().map(plan).collect()
     }
 
@@ -168,7 +168,7 @@ impl Scheduler {
 /// An admitted job. It lasts as long as any of its work, which may outlive its caller.
 pub(crate) struct Job {
     pub scheduler: Arc<Scheduler>,
-    pub turn: Turn,
+    pub token: JobToken,
     // In this order, so that the job's last event precedes the end of a drain.
     _span: Span,
     _place: Place,
@@ -187,13 +187,13 @@ pub(crate) struct Awaited(pub Arc<Job>);
 
 impl Drop for Awaited {
     fn drop(&mut self) {
-        self.0.turn.cancel();
+        self.0.token.cancel();
     }
 }
 
 impl Job {
     pub fn event(&self, stage: Stage) -> Event {
-        Event::new(&self.turn, stage)
+        Event::new(&self.token, stage)
     }
 
     /// Runs a stage that precedes the partitions, when its turn has come.
@@ -202,7 +202,7 @@ impl Job {
         stage: Stage,
         work: impl FnOnce() -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let permit = self.scheduler.preparing.take(1, &self.turn).await?;
+        let permit = self.scheduler.preparing.take(1, &self.token).await?;
         self.compute(stage, move || (work(), permit).0).await
     }
 
@@ -215,7 +215,7 @@ impl Job {
         let job = self.clone();
         blocking(move || {
             let _span = job.scheduler.config.span(job.event(stage));
-            job.turn.compute(work)
+            job.token.compute(work)
         })
         .await
     }

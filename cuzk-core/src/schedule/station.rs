@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use blstrs::{G1Affine, G2Affine, Scalar};
-use cuzk_gpu::{Device, Turn};
+use cuzk_gpu::{Device, JobToken};
 use ff::Field;
 use group::{Curve, Group as _};
 use rand::rngs::OsRng;
@@ -62,8 +62,8 @@ impl Station {
         }
     }
 
-    pub(super) async fn worker(&self, turn: &Turn) -> Result<Worker, Error> {
-        let _permit = self.workers.take(1, turn).await?;
+    pub(super) async fn worker(&self, token: &JobToken) -> Result<Worker, Error> {
+        let _permit = self.workers.take(1, token).await?;
         let number = lock(&self.idle_workers).pop().unwrap_or_default();
         let idle = self.idle_workers.clone();
         Ok(Worker {
@@ -84,7 +84,7 @@ impl Scheduler {
     pub(super) fn assign(
         &self,
         program: &Program,
-        turn: &Turn,
+        token: &JobToken,
         avoid: Option<usize>,
     ) -> Result<Assignment, Error> {
         let cost = |&index: &usize| {
@@ -92,7 +92,7 @@ impl Scheduler {
             let work = self.stations[index].assigned.load(Ordering::Relaxed);
             (
                 Some(index) == avoid,
-                must_load && turn.priority() >= Priority::High,
+                must_load && token.priority() >= Priority::High,
                 work,
                 must_load,
             )

@@ -9,7 +9,7 @@ use super::gpu::{Gpu, Workspace};
 use super::msm::{multiply, Terms};
 use super::plain::{bytes_of, bytes_of_mut};
 use super::run::Parts;
-use crate::{DeviceError, Turn};
+use crate::{DeviceError, JobToken};
 
 /// A GPU without keys or budgets. Each operation waits for its result.
 pub struct Kernels {
@@ -82,7 +82,7 @@ impl Kernels {
         &self,
         queue: impl FnOnce(Workspace<'_>) -> Result<(), DeviceError>,
     ) -> Result<(), DeviceError> {
-        let mut lane = self.gpu.main.lease(&Turn::default())?;
+        let mut lane = self.gpu.main.lease(&JobToken::default())?;
         let space = lane.workspace::<Scalar>(0)?;
         let stream = space.stream;
         queue(space)?;

@@ -8,15 +8,15 @@ use cuzk_ffi::Buffer;
 use super::curve_of;
 use super::gpu::{aligned, copy_in, take, Gpu, Workspace};
 use super::plain::bytes_of;
-use crate::budget::Share;
+use crate::budget::Reservation;
 use crate::host::fixed_base::Tables;
-use crate::{DeviceError, FixedBase, Query, Turn};
+use crate::{DeviceError, FixedBase, JobToken, Query};
 
 pub(super) struct DeviceTables {
     gpu: Arc<Gpu>,
     g1: Buffer,
     g2: Buffer,
-    _memory: Share,
+    _memory: Reservation,
 }
 
 impl DeviceTables {
@@ -47,7 +47,7 @@ impl FixedBase for DeviceTables {
         let mut encoded = vec![1; scalars.len() * query.point_bytes()];
         let scalars = bytes_of(scalars);
         let bytes = aligned(scalars.len()) + 3 * aligned(encoded.len());
-        let mut lane = self.gpu.main.lease(&Turn::default())?;
+        let mut lane = self.gpu.main.lease(&JobToken::default())?;
         let Workspace {
             stream, mut free, ..
         } = lane.workspace::<Scalar>(bytes)?;

@@ -10,9 +10,9 @@ use cuzk_ffi::{Buffer, CudaError, Span, Stream};
 use ff::PrimeField;
 
 use super::plain::{bytes_of, Plain};
-use crate::budget::Share;
+use crate::budget::Reservation;
 use crate::lease::Leased;
-use crate::{root_of_unity, Budget, DeviceError, Priority, Turn};
+use crate::{root_of_unity, Budget, DeviceError, JobToken, Priority};
 
 /// The CUDA context, the kernels' stacks, the tables of roots, and the buffers of a key's loading.
 const OVERHEAD: usize = 1280 << 20;
@@ -49,7 +49,7 @@ pub(super) struct Gpu {
     /// Idle places for a witness that is uploaded while another caller has the lane.
     pub inboxes: Mutex<Vec<(Stream, Buffer)>>,
     main_arena_bytes: Arc<AtomicUsize>,
-    _fixed_memory: Share,
+    _fixed_memory: Reservation,
 }
 
 /// A compute stream and its working memory.
@@ -62,7 +62,7 @@ pub(super) struct Lane {
     arena: Buffer,
     arena_bytes: Arc<AtomicUsize>,
     budget: Budget,
-    memory: Share,
+    memory: Reservation,
     roots: HashMap<TypeId, Buffer>,
 }
 
@@ -116,28 +116,33 @@ impl Gpu {
     }
 
     /// What this job's key must leave free.
-    pub fn reserve_for_others(turn: &Turn) -> usize {
-        match turn.priority() {
+    pub fn reserve_for_others(token: &JobToken) -> usize {
+        match token.priority() {
             Priority::Critical => 0,
             _ => CRITICAL_RESERVE,
         }
     }
 
     /// Takes `bytes` for a key and grows the main arena to `arena`, or does neither.
-    pub fn take(&self, bytes: usize, arena: usize, turn: &Turn) -> Result<Share, DeviceError> {
+    pub fn take(
+        &self,
+        bytes: usize,
+        arena: usize,
+        token: &JobToken,
+    ) -> Result<Reservation, DeviceError> {
         let growth = arena.saturating_sub(self.arena_bytes());
         let mut share = self
             .budget
-            .take(bytes + growth, Self::reserve_for_others(turn))?;
+            .take(bytes + growth, Self::reserve_for_others(token))?;
         if growth > 0 {
-            self.main.lease(turn)?.grow(arena, &mut share)?;
+            self.main.lease(token)?.grow(arena, &mut share)?;
         }
         Ok(share)
     }
 }
 
 impl Lane {
-    fn grow(&mut self, bytes: usize, payment: &mut Share) -> Result<(), CudaError> {
+    fn grow(&mut self, bytes: usize, payment: &mut Reservation) -> Result<(), CudaError> {
         payment.give(bytes.saturating_sub(self.memory.bytes()), &mut self.memory);
         if self.arena.span().bytes() < bytes {
             // The old arena goes first: both may not fit.

@@ -15,10 +15,10 @@ use super::run;
 use super::schedule::Cut;
 use super::session::Caller;
 use super::shared::Shared;
-use crate::budget::Share;
+use crate::budget::Reservation;
 use crate::{
-    DeviceError, KeyShape, KeySource, LoadTerms, LoadedKey, Part, Placement, Query, StageTimes,
-    Sums, Turn,
+    DeviceError, JobToken, KeyShape, KeySource, LoadRequest, LoadedKey, Placement, ProofPart,
+    Query, QuerySums, StageTimes,
 };
 
 pub(super) struct CudaKey {
@@ -36,7 +36,7 @@ pub(super) struct CudaKey {
     /// Whether its proofs fit the express lane.
     pub is_small: bool,
     placement: Placement,
-    _memory: [Share; 2],
+    _memory: [Reservation; 2],
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,26 +52,27 @@ struct Plan {
     tiers: [Vec<Tier>; 4],
     placement: Placement,
     arena_bytes: usize,
-    memory: [Share; 2],
+    memory: [Reservation; 2],
 }
 
 impl Plan {
-    fn choose(gpu: &Gpu, shape: &KeyShape, terms: LoadTerms<'_>) -> Result<Self, DeviceError> {
+    fn choose(gpu: &Gpu, shape: &KeyShape, request: LoadRequest<'_>) -> Result<Self, DeviceError> {
         let take = |cut, may_stream| {
             Self::take(
                 gpu,
                 shape,
                 cut,
-                LoadTerms {
+                LoadRequest {
                     may_stream,
-                    ..terms
+                    ..request
                 },
             )
         };
-        match take(Cut::whole(shape, terms.queries()), false) {
-            Err(DeviceError::OutOfMemory { .. }) => {
-                take(Cut::for_streaming(shape, terms.queries()), terms.may_stream)
-            }
+        match take(Cut::whole(shape, request.queries()), false) {
+            Err(DeviceError::OutOfMemory { .. }) => take(
+                Cut::for_streaming(shape, request.queries()),
+                request.may_stream,
+            ),
             outcome => outcome,
         }
     }
@@ -80,32 +81,36 @@ impl Plan {
         gpu: &Gpu,
         shape: &KeyShape,
         cut: Cut,
-        terms: LoadTerms<'_>,
+        request: LoadRequest<'_>,
     ) -> Result<Self, DeviceError> {
         let arena_bytes = cut.arena_bytes(&gpu.planner, shape)?;
         let densities = 3 * shape.circuit().columns().div_ceil(64) * 12;
         let fixed = DeviceCircuit::bytes(shape.circuit()) + densities;
         let spoken_for = fixed
             + arena_bytes.saturating_sub(gpu.arena_bytes())
-            + Gpu::reserve_for_others(terms.turn);
+            + Gpu::reserve_for_others(request.token);
         // A piece's worth stays free on the device, and two on the host, so that the next key finds
         // room for its matrices and its staging buffer without evicting this one.
-        let device_room = match terms.may_stream {
+        let device_room = match request.may_stream {
             true => gpu
                 .budget
                 .free()
                 .saturating_sub(spoken_for + cut.slot_bytes),
             false => usize::MAX,
         };
-        let host_room = terms.host.free().saturating_sub(2 * cut.slot_bytes);
+        let host_room = request.host.free().saturating_sub(2 * cut.slot_bytes);
         let (tiers, placement) = distribute(&cut, device_room, host_room);
         let staging = if placement.file > 0 {
             cut.slot_bytes
         } else {
             0
         };
-        let host = terms.host.take(placement.host as usize + staging, 0)?;
-        let device = gpu.take(fixed + placement.device as usize, arena_bytes, terms.turn)?;
+        let host = request.host.take(placement.host as usize + staging, 0)?;
+        let device = gpu.take(
+            fixed + placement.device as usize,
+            arena_bytes,
+            request.token,
+        )?;
         Ok(Self {
             cut,
             tiers,
@@ -119,9 +124,9 @@ impl Plan {
 pub(super) fn placement(
     gpu: &Gpu,
     shape: &KeyShape,
-    terms: LoadTerms<'_>,
+    request: LoadRequest<'_>,
 ) -> Result<Placement, DeviceError> {
-    Ok(Plan::choose(gpu, shape, terms)?.placement)
+    Ok(Plan::choose(gpu, shape, request)?.placement)
 }
 
 /// H's pieces have the most work to hide their crossing behind, so they are the last to get the
@@ -155,9 +160,9 @@ impl CudaKey {
         gpu: Arc<Gpu>,
         shape: Arc<KeyShape>,
         source: Arc<dyn KeySource>,
-        terms: LoadTerms<'_>,
+        request: LoadRequest<'_>,
     ) -> Result<Self, DeviceError> {
-        let plan = Plan::choose(&gpu, &shape, terms)?;
+        let plan = Plan::choose(&gpu, &shape, request)?;
         let (ordinal, cut) = (gpu.ordinal, plan.cut);
         let allocate = |(bytes, tier): (usize, Tier)| match tier {
             Tier::Device => Buffer::new(ordinal, bytes).map(Store::Device),
@@ -166,8 +171,8 @@ impl CudaKey {
         };
         let section = |(section, tiers): (usize, Vec<Tier>)| {
             let pieces: Vec<_> = cut.piece_bytes(section).zip(tiers).collect();
-            terms
-                .turn
+            request
+                .token
                 .compute(|| pieces.into_par_iter().map(allocate).collect())
         };
         let stores = plan.tiers.into_iter().enumerate().map(section);
@@ -212,20 +217,20 @@ impl LoadedKey for CudaKey {
     fn prove(
         &self,
         witnesses: &[&Witness<Scalar>],
-        part: Part,
-        turn: &Turn,
+        part: ProofPart,
+        token: &JobToken,
         started: &dyn Fn(),
-    ) -> Result<(Vec<Sums>, StageTimes), DeviceError> {
+    ) -> Result<(Vec<QuerySums>, StageTimes), DeviceError> {
         self.shape.check(witnesses)?;
         let caller = Caller {
             key: self,
-            turn,
+            token,
             started,
         };
         let (mut sums, mut times) = (Vec::new(), StageTimes::default());
         while let rest @ [first, ..] = &witnesses[sums.len()..] {
             let shared = match part {
-                Part::Witness => Shared::plan(caller, rest)?,
+                ProofPart::Witness => Shared::plan(caller, rest)?,
                 _ => None,
             };
             let (more, spent) =

@@ -27,8 +27,8 @@ use self::plain::{bytes_of, bytes_of_mut, CudaGroup};
 use crate::device::{check_lengths, log_size};
 use crate::groups::inverse_power_of_two;
 use crate::{
-    Compute, Device, DeviceError, DeviceMemory, Direction, FixedBase, KeyShape, KeySource,
-    LoadTerms, LoadedKey, Placement, Query, Turn,
+    Compute, Device, DeviceError, DeviceMemory, Direction, FixedBase, JobToken, KeyShape,
+    KeySource, LoadRequest, LoadedKey, Placement, Query,
 };
 
 pub(crate) fn count() -> u32 {
@@ -106,18 +106,18 @@ impl Device for Cuda {
         &self,
         shape: Arc<KeyShape>,
         source: Arc<dyn KeySource>,
-        terms: LoadTerms<'_>,
+        request: LoadRequest<'_>,
     ) -> Result<Box<dyn LoadedKey>, DeviceError> {
         Ok(Box::new(key::CudaKey::load(
             self.gpu.clone(),
             shape,
             source,
-            terms,
+            request,
         )?))
     }
 
-    fn plan(&self, shape: &KeyShape, terms: LoadTerms<'_>) -> Result<Placement, DeviceError> {
-        key::placement(&self.gpu, shape, terms)
+    fn plan(&self, shape: &KeyShape, request: LoadRequest<'_>) -> Result<Placement, DeviceError> {
+        key::placement(&self.gpu, shape, request)
     }
 
     fn fixed_base(&self, count: usize) -> Result<Box<dyn FixedBase>, DeviceError> {
@@ -143,7 +143,7 @@ impl<G: CudaGroup> Compute<G> for Cuda {
             G::Scalar::ONE
         };
         let values = bytes_of_mut(values);
-        let mut lane = self.gpu.main.lease(&Turn::default())?;
+        let mut lane = self.gpu.main.lease(&JobToken::default())?;
         let Workspace {
             stream,
             mut free,

@@ -6,7 +6,7 @@ use group::Group as _;
 use super::gpu::{aligned, take, Gpu, Workspace};
 use super::plain::{bytes_of, bytes_of_mut, CudaGroup};
 use super::steps::{Msm, Stage, Steps};
-use crate::{DeviceError, Turn};
+use crate::{DeviceError, JobToken};
 
 /// More than the partial sums of sixteen witnesses' multiplications take.
 pub(super) const RESULT_BYTES: usize = 8 << 20;
@@ -37,8 +37,8 @@ pub(super) fn multiply<G: CudaGroup>(
     let inputs = RESULT_BYTES + aligned(uploads[0].len()) + aligned(uploads[1].len());
     let room = gpu.arena_bytes() + gpu.budget.free() / 2;
     let msm = Msm::plan(&gpu.planner, size, room.saturating_sub(inputs))?;
-    let turn = Turn::default();
-    let mut lane = gpu.main.lease(&turn)?;
+    let token = JobToken::default();
+    let mut lane = gpu.main.lease(&token)?;
     let Workspace {
         stream, mut free, ..
     } = lane.workspace::<G::Scalar>(inputs + msm.plan.scratch_bytes)?;
@@ -53,7 +53,7 @@ pub(super) fn multiply<G: CudaGroup>(
         Terms::OnDevice(points, values) => (points, values),
     };
     let (stage, terms): (Stage, _) = (|t| &mut t.msm_h, (Scalars::Natural(values), 0..count));
-    let mut steps = Steps::new(stream, &turn, Some(&gpu.express));
+    let mut steps = Steps::new(stream, &token, Some(&gpu.express));
     steps.add_terms(
         stage,
         (&msm, free),

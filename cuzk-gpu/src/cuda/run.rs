@@ -12,7 +12,7 @@ use super::session::{Caller, Session};
 use super::steps::Stage;
 use crate::groups::quotient_scales;
 use crate::lease::lock;
-use crate::{DeviceError, Part, Query, StageTimes, Sums};
+use crate::{DeviceError, ProofPart, Query, QuerySums, StageTimes};
 
 /// A witness's ones, its wide columns and their ranks, and its wide values.
 pub(super) struct Parts<'a>(pub [&'a [u8]; 4]);
@@ -58,8 +58,8 @@ impl<'a> Parts<'a> {
 pub(super) fn prove(
     caller: Caller<'_>,
     witness: &Witness<Scalar>,
-    part: Part,
-) -> Result<(Vec<Sums>, StageTimes), DeviceError> {
+    part: ProofPart,
+) -> Result<(Vec<QuerySums>, StageTimes), DeviceError> {
     let (key, parts) = (caller.key, Parts::of(witness));
     let on_lane = |waiting: Option<PackedWitness<'_>>| {
         let in_arena = if waiting.is_some() { 0 } else { parts.bytes() };

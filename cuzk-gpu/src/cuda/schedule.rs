@@ -13,7 +13,7 @@ use super::curve_of;
 use super::gpu::aligned;
 use super::msm::RESULT_BYTES;
 use super::steps::Msm;
-use crate::{KeyShape, Part, Query};
+use crate::{KeyShape, ProofPart, Query};
 
 /// While one piece is multiplied, the next has arrived and a third is on its way.
 pub(super) const SLOTS: usize = 3;
@@ -116,7 +116,7 @@ impl Cut {
             aligned(columns * size_of::<Scalar>()) + 3 * aligned(columns.div_ceil(64) * 8);
         let least = self.schedule(
             stream,
-            Part::Whole,
+            ProofPart::Whole,
             &|column| column.min(columns),
             (witness, 0),
         )?;
@@ -128,7 +128,7 @@ impl Cut {
     pub fn schedule(
         &self,
         stream: &Stream,
-        part: Part,
+        part: ProofPart,
         wide_before: &dyn Fn(usize) -> usize,
         (witness_bytes, available): (usize, usize),
     ) -> Result<Schedule, CudaError> {
@@ -149,10 +149,10 @@ impl Cut {
                 list_bytes,
             })
         };
-        let sections = (1..4).filter(|_| part != Part::Quotient);
+        let sections = (1..4).filter(|_| part != ProofPart::Quotient);
         let with_witness = sections.map(|section| product(section, witness_bytes));
         let with_witness = with_witness.collect::<Result<_, _>>()?;
-        let with_quotient = (part != Part::Witness)
+        let with_quotient = (part != ProofPart::Witness)
             .then(|| product(0, self.row_bytes))
             .transpose()?;
         let transforms = RESULT_BYTES + 2 * self.row_bytes + witness_bytes.max(self.row_bytes);

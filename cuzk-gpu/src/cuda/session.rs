@@ -13,13 +13,13 @@ use super::msm::{PartialSums, RESULT_BYTES};
 use super::schedule::SLOTS;
 use super::steps::Steps;
 use crate::lease::lock;
-use crate::{DeviceError, Priority, Query, StageTimes, Sums, Turn};
+use crate::{DeviceError, JobToken, Priority, Query, QuerySums, StageTimes};
 
 /// Work that is about to ask for a lane.
 #[derive(Clone, Copy)]
 pub(super) struct Caller<'a> {
     pub key: &'a CudaKey,
-    pub turn: &'a Turn,
+    pub token: &'a JobToken,
     pub started: &'a dyn Fn(),
 }
 
@@ -31,7 +31,7 @@ type Partial = (
 
 impl Caller<'_> {
     pub fn is_express(self) -> bool {
-        self.key.is_small && self.turn.priority() == Priority::Critical
+        self.key.is_small && self.token.priority() == Priority::Critical
     }
 
     /// The size of its lane's arena.
@@ -49,13 +49,13 @@ impl Caller<'_> {
         witnesses: usize,
         arena_bytes: usize,
         work: impl for<'s> FnOnce(&mut Session<'s>, Span<'s>) -> Result<(), DeviceError>,
-    ) -> Result<(Vec<Sums>, StageTimes), DeviceError> {
+    ) -> Result<(Vec<QuerySums>, StageTimes), DeviceError> {
         let gpu = &self.key.gpu;
         let (lane, express) = match self.is_express() {
             true => (&gpu.express, None),
             false => (&gpu.main, Some(&gpu.express)),
         };
-        let mut lane = lane.lease(self.turn)?;
+        let mut lane = lane.lease(self.token)?;
         (self.started)();
         let Workspace {
             stream,
@@ -66,8 +66,8 @@ impl Caller<'_> {
         let mut free = free.split_at(arena_bytes).0;
         let mut session = Session {
             key: self.key,
-            turn: self.turn,
-            steps: Steps::new(stream, self.turn, express),
+            token: self.token,
+            steps: Steps::new(stream, self.token, express),
             copier,
             roots,
             results: take(&mut free, RESULT_BYTES),
@@ -81,7 +81,7 @@ impl Caller<'_> {
         drop(lane);
 
         let (partial, times) = outcome?;
-        let total = |(a, b, c): Partial| Sums {
+        let total = |(a, b, c): Partial| QuerySums {
             a: a.total(),
             b: b.total(),
             c: c.total(),
@@ -92,7 +92,7 @@ impl Caller<'_> {
 
 pub(super) struct Session<'a> {
     pub key: &'a CudaKey,
-    turn: &'a Turn,
+    token: &'a JobToken,
     pub steps: Steps<'a>,
     pub copier: &'a Stream,
     pub roots: Span<'a>,
@@ -190,7 +190,7 @@ impl<'a> Session<'a> {
             .par_chunks_mut(POINTS_PER_READ * query.point_bytes())
             .enumerate();
         let read = |(part, bytes)| source.read(query, first + part * POINTS_PER_READ, bytes);
-        self.turn.compute(|| parts.try_for_each(read))?;
+        self.token.compute(|| parts.try_for_each(read))?;
         self.copier.upload(points, bytes)?;
         let verdict = take(&mut self.results, size_of::<u32>());
         decode(self.copier, query, first, points, verdict)

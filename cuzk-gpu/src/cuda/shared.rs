@@ -14,7 +14,7 @@ use super::run::Parts;
 use super::schedule::SLOTS;
 use super::session::{Caller, Session};
 use super::steps::{Msm, Stage};
-use crate::{DeviceError, Query, StageTimes, Sums};
+use crate::{DeviceError, Query, QuerySums, StageTimes};
 
 /// The bits of a pattern.
 const MOST_WITNESSES: usize = 16;
@@ -98,7 +98,7 @@ impl<'a> Shared<'a> {
         })
     }
 
-    pub fn run(self) -> Result<(Vec<Sums>, StageTimes), DeviceError> {
+    pub fn run(self) -> Result<(Vec<QuerySums>, StageTimes), DeviceError> {
         let parts: Vec<_> = self
             .witnesses
             .iter()

@@ -8,7 +8,7 @@ use cuzk_ffi::{Bases, CudaError, Event, MsmPlan, MsmSize, Scalars, Span, Stream}
 
 use super::gpu::Lane;
 use crate::lease::Leased;
-use crate::{DeviceError, StageTimes, Turn};
+use crate::{DeviceError, JobToken, StageTimes};
 
 /// The stage that a step's time counts for.
 pub(super) type Stage = fn(&mut StageTimes) -> &mut Duration;
@@ -31,7 +31,7 @@ impl Msm {
 
 pub(super) struct Steps<'a> {
     pub stream: &'a Stream,
-    turn: &'a Turn,
+    token: &'a JobToken,
     /// The lane that these steps make way for.
     express: Option<&'a Leased<Lane>>,
     /// The steps that may still be running, oldest first.
@@ -40,10 +40,10 @@ pub(super) struct Steps<'a> {
 }
 
 impl<'a> Steps<'a> {
-    pub fn new(stream: &'a Stream, turn: &'a Turn, express: Option<&'a Leased<Lane>>) -> Self {
+    pub fn new(stream: &'a Stream, token: &'a JobToken, express: Option<&'a Leased<Lane>>) -> Self {
         Self {
             stream,
-            turn,
+            token,
             express,
             running: VecDeque::new(),
             times: StageTimes::default(),
@@ -60,7 +60,7 @@ impl<'a> Steps<'a> {
         // An affine stage fills the device for tens of milliseconds, and each of an urgent proof's
         // hundred kernels would wait for one.
         if let Some(express) = self.express {
-            express.wait_until_free(self.turn)?;
+            express.wait_until_free(self.token)?;
         }
         let start = self.stream.record()?;
         kernels(self.stream)?;
@@ -92,7 +92,7 @@ impl<'a> Steps<'a> {
             end.wait()?;
             *stage(&mut self.times) += end.since(&start)?;
         }
-        self.turn.check()
+        self.token.check()
     }
 
     /// Waits for all steps, and returns their times.

@@ -13,10 +13,10 @@ use rustix::thread::{sched_getaffinity, sched_setaffinity, CpuSet};
 
 use super::key::read;
 use super::msm::{times_witness, Spread};
-use crate::budget::Share;
+use crate::budget::Reservation;
 use crate::{
-    Device, DeviceError, KeyShape, KeySource, LoadTerms, LoadedKey, Part, Placement, Query,
-    StageTimes, Sums, Turn,
+    Device, DeviceError, JobToken, KeyShape, KeySource, LoadRequest, LoadedKey, Placement,
+    ProofPart, Query, QuerySums, StageTimes,
 };
 
 /// The threads that multiply B queries.
@@ -61,16 +61,18 @@ impl G2Pool {
         device: &dyn Device,
         shape: Arc<KeyShape>,
         source: Arc<dyn KeySource>,
-        terms: LoadTerms<'_>,
+        request: LoadRequest<'_>,
     ) -> Result<Box<dyn LoadedKey>, DeviceError> {
-        let memory = terms.host.take(shape.bytes(&[Query::BG2]), 0)?;
-        let terms = LoadTerms {
+        let memory = request.host.take(shape.bytes(&[Query::BG2]), 0)?;
+        let request = LoadRequest {
             with_g2: false,
-            ..terms
+            ..request
         };
         Ok(Box::new(SplitKey {
-            rest: device.load(shape.clone(), source.clone(), terms)?,
-            bases: terms.turn.compute(|| read(&shape, &*source, Query::BG2))?,
+            rest: device.load(shape.clone(), source.clone(), request)?,
+            bases: request
+                .token
+                .compute(|| read(&shape, &*source, Query::BG2))?,
             pool: self.clone(),
             shape,
             memory,
@@ -95,19 +97,19 @@ struct SplitKey {
     bases: Vec<G2Affine>,
     pool: Arc<G2Pool>,
     shape: Arc<KeyShape>,
-    memory: Share,
+    memory: Reservation,
 }
 
 impl LoadedKey for SplitKey {
     fn prove(
         &self,
         witnesses: &[&Witness<Scalar>],
-        part: Part,
-        turn: &Turn,
+        part: ProofPart,
+        token: &JobToken,
         started: &dyn Fn(),
-    ) -> Result<(Vec<Sums>, StageTimes), DeviceError> {
-        let (mut sums, times) = self.rest.prove(witnesses, part, turn, started)?;
-        if part == Part::Quotient {
+    ) -> Result<(Vec<QuerySums>, StageTimes), DeviceError> {
+        let (mut sums, times) = self.rest.prove(witnesses, part, token, started)?;
+        if part == ProofPart::Quotient {
             return Ok((sums, times));
         }
         let _precedence = self.pool.takes_precedence.then(Precedence::take);
@@ -118,12 +120,12 @@ impl LoadedKey for SplitKey {
         } else {
             Spread::Pooled
         };
-        let multiply = |(sums, witness): (&mut Sums, &&Witness<Scalar>)| {
-            sums.b = times_witness(query, witness, spread, turn);
+        let multiply = |(sums, witness): (&mut QuerySums, &&Witness<Scalar>)| {
+            sums.b = times_witness(query, witness, spread, token);
         };
         let each = sums.par_iter_mut().zip(witnesses).with_max_len(1);
         self.pool.threads.install(|| each.for_each(multiply));
-        turn.check().map(|()| (sums, times))
+        token.check().map(|()| (sums, times))
     }
 
     fn placement(&self) -> Placement {

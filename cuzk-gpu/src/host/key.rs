@@ -10,11 +10,11 @@ use rayon::prelude::*;
 
 use super::msm::{msm, times_witness, Spread};
 use super::ntt::quotient;
-use crate::budget::Share;
+use crate::budget::Reservation;
 use crate::lease::Leased;
 use crate::{
-    DeviceError, Group, KeyShape, KeySource, LoadTerms, LoadedKey, Part, Placement, Priority,
-    Query, StageTimes, Sums, Turn,
+    DeviceError, Group, JobToken, KeyShape, KeySource, LoadRequest, LoadedKey, Placement, Priority,
+    ProofPart, Query, QuerySums, StageTimes,
 };
 
 pub(super) struct HostKey {
@@ -24,7 +24,7 @@ pub(super) struct HostKey {
     a: Vec<G1Affine>,
     b: Option<Vec<G2Affine>>,
     leases: Arc<[Leased<()>; 2]>,
-    memory: Share,
+    memory: Reservation,
 }
 
 impl HostKey {
@@ -32,16 +32,16 @@ impl HostKey {
         leases: Arc<[Leased<()>; 2]>,
         shape: Arc<KeyShape>,
         source: &dyn KeySource,
-        terms: LoadTerms<'_>,
+        request: LoadRequest<'_>,
     ) -> Result<Self, DeviceError> {
-        let memory = terms.host.take(shape.bytes(terms.queries()), 0)?;
-        terms.turn.compute(|| {
+        let memory = request.host.take(shape.bytes(request.queries()), 0)?;
+        request.token.compute(|| {
             read::<G1Affine>(&shape, source, Query::BG1)?;
             Ok(Self {
                 h: read(&shape, source, Query::H)?,
                 l: read(&shape, source, Query::L)?,
                 a: read(&shape, source, Query::A)?,
-                b: terms
+                b: request
                     .with_g2
                     .then(|| read(&shape, source, Query::BG2))
                     .transpose()?,
@@ -55,17 +55,18 @@ impl HostKey {
     fn run(
         &self,
         witness: &Witness<Scalar>,
-        part: Part,
-        turn: &Turn,
+        part: ProofPart,
+        token: &JobToken,
         times: &mut StageTimes,
-    ) -> Result<Sums, DeviceError> {
+    ) -> Result<QuerySums, DeviceError> {
         let mut last = Instant::now();
         let mut lap = || {
-            turn.check()
+            token
+                .check()
                 .map(|()| std::mem::replace(&mut last, Instant::now()).elapsed())
         };
-        let (mut sums, spread) = (Sums::default(), Spread::Pooled);
-        if part != Part::Witness {
+        let (mut sums, spread) = (QuerySums::default(), Spread::Pooled);
+        if part != ProofPart::Witness {
             let circuit = self.shape.circuit();
             let a = circuit.evaluate(Side::A, witness)?;
             let b = circuit.evaluate(Side::B, witness)?;
@@ -73,15 +74,15 @@ impl HostKey {
             let h = quotient(a, b);
             times.ntt += lap()?;
             // Without bases a multiplication ends quickly.
-            sums.c = msm(&h, spread, |i| turn.check().is_ok().then(|| &self.h[i]));
+            sums.c = msm(&h, spread, |i| token.check().is_ok().then(|| &self.h[i]));
             times.msm_h += lap()?;
         }
-        if part != Part::Quotient {
+        if part != ProofPart::Quotient {
             let [l, a, b] = self.shape.witness_densities();
-            sums.c += times_witness((&self.l, l), witness, spread, turn);
-            sums.a = times_witness((&self.a, a), witness, spread, turn);
+            sums.c += times_witness((&self.l, l), witness, spread, token);
+            sums.a = times_witness((&self.a, a), witness, spread, token);
             if let Some(bases) = &self.b {
-                sums.b = times_witness((bases, b), witness, spread, turn);
+                sums.b = times_witness((bases, b), witness, spread, token);
             }
             times.msm_witness += lap()?;
         }
@@ -125,17 +126,17 @@ impl LoadedKey for HostKey {
     fn prove(
         &self,
         witnesses: &[&Witness<Scalar>],
-        part: Part,
-        turn: &Turn,
+        part: ProofPart,
+        token: &JobToken,
         started: &dyn Fn(),
-    ) -> Result<(Vec<Sums>, StageTimes), DeviceError> {
+    ) -> Result<(Vec<QuerySums>, StageTimes), DeviceError> {
         self.shape.check(witnesses)?;
-        let lease = &self.leases[usize::from(turn.priority() == Priority::Critical)];
+        let lease = &self.leases[usize::from(token.priority() == Priority::Critical)];
         let mut times = StageTimes::default();
         let one = |witness: &&Witness<Scalar>| {
-            let _lease = lease.lease(turn)?;
+            let _lease = lease.lease(token)?;
             started();
-            turn.compute(|| self.run(witness, part, turn, &mut times))
+            token.compute(|| self.run(witness, part, token, &mut times))
         };
         let sums = witnesses.iter().map(one).collect::<Result<_, _>>()?;
         Ok((sums, times))

@@ -14,7 +14,7 @@ use crate::device::{check_lengths, log_size};
 use crate::lease::Leased;
 use crate::{
     Compute, Device, DeviceError, DeviceMemory, Direction, FixedBase, Group, KeyShape, KeySource,
-    LoadTerms, LoadedKey, Placement,
+    LoadRequest, LoadedKey, Placement,
 };
 
 #[derive(Default)]
@@ -46,18 +46,21 @@ impl Device for Host {
         &self,
         shape: Arc<KeyShape>,
         source: Arc<dyn KeySource>,
-        terms: LoadTerms<'_>,
+        request: LoadRequest<'_>,
     ) -> Result<Box<dyn LoadedKey>, DeviceError> {
         Ok(Box::new(key::HostKey::load(
             self.leases.clone(),
             shape,
             &*source,
-            terms,
+            request,
         )?))
     }
 
-    fn plan(&self, shape: &KeyShape, terms: LoadTerms<'_>) -> Result<Placement, DeviceError> {
-        let host = terms.host.take(shape.bytes(terms.queries()), 0)?.bytes() as u64;
+    fn plan(&self, shape: &KeyShape, request: LoadRequest<'_>) -> Result<Placement, DeviceError> {
+        let host = request
+            .host
+            .take(shape.bytes(request.queries()), 0)?
+            .bytes() as u64;
         Ok(Placement {
             host,
             ..Placement::default()

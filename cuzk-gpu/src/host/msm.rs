@@ -7,7 +7,7 @@ use group::Group as _;
 use rayon::prelude::*;
 
 use super::affine::Buckets;
-use crate::{Group, Turn};
+use crate::{Group, JobToken};
 
 /// Wider windows save additions, but their buckets fall out of the cache.
 const WIDEST_WINDOW: usize = 17;
@@ -98,14 +98,15 @@ pub(super) fn times_witness<G: Group<Scalar = Scalar>>(
     (bases, density): (&[G], &RankedSet),
     witness: &Witness<Scalar>,
     spread: Spread,
-    turn: &Turn,
+    token: &JobToken,
 ) -> G::Curve {
     let wide = witness.wide().bits().ones();
     let wide: Vec<Option<&G>> = wide
         .map(|column| Some(&bases[density.rank(column)?]))
         .collect();
-    let base = |i: usize| wide[i].filter(|_| turn.check().is_ok());
-    bit_sum(bases, density, witness.ones(), spread, turn) + msm(witness.wide_values(), spread, base)
+    let base = |i: usize| wide[i].filter(|_| token.check().is_ok());
+    bit_sum(bases, density, witness.ones(), spread, token)
+        + msm(witness.wide_values(), spread, base)
 }
 
 /// The sum of the bases of the columns that are in both `ones` and `density`.
@@ -114,7 +115,7 @@ fn bit_sum<G: Group>(
     density: &RankedSet,
     ones: &BitVec,
     spread: Spread,
-    turn: &Turn,
+    token: &JobToken,
 ) -> G::Curve {
     const WORDS_PER_TASK: usize = 1 << 13;
     let task = |(task, words): (usize, &[u64])| {
@@ -134,7 +135,7 @@ fn bit_sum<G: Group>(
         .par_chunks(WORDS_PER_TASK)
         .with_min_len(spread.least_items())
         .enumerate()
-        .filter(|_| turn.check().is_ok())
+        .filter(|_| token.check().is_ok())
         .map(task)
         .sum()
 }

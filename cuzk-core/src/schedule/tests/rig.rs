@@ -9,7 +9,8 @@ use bellpepper_core::Circuit;
 use bellperson::groth16::Proof;
 use blstrs::{Bls12, Scalar};
 use cuzk_gpu::{
-    Compute, Device, FixedBase, KeyShape, KeySource, LoadTerms, LoadedKey, Part, Sums, Turn,
+    Compute, Device, FixedBase, JobToken, KeyShape, KeySource, LoadRequest, LoadedKey, ProofPart,
+    QuerySums,
 };
 use cuzk_synth::{Trace, Witness};
 use group::Group as _;
@@ -46,8 +47,8 @@ fn take_one(count: &AtomicUsize) -> bool {
         .is_ok()
 }
 
-fn wait_while(held: impl Fn() -> bool, turn: &Turn) {
-    while turn.priority() != Priority::Critical && turn.check().is_ok() && held() {
+fn wait_while(held: impl Fn() -> bool, token: &JobToken) {
+    while token.priority() != Priority::Critical && token.check().is_ok() && held() {
         std::thread::sleep(Duration::from_millis(1));
     }
 }
@@ -88,16 +89,16 @@ impl Device for Rigged {
         &self,
         shape: Arc<KeyShape>,
         source: Arc<dyn KeySource>,
-        terms: LoadTerms<'_>,
+        request: LoadRequest<'_>,
     ) -> Result<Box<dyn LoadedKey>, DeviceError> {
-        wait_while(|| self.1.loads_held.load(SeqCst), terms.turn);
-        let key = self.0.load(shape, source, terms)?;
+        wait_while(|| self.1.loads_held.load(SeqCst), request.token);
+        let key = self.0.load(shape, source, request)?;
         self.1.loads.fetch_add(1, SeqCst);
         Ok(Box::new(RiggedKey(key, self.1.clone())))
     }
 
-    fn plan(&self, shape: &KeyShape, terms: LoadTerms<'_>) -> Result<Placement, DeviceError> {
-        self.0.plan(shape, terms)
+    fn plan(&self, shape: &KeyShape, request: LoadRequest<'_>) -> Result<Placement, DeviceError> {
+        self.0.plan(shape, request)
     }
 
     fn fixed_base(&self, count: usize) -> Result<Box<dyn FixedBase>, DeviceError> {
@@ -109,12 +110,12 @@ impl LoadedKey for RiggedKey {
     fn prove(
         &self,
         witnesses: &[&Witness<Scalar>],
-        part: Part,
-        turn: &Turn,
+        part: ProofPart,
+        token: &JobToken,
         started: &dyn Fn(),
-    ) -> Result<(Vec<Sums>, StageTimes), DeviceError> {
+    ) -> Result<(Vec<QuerySums>, StageTimes), DeviceError> {
         let is_first = std::cell::Cell::new(true);
-        let (mut sums, times) = self.0.prove(witnesses, part, turn, &|| {
+        let (mut sums, times) = self.0.prove(witnesses, part, token, &|| {
             if !is_first.replace(false) {
                 return;
             }
@@ -122,7 +123,7 @@ impl LoadedKey for RiggedKey {
             self.1.proofs.fetch_add(1, SeqCst);
             wait_while(
                 || self.1.held.load(SeqCst) && !take_one(&self.1.passes),
-                turn,
+                token,
             );
         })?;
         if take_one(&self.1.glitches) {

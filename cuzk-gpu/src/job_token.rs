@@ -24,17 +24,17 @@ pub enum Priority {
 }
 
 /// The lower is served first.
-pub type Rank = (Reverse<Priority>, u64);
+pub type QueueOrder = (Reverse<Priority>, u64);
 
 /// A job's priority and arrival. Clones share whether it is cancelled.
 #[derive(Clone, Debug)]
-pub struct Turn {
+pub struct JobToken {
     priority: Priority,
     number: u64,
     cancelled: Arc<AtomicBool>,
 }
 
-impl Turn {
+impl JobToken {
     /// A turn after all earlier ones of its priority.
     pub fn new(priority: Priority) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(1);
@@ -56,7 +56,7 @@ impl Turn {
     }
 
     /// Sorts turns in the order in which they are served.
-    pub fn rank(&self) -> Rank {
+    pub fn queue_order(&self) -> QueueOrder {
         (Reverse(self.priority), self.number)
     }
 
@@ -96,7 +96,7 @@ impl Turn {
     }
 }
 
-impl Default for Turn {
+impl Default for JobToken {
     fn default() -> Self {
         Self::new(Priority::default())
     }
