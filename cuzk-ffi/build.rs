@@ -1,43 +1,67 @@
 //! With the `cuda` feature, compiles `cuda-src` with nvcc and links the runtime statically.
 
+#[cfg(feature = "cuda")]
+mod architectures;
+
 fn main() {
     println!("cargo:rerun-if-changed=build.rs");
     #[cfg(feature = "cuda")]
-    cuda::build();
+    if let Err(error) = cuda::build() {
+        println!("cargo::error={error}");
+    }
 }
 
 #[cfg(feature = "cuda")]
 mod cuda {
     use std::env;
+    use std::error::Error;
     use std::path::{Path, PathBuf};
 
-    const SOURCES: [&str; 6] = ["msm", "key", "sort", "ntt", "rows", "runtime"];
-    const RELEASE_ARCHITECTURES: &str = include_str!("../cuda-src/architectures");
+    use crate::architectures::Architectures;
 
     fn setting(name: &str) -> Option<String> {
         println!("cargo:rerun-if-env-changed={name}");
         env::var(name).ok().filter(|value| !value.is_empty())
     }
 
-    pub fn build() {
+    pub fn build() -> Result<(), Box<dyn Error>> {
         let root = Path::new("../cuda-src");
         println!("cargo:rerun-if-changed={}", root.display());
         println!("cargo:rerun-if-changed=src/bridge.rs");
-        cxx_build::bridge("src/bridge.rs")
+        let mut bridge = cxx_build::bridge("src/bridge.rs");
+
+        let mut nvcc = compiler(root)?;
+        let architectures = Architectures::choose(nvcc.get_compiler().path(), setting)?;
+        for flag in architectures.flags() {
+            nvcc.flag(flag);
+        }
+        let built: Vec<_> = architectures.native.iter().map(u32::to_string).collect();
+        let built = built.join(",");
+        println!("cargo:rustc-env=CUZK_BUILT_ARCHITECTURES={built}");
+
+        // Clippy links nothing, and cargo keeps its build of this script apart from the real one.
+        if cfg!(clippy) {
+            return Ok(());
+        }
+        bridge
             .include(root)
             .std("c++17")
-            .compile("cuzk_bridge");
+            .try_compile("cuzk_bridge")?;
+        let objects = compile_each(&nvcc, &sources(root)?)?;
+        Ok(nvcc.objects(objects).try_compile("cuzk_kernels")?)
+    }
 
+    fn compiler(root: &Path) -> Result<cc::Build, Box<dyn Error>> {
         let exported = |name| PathBuf::from(env::var_os(name).expect("cargo sets this"));
-        let ours = std::path::absolute(root).expect("the current directory exists");
+        let ours = std::path::absolute(root)?;
         let own_headers = [
             ours.join("arith"),
             ours,
             exported("OUT_DIR").join("cxxbridge/include"),
         ];
         let foreign_headers = ["DEP_SPPARK_ROOT", "DEP_BLST_C_SRC"].map(exported);
-        // For `cargo xtask kernels`.
-        let all = env::join_paths(own_headers.iter().chain(&foreign_headers)).unwrap_or_default();
+        // `xtask` compiles the same sources with these directories.
+        let all = env::join_paths(own_headers.iter().chain(&foreign_headers))?;
         println!("cargo:rustc-env=CUZK_INCLUDES={}", all.display());
 
         let mut nvcc = cc::Build::new();
@@ -54,32 +78,34 @@ mod cuda {
             nvcc.flag("--Werror=all-warnings")
                 .flag("-Xcompiler=-Werror");
         }
+        Ok(nvcc)
+    }
 
-        let architectures =
-            setting("CUZK_CUDA_ARCH").unwrap_or(RELEASE_ARCHITECTURES.trim().into());
-        println!("cargo:rustc-env=CUZK_BUILT_ARCHITECTURES={architectures}");
-        let numbers = architectures
-            .split(',')
-            .map(|name| name.trim().trim_start_matches("sm_"));
-        // One translation to PTX, for the oldest architecture, serves all and is kept for new ones.
-        let oldest = numbers
-            .clone()
-            .min_by_key(|number| number.parse::<u32>().ok());
-        let oldest = oldest.expect("splitting yields a first part");
-        let code: String = numbers.map(|number| format!("sm_{number},")).collect();
-        nvcc.flag(format!("--gpu-architecture=compute_{oldest}"))
-            .flag(format!("--gpu-code={code}compute_{oldest}"));
+    fn sources(root: &Path) -> std::io::Result<Vec<PathBuf>> {
+        let mut files = Vec::new();
+        for entry in root.join("launch").read_dir()? {
+            files.push(entry?.path());
+        }
+        files.retain(|file| file.extension().is_some_and(|extension| extension == "cu"));
+        files.sort();
+        Ok(files)
+    }
 
-        // Given several files at once, `cc` asks for relocatable device code, in which called
-        // functions ignore their kernels' register limits.
-        let objects = std::thread::scope(|scope| {
-            let jobs = SOURCES.map(|name| {
+    /// Given several files at once, `cc` asks for relocatable device code, in which called
+    /// functions ignore their kernels' register limits. So each file gets a build of its own.
+    fn compile_each(nvcc: &cc::Build, sources: &[PathBuf]) -> Result<Vec<PathBuf>, cc::Error> {
+        std::thread::scope(|scope| {
+            let start = |source| {
                 let mut one = nvcc.clone();
-                one.file(root.join(format!("launch/{name}.cu")));
-                scope.spawn(move || one.compile_intermediates())
-            });
-            jobs.map(|job| job.join().expect("nvcc failed")).concat()
-        });
-        nvcc.objects(objects).compile("cuzk_kernels");
+                one.file(source);
+                scope.spawn(move || one.try_compile_intermediates())
+            };
+            let jobs: Vec<_> = sources.iter().map(start).collect();
+            let mut objects = Vec::new();
+            for job in jobs {
+                objects.extend(job.join().expect("cc reports errors without a panic")?);
+            }
+            Ok(objects)
+        })
     }
 }

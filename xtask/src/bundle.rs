@@ -1,20 +1,13 @@
 //! `cargo xtask bundle`: an archive for a GPU host that has no Rust toolchain.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
+use cargo_metadata::Message;
 
 use crate::tools::{self, cargo, messages, root, run, Nvcc, CUDA};
-
-/// The test programs that have GPU tests.
-const GPU_TESTS: [&str; 5] = [
-    "runtime",
-    "primitives",
-    "cuzk_core",
-    "any_circuit",
-    "sealed_gpu",
-];
 
 pub fn pack(with_peers: bool) -> Result<()> {
     Nvcc::require()?;
@@ -38,26 +31,7 @@ pub fn pack(with_peers: bool) -> Result<()> {
         fs::copy(release.join(program), bundle.join(program))?;
     }
 
-    let built = messages(cargo("test").args([
-        "--workspace",
-        CUDA,
-        "--no-run",
-        "--message-format=json-render-diagnostics",
-    ]))?;
-    for message in built
-        .iter()
-        .filter(|message| message["profile"]["test"] == true)
-    {
-        let name = message["target"]["name"]
-            .as_str()
-            .filter(|name| GPU_TESTS.contains(name));
-        if let Some((name, program)) = name.zip(message["executable"].as_str()) {
-            run(Command::new("strip")
-                .arg(program)
-                .arg("-o")
-                .arg(bundle.join("tests").join(name)))?;
-        }
-    }
+    pack_gpu_tests(&bundle.join("tests"))?;
     let others = "README.md LICENSE-APACHE LICENSE-MIT docs deploy cuzk-daemon/cuzk.example.toml xtask/gpu-tests";
     run(Command::new("cp")
         .current_dir(root())
@@ -69,5 +43,29 @@ pub fn pack(with_peers: bool) -> Result<()> {
         .current_dir(&dist)
         .args(["-czf", "cuzk.tar.gz", "cuzk"]))?;
     println!("wrote {:?}", dist.join("cuzk.tar.gz"));
+    Ok(())
+}
+
+/// Copies each test program that has ignored tests, which are those that need a GPU.
+fn pack_gpu_tests(directory: &Path) -> Result<()> {
+    for message in messages(cargo("test").args(["--workspace", CUDA, "--no-run"]))? {
+        let Message::CompilerArtifact(artifact) = message else {
+            continue;
+        };
+        let Some(program) = artifact.executable.filter(|_| artifact.profile.test) else {
+            continue;
+        };
+        // The daemon's ignored tests need grpcurl, HAProxy and this checkout instead.
+        if artifact.target.name == "daemon" {
+            continue;
+        }
+        let listed = Command::new(&program)
+            .args(["--ignored", "--list"])
+            .output()?;
+        if String::from_utf8_lossy(&listed.stdout).contains(": test\n") {
+            let packed = directory.join(artifact.target.name);
+            run(Command::new("strip").arg(program).arg("-o").arg(packed))?;
+        }
+    }
     Ok(())
 }

@@ -5,15 +5,13 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{ensure, Context, Result};
-use serde_json::Value;
+use cargo_metadata::Message;
 
-use crate::tools::{self, cargo, messages, root, Nvcc};
-
-/// The files that instantiate our kernels.
-const SOURCES: [&str; 4] = ["rows", "ntt", "msm", "key"];
+use crate::tools::{cargo, messages, root, Nvcc};
 
 #[derive(Debug, PartialEq)]
 struct Kernel {
+    architecture: u32,
     name: String,
     registers: u32,
     stack_bytes: u32,
@@ -21,62 +19,59 @@ struct Kernel {
 }
 
 pub fn report() -> Result<()> {
-    let Nvcc(nvcc) = Nvcc::require()?;
+    let nvcc = Nvcc::require()?;
+    let flags = nvcc.architectures()?.flags();
     let includes = include_directories()?;
+    let mut kernels = Vec::new();
+    for entry in root().join("cuda-src/launch").read_dir()? {
+        let source = entry?.path();
+        if source.extension().is_none_or(|extension| extension != "cu") {
+            continue;
+        }
+        let output = Command::new(&nvcc.0)
+            .args("-std=c++17 --fatbin --resource-usage -o /dev/null".split(' '))
+            .args(&flags)
+            .args(
+                includes
+                    .iter()
+                    .flat_map(|path| ["-isystem".as_ref(), path.as_os_str()]),
+            )
+            .arg(source)
+            .output()?;
+        let log = demangle(&[output.stdout, output.stderr].concat())?;
+        ensure!(output.status.success(), "nvcc failed:\n{log}");
+        kernels.extend(parse(&log));
+    }
+    // The radix sort's kernels are NVIDIA's.
+    kernels.retain(|kernel| !kernel.name.starts_with("cub::"));
+    kernels.sort_by_key(|kernel| (kernel.architecture, kernel.name.clone()));
+
     println!(
         "{:<7} {:>9} {:>7} {:>7}  kernel",
         "", "registers", "stack", "spilled"
     );
-    for architecture in tools::architectures() {
-        for source in SOURCES {
-            let output = Command::new(&nvcc)
-                .args([
-                    "-std=c++17",
-                    "--cubin",
-                    "--resource-usage",
-                    "-o",
-                    "/dev/null",
-                ])
-                .arg(format!("-arch=sm_{architecture}"))
-                .args(
-                    includes
-                        .iter()
-                        .flat_map(|path| ["-isystem".as_ref(), path.as_os_str()]),
-                )
-                .arg(root().join(format!("cuda-src/launch/{source}.cu")))
-                .output()?;
-            let log = demangle(&[output.stdout, output.stderr].concat())?;
-            ensure!(output.status.success(), "nvcc failed:\n{log}");
-            for k in parse(&log) {
-                println!(
-                    "sm_{architecture:<4} {:>9} {:>7} {:>7}  {}",
-                    k.registers, k.stack_bytes, k.spill_bytes, k.name
-                );
-            }
-        }
+    for k in kernels {
+        println!(
+            "sm_{:<4} {:>9} {:>7} {:>7}  {}",
+            k.architecture, k.registers, k.stack_bytes, k.spill_bytes, k.name
+        );
     }
     Ok(())
 }
 
-/// Builds the bridge, and finds its generated header and those of sppark and blst.
+/// Finds the bridge's generated header and those of sppark and blst. Under clippy, the build script
+/// names them without compiling the kernels.
 fn include_directories() -> Result<Vec<PathBuf>> {
-    let built = messages(cargo("build").args([
-        "-p",
-        "cuzk-ffi",
-        "--features=cuda",
-        "--message-format=json-render-diagnostics",
-    ]))?;
-    let ours =
-        |m: &&Value| m["out_dir"].is_string() && m["package_id"].to_string().contains("cuzk-ffi");
-    let script = built
-        .iter()
-        .find(ours)
-        .context("cuzk-ffi's build script did not run")?;
-    let variables = script["env"].as_array().into_iter().flatten();
-    let list = variables
-        .filter(|pair| pair[0] == "CUZK_INCLUDES")
-        .find_map(|pair| pair[1].as_str());
-    Ok(std::env::split_paths(list.context("cuzk-ffi names no headers")?).collect())
+    let built = messages(cargo("clippy").args(["-p", "cuzk-ffi", "--features=cuda"]))?;
+    let (_, list) = built
+        .into_iter()
+        .flat_map(|message| match message {
+            Message::BuildScriptExecuted(script) => script.env,
+            _ => Vec::new(),
+        })
+        .find(|(name, _)| name == "CUZK_INCLUDES")
+        .context("cuzk-ffi's build script names no headers")?;
+    Ok(std::env::split_paths(&list).collect())
 }
 
 fn demangle(log: &[u8]) -> Result<String> {
@@ -102,8 +97,11 @@ fn parse(log: &str) -> Vec<Kernel> {
                 .filter_map(|text| text.split_whitespace().last()?.parse().ok())
                 .collect()
         };
+        // An entry begins: NAME' for 'sm_90'
+        let (name, rest) = entry.split_once("' for 'sm_")?;
         Some(Kernel {
-            name: entry.split('\'').next()?.replace("cuzk::", ""),
+            architecture: rest.split_once('\'')?.0.parse().ok()?,
+            name: name.replace("cuzk::", ""),
             registers: *numbers_before(" registers").first()?,
             stack_bytes: *numbers_before(" bytes stack frame").first()?,
             spill_bytes: numbers_before(" bytes spill stores").iter().sum(),
@@ -129,6 +127,7 @@ mod tests {
             ptxas info    : Function properties for cuzk::twice
                 0 bytes stack frame, 8 bytes spill stores, 8 bytes spill loads";
         let expected = Kernel {
+            architecture: 90,
             name: "sum<Fp2>".into(),
             registers: 168,
             stack_bytes: 48,

@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+#[path = "../../cuzk-ffi/architectures.rs"]
+mod architectures;
 mod bundle;
 mod ci;
 mod kernels;

@@ -4,8 +4,10 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{ensure, Context, Result};
-use serde_json::Value;
+use anyhow::{anyhow, ensure, Context, Result};
+use cargo_metadata::{Message, MetadataCommand};
+
+use crate::architectures::Architectures;
 
 pub fn root() -> &'static Path {
     let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
@@ -25,16 +27,18 @@ pub fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-/// Runs a cargo command that prints a JSON object per line.
-pub fn messages(command: &mut Command) -> Result<Vec<Value>> {
-    let output = command.stderr(Stdio::inherit()).output()?;
+/// Runs a cargo command that builds, and returns what it says of each artifact and build script.
+pub fn messages(command: &mut Command) -> Result<Vec<Message>> {
+    let output = command
+        .arg("--message-format=json-render-diagnostics")
+        .stderr(Stdio::inherit())
+        .output()?;
     ensure!(
         output.status.success(),
         "cargo ended with {}",
         output.status
     );
-    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
-    Ok(messages.collect::<Result<_, _>>()?)
+    Ok(Message::parse_stream(&output.stdout[..]).collect::<Result<_, _>>()?)
 }
 
 pub struct Nvcc(pub PathBuf);
@@ -54,6 +58,11 @@ impl Nvcc {
     pub fn require() -> Result<Self> {
         Self::find().context("this needs nvcc: put it on the path, or name it in NVCC")
     }
+
+    /// The architectures that a build with this nvcc compiles the kernels for.
+    pub fn architectures(&self) -> Result<Architectures> {
+        Architectures::choose(&self.0, |name| env::var(name).ok()).map_err(|error| anyhow!(error))
+    }
 }
 
 pub fn cargo(subcommand: &str) -> Command {
@@ -71,23 +80,12 @@ pub fn features() -> Option<&'static str> {
     Nvcc::find().map(|_| CUDA)
 }
 
-/// The architectures that kernels are compiled for, by the same rule as in cuzk-ffi's build script.
-pub fn architectures() -> Vec<String> {
-    let chosen = env::var("CUZK_CUDA_ARCH")
-        .ok()
-        .filter(|list| !list.is_empty());
-    let list = chosen.unwrap_or(include_str!("../../cuda-src/architectures").into());
-    list.split(',')
-        .map(|name| name.trim().trim_start_matches("sm_").into())
-        .collect()
-}
-
 pub fn target_directory() -> Result<PathBuf> {
-    let metadata = messages(cargo("metadata").args(["--format-version=1", "--no-deps"]))?;
-    let directory = metadata
-        .first()
-        .and_then(|m| m["target_directory"].as_str());
-    Ok(directory.context("cargo names no target directory")?.into())
+    let metadata = MetadataCommand::new()
+        .current_dir(root())
+        .no_deps()
+        .exec()?;
+    Ok(metadata.target_directory.into())
 }
 
 pub fn release_program(name: &str) -> Result<Command> {
@@ -103,11 +101,10 @@ pub fn build_release() -> Result<()> {
 /// Builds the peers' programs beside the release programs. The peers' own build scripts emit no native
 /// code for some of our architectures, which would handicap them, so it is added.
 pub fn build_peers() -> Result<()> {
-    let missing = architectures()
-        .into_iter()
-        .filter(|a| a != "80" && a != "120");
+    let native = Nvcc::require()?.architectures()?.native;
+    let missing = native.into_iter().filter(|sm| ![80, 120].contains(sm));
     let flags: Vec<_> = missing
-        .map(|a| format!("-gencode=arch=compute_{a},code=sm_{a}"))
+        .map(|sm| format!("-gencode=arch=compute_{sm},code=sm_{sm}"))
         .collect();
     let selection = [
         "--release",
