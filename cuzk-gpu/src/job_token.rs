@@ -1,8 +1,9 @@
-//! A job's place in every queue, and the CPU pools that honour it.
+//! A job's priority and arrival order, and the CPU pools that run its work at that priority.
 
 use std::cmp::Reverse;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -23,10 +24,10 @@ pub enum Priority {
     Critical,
 }
 
-/// The lower is served first.
+/// The key by which every queue sorts jobs. The lower one is served first.
 pub type QueueOrder = (Reverse<Priority>, u64);
 
-/// A job's priority and arrival. Clones share whether it is cancelled.
+/// A job's priority and arrival order. Cancelling one clone cancels all.
 #[derive(Clone, Debug)]
 pub struct JobToken {
     priority: Priority,
@@ -35,7 +36,7 @@ pub struct JobToken {
 }
 
 impl JobToken {
-    /// A turn after all earlier ones of its priority.
+    /// A token that is served after all earlier tokens of its priority.
     pub fn new(priority: Priority) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         Self {
@@ -55,7 +56,7 @@ impl JobToken {
         self.number
     }
 
-    /// Sorts turns in the order in which they are served.
+    /// The job's position in every queue.
     pub fn queue_order(&self) -> QueueOrder {
         (Reverse(self.priority), self.number)
     }
@@ -73,19 +74,24 @@ impl JobToken {
         }
     }
 
-    /// Runs parallel work on this priority's own pool, so that it queues behind no less urgent
-    /// work, and the kernel prefers it.
+    /// Runs parallel work on this priority's own pool, so that it never queues behind less urgent
+    /// work and the operating system prefers it to such work.
     ///
-    /// `work` must not wait for a lease: its thread might hold that very lease, further up.
+    /// `work` must not wait for a device's lease. Because of work stealing, a caller further up the
+    /// same thread's stack might hold that lease.
     pub fn compute<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         static POOLS: [OnceLock<Option<ThreadPool>>; 4] = [const { OnceLock::new() }; 4];
         let priority = self.priority;
-        // Three steps of niceness halve a thread's share. On Linux it is a thread's own.
+        // Three steps of niceness halve a thread's share of a CPU. On Linux, niceness is per thread.
         let niceness = 3 * (Priority::Critical as i32 - priority as i32);
         let pool = POOLS[priority as usize].get_or_init(|| {
             ThreadPoolBuilder::new()
                 .thread_name(move |index| format!("cuzk-{priority:?}-{index}").to_lowercase())
-                .start_handler(move |_| _ = rustix::process::nice(niceness))
+                .start_handler(move |_| {
+                    // A thread whose niceness cannot be set still does its work.
+                    let _ = rustix::process::nice(niceness);
+                    cuzk_synth::set_yield_hook(pause_if_throttled);
+                })
                 .build()
                 .ok()
         });
@@ -99,5 +105,60 @@ impl JobToken {
 impl Default for JobToken {
     fn default() -> Self {
         Self::new(Priority::default())
+    }
+}
+
+/// How long a throttled thread sleeps at each yield point, which is several times the work between
+/// two of them. It only slows down and never waits, because the work that feeds a GPU must not stop.
+const THROTTLE_PAUSE: Duration = Duration::from_micros(200);
+
+/// The number of [`PoolThrottle`]s. It belongs to the process, as the pools do.
+static THROTTLES: AtomicUsize = AtomicUsize::new(0);
+
+fn pause_if_throttled() {
+    if THROTTLES.load(Ordering::Relaxed) > 0 {
+        std::thread::sleep(THROTTLE_PAUSE);
+    }
+}
+
+/// While one exists, witness generation and row evaluation on the pools of [`JobToken::compute`]
+/// pause often, and so leave the memory bus to its holder.
+pub(crate) struct PoolThrottle(());
+
+impl PoolThrottle {
+    pub fn start() -> Self {
+        THROTTLES.fetch_add(1, Ordering::Relaxed);
+        Self(())
+    }
+}
+
+impl Drop for PoolThrottle {
+    fn drop(&mut self) {
+        THROTTLES.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cuzk_synth::gadgets::sha256;
+    use cuzk_synth::Discard;
+
+    use super::*;
+
+    #[test]
+    fn hashing_on_a_pool_pauses_until_the_last_throttle_is_gone() {
+        const HASHES: u32 = 200;
+        let first = PoolThrottle::start();
+        let second = PoolThrottle::start();
+        drop(first);
+        let start = std::time::Instant::now();
+        JobToken::default().compute(|| {
+            for _ in 0..HASHES {
+                sha256::<blstrs::Scalar>(&mut Discard, &[]);
+            }
+        });
+        assert!(start.elapsed() >= HASHES * THROTTLE_PAUSE);
+        drop(second);
+        assert_eq!(THROTTLES.load(Ordering::Relaxed), 0);
     }
 }

@@ -5,6 +5,7 @@ use ff::PrimeField;
 
 use crate::block::Link;
 use crate::record::record;
+use crate::variables::{check_allocated, check_size, column_of};
 use crate::{BitVec, Block, Import, RankedSet, Repetition, Side, SynthError, Term, Witness};
 
 /// One occurrence of a block.
@@ -73,15 +74,18 @@ impl<F: PrimeField> CompiledCircuit<F> {
         import: &dyn Fn(usize, Variable) -> Variable,
     ) -> Result<Self, SynthError> {
         let total = |of: fn(&Block<F>) -> usize| order.iter().map(|&b| of(&blocks[b])).sum();
-        let (own_inputs, aux, own_rows): (usize, usize, usize) =
-            (total(|b| b.inputs), total(|b| b.aux), total(Block::rows));
+        let own_inputs: usize = total(|block| block.inputs);
+        let aux = total(|block| block.aux);
+        let own_rows = total(Block::rows);
         let inputs = 1 + own_inputs;
         let rows = own_rows + inputs;
         check_size("variables", inputs + aux)?;
         check_size("rows", rows)?;
 
         let mut instances = Vec::with_capacity(order.len() + 1);
-        let (mut next_row, mut next_input, mut next_aux) = (0, 1, 0);
+        let mut next_row = 0;
+        let mut next_input = 1;
+        let mut next_aux = 0;
         for (position, &index) in order.iter().enumerate() {
             let block = &blocks[index];
             let column = |link: &Link| match *link {
@@ -209,40 +213,4 @@ fn input_rows<F: PrimeField>(inputs: usize) -> Block<F> {
         }
     }
     block
-}
-
-/// The column of `variable` in a circuit with `inputs` public variables.
-pub(crate) fn column_of(variable: Variable, inputs: usize) -> usize {
-    match variable.get_unchecked() {
-        Index::Input(index) => index,
-        Index::Aux(index) => inputs + index,
-    }
-}
-
-/// Checks that `variable` is among the first `inputs` public or `aux` auxiliary ones.
-pub(crate) fn check_allocated(
-    variable: Variable,
-    inputs: usize,
-    aux: usize,
-) -> Result<(), SynthError> {
-    let (kind, index, allocated) = match variable.get_unchecked() {
-        Index::Input(index) => ("public", index, inputs),
-        Index::Aux(index) => ("auxiliary", index, aux),
-    };
-    if index < allocated {
-        return Ok(());
-    }
-    Err(SynthError::UnknownVariable {
-        kind,
-        index,
-        allocated,
-    })
-}
-
-pub(crate) fn check_size(what: &'static str, count: usize) -> Result<(), SynthError> {
-    let limit = Term::LINK as usize - 1;
-    if count > limit {
-        return Err(SynthError::TooLarge { what, count, limit });
-    }
-    Ok(())
 }

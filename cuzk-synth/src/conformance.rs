@@ -8,7 +8,7 @@ use bellpepper_core::{
 };
 use ff::PrimeField;
 
-use crate::circuit::column_of;
+use crate::variables::column_of;
 use crate::{CompiledCircuit, Side, SynthError, Witness};
 
 /// The first difference between the original circuit and ours.

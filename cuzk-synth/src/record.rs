@@ -8,7 +8,7 @@ use bellpepper_core::{
 use ff::PrimeField;
 
 use crate::block::Link;
-use crate::circuit::{check_allocated, check_size};
+use crate::variables::{check_allocated, check_size};
 use crate::{Block, Side, SynthError, Term};
 
 /// Namespaces nested deeper than this are never asked for their names, which is slow.

@@ -3,7 +3,7 @@
 use ff::PrimeField;
 use rayon::prelude::*;
 
-use crate::precedence::give_way;
+use crate::yield_hook::yield_point;
 use crate::{CompiledCircuit, Instance, Side, SynthError, Witness};
 
 /// Rows are cheap, so a task takes at least this many.
@@ -42,7 +42,7 @@ impl<F: PrimeField> CompiledCircuit<F> {
     #[inline]
     fn row_value(&self, instance: &Instance, side: Side, row: usize, witness: &Witness<F>) -> F {
         if row.is_multiple_of(ROWS_PER_TASK) {
-            give_way();
+            yield_point();
         }
         let block = &self.blocks()[instance.block];
         let mut sum = F::ZERO;

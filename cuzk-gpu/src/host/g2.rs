@@ -1,12 +1,12 @@
-//! The B query on the CPU, after the device's lease has ended. It spares a small GPU that query's
-//! memory or its crossing of the bus.
+//! The MSM over the B query on the CPU, after the device's lease has ended. A small GPU then neither
+//! stores that query nor streams it over the bus.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use blstrs::{G2Affine, Scalar};
-use cuzk_synth::{Precedence, Witness};
+use cuzk_synth::Witness;
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use rustix::thread::{sched_getaffinity, sched_setaffinity, CpuSet};
@@ -14,6 +14,7 @@ use rustix::thread::{sched_getaffinity, sched_setaffinity, CpuSet};
 use super::key::read;
 use super::msm::{times_witness, Spread};
 use crate::budget::Reservation;
+use crate::job_token::PoolThrottle;
 use crate::{
     Device, DeviceError, JobToken, KeyShape, KeySource, LoadRequest, LoadedKey, Placement,
     ProofPart, Query, QuerySums, StageTimes,
@@ -23,16 +24,17 @@ use crate::{
 #[derive(Debug)]
 pub struct G2Pool {
     threads: ThreadPool,
-    takes_precedence: bool,
+    throttles_other_work: bool,
 }
 
 impl G2Pool {
     /// With `threads` at 0 there is one for each CPU or, if they are `pinned`, for each L3 cache.
-    /// Pinned threads take the caches in turn.
+    /// Pinned threads are spread evenly over the caches. With `throttles_other_work`, witness
+    /// generation and row evaluation slow down while these threads run.
     pub fn new(
         threads: usize,
         pinned: bool,
-        takes_precedence: bool,
+        throttles_other_work: bool,
     ) -> Result<Arc<Self>, DeviceError> {
         let allowed = sched_getaffinity(None).ok().filter(|_| pinned);
         let caches = allowed.map_or_else(Vec::new, |cpus| {
@@ -51,7 +53,7 @@ impl G2Pool {
             .map_err(std::io::Error::other)?;
         Ok(Arc::new(Self {
             threads,
-            takes_precedence,
+            throttles_other_work,
         }))
     }
 
@@ -80,7 +82,7 @@ impl G2Pool {
     }
 }
 
-/// The allowed CPUs, by the L3 cache that they share. Where the system does not tell, there are none.
+/// The allowed CPUs, by the L3 cache that they share. The list is empty if sysfs does not say.
 fn caches(root: &Path, allowed: &CpuSet) -> Vec<CpuSet> {
     let mut caches = BTreeMap::<String, CpuSet>::new();
     for cpu in (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)) {
@@ -92,6 +94,7 @@ fn caches(root: &Path, allowed: &CpuSet) -> Vec<CpuSet> {
     caches.into_values().collect()
 }
 
+/// A key whose B query is in host memory, and whose other queries are on a device.
 struct SplitKey {
     rest: Box<dyn LoadedKey>,
     bases: Vec<G2Affine>,
@@ -112,7 +115,7 @@ impl LoadedKey for SplitKey {
         if part == ProofPart::Quotient {
             return Ok((sums, times));
         }
-        let _precedence = self.pool.takes_precedence.then(Precedence::take);
+        let _throttle = self.pool.throttles_other_work.then(PoolThrottle::start);
         let query = (&self.bases[..], self.shape.witness_densities()[2]);
         // Threads that each have a witness of their own do not wait for each other.
         let spread = if witnesses.len() > 1 {
@@ -141,7 +144,8 @@ mod tests {
 
     #[test]
     fn allowed_cpus_are_grouped_by_their_cache() {
-        let (root, mut allowed) = (tempfile::tempdir().unwrap(), CpuSet::new());
+        let root = tempfile::tempdir().unwrap();
+        let mut allowed = CpuSet::new();
         for (cpu, sharers) in ["0,2", "1,3", "0,2", "1,3"].iter().enumerate() {
             let cache = root.path().join(format!("cpu{cpu}/cache/index3"));
             std::fs::create_dir_all(&cache).unwrap();

@@ -3,7 +3,7 @@
 use ff::PrimeField;
 use neptune::poseidon::{Arity, PoseidonConstants};
 
-use crate::precedence::give_way;
+use crate::yield_hook::yield_point;
 use crate::Sink;
 
 /// The constants of one Poseidon instance, in neptune's optimised form.
@@ -41,7 +41,7 @@ impl<F: PrimeField> Poseidon<F> {
     /// If `preimage` has another length.
     pub fn hash(&self, sink: &mut impl Sink<F>, preimage: &[F]) -> F {
         assert_eq!(preimage.len() + 1, self.mds.len(), "wrong Poseidon arity");
-        give_way();
+        yield_point();
         let mut keys = self.keys.iter().copied();
         // The last round adds no keys, and the list ends before it.
         let mut key = || keys.next().unwrap_or(F::ZERO);

@@ -1,7 +1,7 @@
 //! The twin of `bellperson::gadgets::sha256`. The algorithm is that of FIPS 180-4.
 
 use super::Word;
-use crate::precedence::give_way;
+use crate::yield_hook::yield_point;
 use crate::Sink;
 
 const INITIAL_STATE: [u32; 8] = [
@@ -32,7 +32,7 @@ pub fn sha256<F>(sink: &mut impl Sink<F>, message: &[Word]) -> [u32; 8] {
 
     let mut state = INITIAL_STATE.map(Word::constant);
     for block in padded.chunks_exact(16) {
-        give_way();
+        yield_point();
         state = compress(sink, state, block);
     }
     state.map(Word::value)
