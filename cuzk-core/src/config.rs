@@ -1,11 +1,13 @@
 //! How an engine is set up, and how it reports on long work.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::schedule::lock;
-use crate::{timeline, Contention, DeviceChoice, Event};
+use parking_lot::Mutex;
+
+use crate::timeline::{Event, Timeline};
+use crate::{Contention, DeviceChoice};
 
 /// How far a long task has come.
 #[derive(Clone, Copy, Debug)]
@@ -31,7 +33,7 @@ pub struct Config {
     pub(crate) workers: usize,
     pub(crate) contention: Contention,
     pub(crate) key_idle: Duration,
-    pub(crate) timeline: Option<timeline::Observer>,
+    pub(crate) timeline: Timeline,
     observer: Option<Observer>,
     #[cfg(feature = "filecoin")]
     pub(crate) params: crate::filecoin::ParamsDir,
@@ -47,7 +49,7 @@ impl Default for Config {
             workers: 2,
             contention: Contention::default(),
             key_idle: Duration::from_secs(5 * 60),
-            timeline: None,
+            timeline: Timeline::default(),
             observer: None,
             #[cfg(feature = "filecoin")]
             params: Default::default(),
@@ -78,27 +80,28 @@ impl Config {
     }
 
     /// Sets the most jobs that may wait or run, 1,024 by default. Further ones are refused as busy.
-    /// The last eighth is kept for critical jobs, and the one before for high ones too.
+    /// The last eighth is reserved for critical jobs, and the eighth before it for high and critical
+    /// ones.
     pub fn queue_limit(mut self, jobs: usize) -> Self {
         self.queue_limit = jobs;
         self
     }
 
-    /// Sets the workers of each device, from 1 to 64. By default there are two: one computes a
-    /// witness or finishes a proof while the other has the device.
+    /// Sets the number of worker threads for each device, from 1 to 64. With the default of two, one
+    /// computes the next witness or finishes a proof while the other runs kernels.
     pub fn workers_per_device(mut self, workers: usize) -> Self {
         self.workers = workers.clamp(1, 64);
         self
     }
 
-    /// Sets how work on the CPU keeps out of its own way.
+    /// Sets the options that reduce contention for the host's cores and memory bus.
     pub fn contention(mut self, controls: Contention) -> Self {
         self.contention = controls;
         self
     }
 
-    /// Sets how long a key must have been idle before it makes room for one that could stream
-    /// instead, five minutes by default.
+    /// Sets how long a key must have been idle before it is evicted in favour of a key that would
+    /// otherwise stream. The default is five minutes.
     pub fn evict_keys_after(mut self, idle: Duration) -> Self {
         self.key_idle = idle;
         self
@@ -107,7 +110,7 @@ impl Config {
     /// Has `observer` called at the start and the end of every stage. It runs on the engine's
     /// threads, so it should be quick.
     pub fn timeline(mut self, observer: impl Fn(Event) + Send + Sync + 'static) -> Self {
-        self.timeline = Some(Arc::new(observer));
+        self.timeline = Timeline::new(observer);
         self
     }
 
@@ -118,7 +121,7 @@ impl Config {
         self
     }
 
-    /// A task, which is first reported when it is first advanced.
+    /// Creates a task whose progress is reported from the first call of [`Task::advance`] on.
     pub(crate) fn task(&self, name: &'static str, total: u64) -> Task {
         Task {
             observer: self.observer.clone(),
@@ -137,7 +140,7 @@ impl fmt::Debug for Config {
     }
 }
 
-/// One piece of long work.
+/// A long-running task, which reports to the observer of [`Config::progress`].
 pub(crate) struct Task {
     observer: Option<Observer>,
     name: &'static str,
@@ -150,7 +153,7 @@ impl Task {
         let Some(observer) = &self.observer else {
             return;
         };
-        let mut done = lock(&self.done);
+        let mut done = self.done.lock();
         // A key that streams from its file goes on being read after its loading has ended.
         if *done == self.total {
             return;

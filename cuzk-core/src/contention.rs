@@ -1,7 +1,7 @@
 //! Settings for hosts whose memory bus or cores limit the GPU.
 
-/// How the engine's work on the CPU keeps out of its own way. Everything is off by default: on the
-/// hosts that were measured, nothing here gains any throughput.
+/// Options that reduce contention for the host's cores and memory bus. All are off by default: on
+/// the hosts that were measured, none of them gains any throughput.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Contention {
@@ -13,10 +13,10 @@ pub struct Contention {
     /// Multiplies the B query on the CPU, after the device's lease has ended. PoSt's is too large,
     /// and stays on the device.
     pub g2_on_cpu: bool,
-    /// The threads for that. 0 means one for each CPU or, if they are pinned, for each L3 cache.
+    /// The number of threads for `g2_on_cpu`. 0 means one for each CPU or, if they are pinned, for each L3 cache.
     pub g2_threads: usize,
     /// Pins those threads to the L3 caches, one to each in turn.
     pub pin_g2_threads: bool,
-    /// Makes witnesses and row evaluation pause often while those threads work.
+    /// Makes witness generation and row evaluation pause often while those threads work.
     pub yield_to_g2: bool,
 }

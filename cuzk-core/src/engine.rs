@@ -1,4 +1,4 @@
-//! The engine's face.
+//! The engine's public methods, except those for Filecoin.
 
 use std::fmt;
 use std::path::Path;
@@ -10,15 +10,15 @@ use cuzk_gpu::{Device, KeyShape};
 use cuzk_synth::CompiledCircuit;
 
 use crate::key::{self, KeyFile};
-use crate::schedule::{blocking, Density, Program, Scheduler};
-use crate::{Config, DeviceChoice, Direction, Error, Group, Priority, Prover, ScalarField, Stage};
+use crate::schedule::{blocking, preload_key, G2Location, Job, RegisteredCircuit, Scheduler};
+use crate::{
+    Config, DeviceChoice, Direction, Error, Group, Priority, Prover, ScalarField, Stage, Status,
+};
 
 /// Schedules proofs on its devices, by priority and within its memory budgets. Clones share it.
 #[derive(Clone)]
 pub struct Engine {
     pub(crate) scheduler: Arc<Scheduler>,
-    #[cfg(feature = "filecoin")]
-    pub(crate) filecoin: Arc<crate::filecoin::Programs>,
 }
 
 impl Engine {
@@ -41,8 +41,6 @@ impl Engine {
     ) -> Result<Self, Error> {
         Ok(Self {
             scheduler: Scheduler::new(config, devices)?,
-            #[cfg(feature = "filecoin")]
-            filecoin: Arc::default(),
         })
     }
 
@@ -51,8 +49,25 @@ impl Engine {
     }
 
     pub(crate) fn first_device(&self) -> Result<&dyn Device, Error> {
-        let first = self.scheduler.in_service().next().ok_or(Error::NoDevice)?;
-        Ok(&*self.scheduler.stations[first].device)
+        let devices = &self.scheduler.devices;
+        let first = devices.in_service().next().ok_or(Error::NoDevice)?;
+        Ok(&*devices[first].device)
+    }
+
+    /// Reads the engine's own accounts, without disturbing any device.
+    pub fn status(&self) -> Status {
+        let scheduler = &self.scheduler;
+        Status {
+            devices: scheduler
+                .devices
+                .iter()
+                .map(|state| state.status())
+                .collect(),
+            keys: scheduler.keys.status(),
+            jobs: scheduler.admission.open_jobs(),
+            host_memory_used: scheduler.host_memory_used() as u64,
+            host_memory_budget: scheduler.memory.total as u64,
+        }
     }
 
     /// One line that says what the devices are.
@@ -68,15 +83,16 @@ impl Engine {
     /// The bytes that any process uses on the fullest of its GPUs; `None` without one. Asking stalls
     /// them for a moment.
     pub fn device_memory_in_use(&self) -> Option<u64> {
-        let stations = self.scheduler.stations.iter();
-        stations
-            .filter_map(|station| station.device.memory_in_use())
+        self.scheduler
+            .devices
+            .iter()
+            .filter_map(|state| state.device.memory_in_use())
             .max()
     }
 
     /// Refuses new jobs from now on, and waits until those already admitted have ended.
     pub async fn shutdown(&self) {
-        self.scheduler.drain().await;
+        self.scheduler.admission.drain().await;
     }
 
     /// Compiles a circuit and loads its key, a file as `bellperson::groth16::Parameters::write`
@@ -88,21 +104,24 @@ impl Engine {
     where
         C: Circuit<Scalar> + Send + 'static,
     {
-        let awaited = self.scheduler.admit(Priority::Normal)?;
-        let (scheduler, path) = (self.scheduler.clone(), key.as_ref().to_owned());
+        let job = Job::admit(&self.scheduler, Priority::Normal)?;
+        let scheduler = self.scheduler.clone();
+        let path = key.as_ref().to_owned();
         let compile = move || {
-            let (file, name) = (KeyFile::open(&path)?, path.to_string_lossy().into());
-            Program::new(
-                &scheduler,
+            let file = KeyFile::open(&path)?;
+            let shape = KeyShape::new(CompiledCircuit::compile(blank)?);
+            let name = path.to_string_lossy().into();
+            RegisteredCircuit::new(
+                &scheduler.keys,
                 name,
-                CompiledCircuit::compile(blank)?,
+                shape,
                 file,
-                Density::Unknown,
+                G2Location::CpuPoolIfEnabled,
             )
         };
-        let program = awaited.0.prepare(Stage::Compile, compile).await?;
-        awaited.0.preload(&program).await?;
-        Ok(Prover::new(self.scheduler.clone(), program))
+        let circuit = job.prepare(Stage::Compile, compile).await?;
+        preload_key(&job, &circuit.proving_key()).await?;
+        Ok(Prover::new(self.scheduler.clone(), circuit))
     }
 
     /// Writes a new key for a circuit in bellperson's format. An existing file is never replaced.
@@ -117,14 +136,12 @@ impl Engine {
     where
         C: Circuit<Scalar> + Send + 'static,
     {
-        let (engine, path) = (self.clone(), key.as_ref().to_owned());
+        let engine = self.clone();
+        let path = key.as_ref().to_owned();
         blocking(move || {
             let file = key::NewFile::create(&path)?;
-            key::generate(
-                &engine,
-                &KeyShape::new(CompiledCircuit::compile(blank)?),
-                &file,
-            )?;
+            let shape = KeyShape::new(CompiledCircuit::compile(blank)?);
+            key::generate(engine.config(), engine.first_device()?, &shape, &file)?;
             file.finish()
         })
         .await

@@ -1,3 +1,5 @@
+//! The engine's errors.
+
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -7,7 +9,7 @@ use crate::{DeviceError, SynthError};
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A Filecoin request does not hold.
+    /// A Filecoin request is malformed, or its vanilla proofs do not verify.
     #[cfg(feature = "filecoin")]
     #[error(transparent)]
     Request(#[from] crate::filecoin::RequestError),
@@ -83,7 +85,7 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    /// Sorts the error.
+    /// Classifies the error by what the caller can do about it.
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::QueueFull { .. } | Self::ShuttingDown => ErrorKind::Busy,
@@ -170,7 +172,9 @@ impl From<io::Error> for KeyProblem {
 
 impl KeyProblem {
     pub(crate) fn of(self, path: &Path) -> Error {
-        let (path, problem) = (path.into(), self);
-        Error::Key { path, problem }
+        Error::Key {
+            path: path.into(),
+            problem: self,
+        }
     }
 }

@@ -33,9 +33,10 @@ pub(crate) fn random_unit() -> (Scalar, Scalar) {
 /// `(A/ρ, ρ(B + σδ), C + σA)`, which is distributed like a proof with random r and s and needs no
 /// B query in G1. See Baghery, Kohlweiss, Siim and Volkhov, <https://eprint.iacr.org/2020/811>.
 pub(crate) fn blind(key: &VerifyingKey<Bls12>, proof: &Proof<Bls12>) -> Proof<Bls12> {
-    let ((rho, over_rho), (sigma, _)) = (random_unit(), random_unit());
+    let (rho, rho_inverse) = random_unit();
+    let (sigma, _) = random_unit();
     Proof {
-        a: (proof.a * over_rho).to_affine(),
+        a: (proof.a * rho_inverse).to_affine(),
         b: ((key.delta_g2 * sigma + proof.b) * rho).to_affine(),
         c: (proof.a * sigma + proof.c).to_affine(),
     }
@@ -43,7 +44,7 @@ pub(crate) fn blind(key: &VerifyingKey<Bls12>, proof: &Proof<Bls12>) -> Proof<Bl
 
 /// Whether `e(A, B) = e(α, β) · e(Σ xᵢ·ICᵢ, γ) · e(C, δ)`, with the points in their groups.
 ///
-/// bellperson's verifier first builds tables that take 600 MB for WindowPoSt's inputs.
+/// bellperson's verifier is not used because it first builds tables that take 600 MB for WindowPoSt's inputs.
 pub(crate) fn verify(key: &VerifyingKey<Bls12>, proof: &Proof<Bls12>, inputs: &[Scalar]) -> bool {
     let in_groups = proof.a.is_on_curve()
         & proof.b.is_on_curve()
@@ -51,7 +52,7 @@ pub(crate) fn verify(key: &VerifyingKey<Bls12>, proof: &Proof<Bls12>, inputs: &[
         & proof.a.is_torsion_free()
         & proof.b.is_torsion_free()
         & proof.c.is_torsion_free();
-    // On the CPU, whatever device made the proof.
+    // This MSM runs on the CPU, so that a faulty device cannot approve its own proof.
     let scalars = [&[Scalar::ONE], inputs].concat();
     let public = G1Affine::on(&*cuzk_gpu::cpu()).msm(&key.ic, &scalars);
     let (true, Ok(public)) = (in_groups.into(), public) else {

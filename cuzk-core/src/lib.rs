@@ -39,6 +39,7 @@ mod status;
 #[path = "../tests/common/mod.rs"]
 mod test_circuit;
 mod timeline;
+mod timings;
 
 pub use config::{Config, Progress};
 pub use contention::Contention;
@@ -49,6 +50,7 @@ pub use cuzk_gpu::{
 pub use cuzk_synth::SynthError;
 pub use engine::Engine;
 pub use error::{Error, ErrorKind, KeyProblem};
-pub use prover::{Prover, Timings};
+pub use prover::Prover;
 pub use status::{DeviceStatus, KeyStatus, Status};
 pub use timeline::{Event, Stage};
+pub use timings::Timings;

@@ -1,57 +1,32 @@
-//! A registered circuit.
+//! The handle that proves a registered circuit.
 
 use std::fmt;
-use std::ops::AddAssign;
-use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
 
 use bellpepper_core::Circuit;
 use bellperson::groth16::{Proof, VerifyingKey};
 use blstrs::{Bls12, Scalar};
 use cuzk_synth::Witness;
+use parking_lot::Mutex;
 
-use crate::schedule::{lock, Prepared, Program, Scheduler};
-use crate::{Error, Priority, StageTimes};
-
-/// Where the time for a proof went, summed over its partitions. The stages of different
-/// partitions overlap, so the sum exceeds the time that the caller waited.
-#[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct Timings {
-    /// Decoding and checking the request.
-    pub check: Duration,
-    /// Computing witnesses.
-    pub witness: Duration,
-    /// The device's work.
-    pub device: StageTimes,
-    /// Blinding, verifying and aggregating.
-    pub finish: Duration,
-}
-
-impl AddAssign for Timings {
-    fn add_assign(&mut self, other: Self) {
-        self.check += other.check;
-        self.witness += other.witness;
-        self.device += other.device;
-        self.finish += other.finish;
-    }
-}
+use crate::schedule::{prove_partitions, Job, RegisteredCircuit, Scheduler, WitnessAndInputs};
+use crate::{Error, Priority};
 
 /// Proves one circuit. [`Engine::register`](crate::Engine::register) makes it. Clones share its
 /// key, which is unloaded when the last is dropped.
 #[derive(Clone)]
 pub struct Prover {
     scheduler: Arc<Scheduler>,
-    pub(crate) program: Arc<Program>,
+    pub(crate) circuit: Arc<RegisteredCircuit>,
     priority: Priority,
 }
 
 impl Prover {
-    pub(crate) fn new(scheduler: Arc<Scheduler>, program: Arc<Program>) -> Self {
+    pub(crate) fn new(scheduler: Arc<Scheduler>, circuit: Arc<RegisteredCircuit>) -> Self {
         let priority = Priority::default();
         Self {
             scheduler,
-            program,
+            circuit,
             priority,
         }
     }
@@ -69,11 +44,12 @@ impl Prover {
     where
         C: Circuit<Scalar> + Send + 'static,
     {
-        let awaited = self.scheduler.admit(self.priority)?;
-        // Synthesis uses up the circuit, so its witness is kept for a retry.
-        let (circuit, kept) = (Mutex::new(Some(circuit)), OnceLock::new());
-        let prepare = move |_, _| -> Result<Prepared, Error> {
-            if let Some(circuit) = lock(&circuit).take() {
+        let job = Job::admit(&self.scheduler, self.priority)?;
+        // Synthesis consumes the circuit, so its witness is kept in case the proof is retried.
+        let circuit = Mutex::new(Some(circuit));
+        let kept = OnceLock::new();
+        let witness = move |_, _| -> Result<WitnessAndInputs, Error> {
+            if let Some(circuit) = circuit.lock().take() {
                 let _ = kept.set(Arc::new(Witness::synthesize(circuit)?));
             }
             let witness = kept
@@ -81,18 +57,18 @@ impl Prover {
                 .ok_or_else(|| Error::Aborted("there is no witness".into()))?;
             Ok((witness.clone(), witness.public_inputs()))
         };
-        let (mut proofs, _) = awaited.0.prove(&self.program, 1, Arc::new(prepare)).await?;
+        let (mut proofs, _) = prove_partitions(&job, &self.circuit, 1, Arc::new(witness)).await?;
         Ok(proofs.remove(0))
     }
 
     /// The verifying key from the key file.
     pub fn verifying_key(&self) -> &VerifyingKey<Bls12> {
-        &self.program.verifying
+        &self.circuit.verifying_key
     }
 }
 
 impl fmt::Debug for Prover {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Prover").field(&self.program.name).finish()
+        f.debug_tuple("Prover").field(&self.circuit.name).finish()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{DeviceMemory, Engine, Placement};
+use crate::{DeviceMemory, Placement};
 
 /// What an engine holds and does at one moment.
 #[derive(Clone, Debug)]
@@ -14,7 +14,7 @@ pub struct Status {
     pub keys: Vec<KeyStatus>,
     /// The jobs that wait or run.
     pub jobs: usize,
-    /// The bytes of the host budget that are spoken for.
+    /// The bytes of the host budget that are reserved.
     pub host_memory_used: u64,
     /// The host budget.
     pub host_memory_budget: u64,
@@ -50,28 +50,4 @@ pub struct KeyStatus {
     pub idle: Duration,
     /// Whether it is kept from eviction.
     pub kept: bool,
-}
-
-impl Engine {
-    /// Reads the engine's own accounts, without disturbing any device.
-    pub fn status(&self) -> Status {
-        let scheduler = &self.scheduler;
-        let devices = scheduler.stations.iter().map(|station| DeviceStatus {
-            description: station.device.description(),
-            fault: station.fault.get().map(|(reason, _)| reason.clone()),
-            poisoned: station.fault.get().is_some_and(|&(_, poisoned)| poisoned),
-            memory: station.device.memory(),
-        });
-        Status {
-            devices: devices.collect(),
-            keys: scheduler
-                .programs()
-                .iter()
-                .flat_map(|program| program.status())
-                .collect(),
-            jobs: scheduler.open_jobs(),
-            host_memory_used: scheduler.host_memory_used() as u64,
-            host_memory_budget: scheduler.memory.total as u64,
-        }
-    }
 }

@@ -5,20 +5,20 @@ use std::time::{Duration, Instant};
 
 use cuzk_gpu::JobToken;
 
-use crate::{Config, Priority};
+use crate::Priority;
 
 /// A part of a job's work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Stage {
-    /// All of it, from admission until nothing of the job runs any more. Its start is reported
-    /// while the caller's future is polled, so a task-local value tells whose job it is.
+    /// The whole job, from admission until none of its work runs any more. Its start is reported on
+    /// the caller's own task, so a task-local value can tell the observer whose job it is.
     Job,
     /// Decoding and checking the request.
     Check,
     /// Checking a key's files, and compiling its circuit.
     Compile,
-    /// Making room for a key on a device, and loading it.
+    /// Loading a key on a device, including any wait for memory.
     LoadKey,
     /// Computing a partition's witness.
     Witness,
@@ -37,7 +37,7 @@ pub enum Stage {
 pub struct Event {
     /// When it happened.
     pub at: Instant,
-    /// Whether the stage ends, and does not start.
+    /// True at the end of the stage, and false at its start.
     pub is_end: bool,
     /// The stage.
     pub stage: Stage,
@@ -71,38 +71,48 @@ impl Event {
     }
 }
 
-pub(crate) type Observer = Arc<dyn Fn(Event) + Send + Sync>;
+/// Reports events to the observer of [`Config::timeline`](crate::Config::timeline), if there is one.
+#[derive(Clone, Default)]
+pub(crate) struct Timeline(Option<Arc<dyn Fn(Event) + Send + Sync>>);
 
-/// A stage that has started. Dropping it ends the stage.
-pub(crate) struct Span(Option<Observer>, Event);
+impl Timeline {
+    pub fn new(observer: impl Fn(Event) + Send + Sync + 'static) -> Self {
+        Self(Some(Arc::new(observer)))
+    }
 
-impl Config {
-    pub(crate) fn span(&self, event: Event) -> Span {
-        let span = Span(self.timeline.clone(), event);
-        span.emit(false);
-        span
+    /// Reports the start of the event's stage.
+    pub fn start(&self, event: Event) -> StageGuard {
+        let timeline = self.clone();
+        let guard = StageGuard { timeline, event };
+        guard.report(false);
+        guard
     }
 }
 
-impl Span {
+/// A stage that has started. Dropping it reports the stage's end.
+pub(crate) struct StageGuard {
+    timeline: Timeline,
+    event: Event,
+}
+
+impl StageGuard {
     pub fn end_with_kernel_time(mut self, time: Duration) {
-        self.1.kernel_time = Some(time);
+        self.event.kernel_time = Some(time);
     }
 
-    fn emit(&self, is_end: bool) {
-        if let Some(observer) = &self.0 {
-            let at = Instant::now();
+    fn report(&self, is_end: bool) {
+        if let Some(observer) = &self.timeline.0 {
             observer(Event {
-                at,
+                at: Instant::now(),
                 is_end,
-                ..self.1
+                ..self.event
             });
         }
     }
 }
 
-impl Drop for Span {
+impl Drop for StageGuard {
     fn drop(&mut self) {
-        self.emit(true);
+        self.report(true);
     }
 }

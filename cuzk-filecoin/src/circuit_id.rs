@@ -95,3 +95,15 @@ impl FromStr for CircuitId {
             .ok_or_else(|| UnknownCircuit(name.into()))
     }
 }
+
+/// An upper bound on how many of a witness's `columns` values are wide, that is, neither 0 nor 1.
+///
+/// PoRep and SnapDeals are almost all SHA-256, whose variables are bits. The PoSt circuits are almost
+/// all Poseidon, whose variables are field elements.
+pub fn most_wide_values(circuit: CircuitId, columns: usize) -> usize {
+    match circuit.kind {
+        Kind::PoRep => columns / 48,
+        Kind::Snap => columns / 16,
+        Kind::WindowPoSt | Kind::WinningPoSt => columns,
+    }
+}

@@ -20,7 +20,7 @@ mod snap;
 mod stock;
 mod wire;
 
-pub use circuit_id::{CircuitId, Kind, UnknownCircuit};
+pub use circuit_id::{most_wide_values, CircuitId, Kind, UnknownCircuit};
 pub use claim::Claim;
 pub use error::{Fault, RequestError};
 pub use request::{partitions, Request};

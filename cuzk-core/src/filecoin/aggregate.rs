@@ -11,7 +11,7 @@ use cuzk_filecoin::Claim;
 use group::GroupEncoding;
 use rand::rngs::OsRng;
 
-use super::params::check_official;
+use super::key_checks::check_official;
 use crate::key::{NewFile, Reader};
 use crate::{Config, Error, KeyProblem};
 
@@ -32,7 +32,8 @@ impl Srs {
             return Err(KeyProblem::MissingSrs.of(&path));
         }
         let file = Reader::open(&path)?;
-        let (needed, offset) = (2 * proofs.next_power_of_two(), &mut 0);
+        let needed = 2 * proofs.next_power_of_two();
+        let offset = &mut 0;
         let powers = GenericSRS {
             g_alpha_powers: read_list(&file, offset, needed)?,
             g_beta_powers: read_list(&file, offset, needed)?,
@@ -51,7 +52,8 @@ impl Srs {
         claim: &Claim,
         mut proofs: Vec<Proof<Bls12>>,
     ) -> Result<Vec<u8>, Error> {
-        let (last, padded) = (proofs.len() - 1, proofs.len().next_power_of_two());
+        let last = proofs.len() - 1;
+        let padded = proofs.len().next_power_of_two();
         proofs.resize(padded, proofs[last].clone());
         let inputs = (0..padded).map(|partition| claim.public_inputs(partition.min(last)));
         let inputs = inputs.collect::<Result<Vec<_>, _>>()?;
@@ -89,7 +91,8 @@ fn read_list<G: GroupEncoding>(
 ) -> Result<Vec<G>, Error> {
     let damaged = |problem: String| file.fault(KeyProblem::Damaged(problem));
     let mut encoding = G::Repr::default();
-    let (count, size) = (file.count_at(*offset)?, encoding.as_ref().len());
+    let count = file.count_at(*offset)?;
+    let size = encoding.as_ref().len();
     if count < needed {
         return Err(damaged(format!(
             "it has {count} powers, but {needed} are needed"

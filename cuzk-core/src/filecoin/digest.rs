@@ -9,6 +9,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use etcetera::BaseStrategy;
+
 use crate::key::Reader;
 use crate::{Config, Error};
 
@@ -20,15 +22,11 @@ fn short_hex(hash: blake2b_simd::Hash) -> String {
     hash.to_hex()[..32].into()
 }
 
-/// The file's digest, from the cache if it can be.
+/// The file's digest, from the cache if the file has not changed since it was hashed.
 pub(super) fn of(config: &Config, file: &Reader) -> Result<String, Error> {
-    let absolute = |name| {
-        std::env::var_os(name)
-            .map(PathBuf::from)
-            .filter(|path| path.is_absolute())
-    };
-    let cache = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")));
-    cached_in(cache.map(|cache| cache.join("cuzk/digests")), config, file)
+    let directories = etcetera::base_strategy::Xdg::new().ok();
+    let cache = directories.map(|directories| directories.cache_dir().join("cuzk/digests"));
+    cached_in(cache, config, file)
 }
 
 fn cached_in(cache: Option<PathBuf>, config: &Config, file: &Reader) -> Result<String, Error> {
@@ -41,14 +39,14 @@ fn cached_in(cache: Option<PathBuf>, config: &Config, file: &Reader) -> Result<S
     let name = short_hex(blake2b_simd::blake2b(path.as_os_str().as_bytes()));
     let known = cache
         .as_ref()
-        .and_then(|cache| recall(&cache.join(&name), &identity));
+        .and_then(|cache| read_note(&cache.join(&name), &identity));
     if let Some(digest) = known {
         return Ok(digest);
     }
     let digest = compute(config, file)?;
     if let Some(cache) = cache {
         // Without a writable cache, the file is merely hashed again next time.
-        let _ = remember(&cache, &name, &note(&identity, &digest));
+        let _ = write_note(&cache, &name, &note(&identity, &digest));
     }
     Ok(digest)
 }
@@ -79,13 +77,13 @@ fn note(identity: &str, digest: &str) -> String {
     )
 }
 
-fn recall(path: &Path, identity: &str) -> Option<String> {
+fn read_note(path: &Path, identity: &str) -> Option<String> {
     let text = std::fs::read_to_string(path).ok()?;
     let digest = text.lines().nth(2)?;
     (text == note(identity, digest)).then(|| digest.into())
 }
 
-fn remember(cache: &Path, name: &str, note: &str) -> io::Result<()> {
+fn write_note(cache: &Path, name: &str, note: &str) -> io::Result<()> {
     std::fs::create_dir_all(cache)?;
     let mut partial = tempfile::NamedTempFile::new_in(cache)?;
     partial.write_all(note.as_bytes())?;
@@ -107,7 +105,8 @@ mod tests {
     #[test]
     fn a_digest_is_remembered_until_the_file_or_the_note_changes() {
         let directory = tempfile::tempdir().unwrap();
-        let (key, cache) = (directory.path().join("key"), directory.path().join("cache"));
+        let key = directory.path().join("key");
+        let cache = directory.path().join("cache");
         let hashes = Arc::new(AtomicUsize::new(0));
         let counter = hashes.clone();
         let config = Config::default().progress(move |progress| {

@@ -5,9 +5,7 @@ use std::path::{Path, PathBuf};
 
 use cuzk_filecoin::CircuitId;
 
-use super::digest;
-use crate::key::{KeyFile, Reader};
-use crate::{Config, Error, KeyProblem};
+use crate::Error;
 
 const STOCK_VARIABLE: &str = "FIL_PROOFS_PARAMETER_CACHE";
 const STOCK_DIRECTORY: &str = "/var/tmp/filecoin-proof-parameters";
@@ -17,7 +15,7 @@ const STOCK_DIRECTORY: &str = "/var/tmp/filecoin-proof-parameters";
 pub struct ParamsDir {
     path: PathBuf,
     named: bool,
-    insecure: bool,
+    pub(super) insecure: bool,
 }
 
 /// Where the stock Filecoin crates look: `FIL_PROOFS_PARAMETER_CACHE`, or else
@@ -69,7 +67,8 @@ impl ParamsDir {
             .join(cuzk_filecoin::KeyFile::aggregation_srs().name())
     }
 
-    /// Other programs trust whatever lies in the default directory.
+    /// Creates the directory, if it may hold insecure keys. The default directory never may, because
+    /// other programs trust whatever lies there.
     pub(super) fn prepare_for_insecure_keys(&self) -> Result<(), Error> {
         let refusal = "throw-away keys go only into a directory that is named and marked insecure";
         match self.named && self.insecure {
@@ -81,38 +80,4 @@ impl ParamsDir {
             cause,
         })
     }
-}
-
-/// Checks a file's digest against the manifest's, unless insecure keys are admitted.
-pub(super) fn check_official(
-    config: &Config,
-    file: &Reader,
-    listed: &cuzk_filecoin::KeyFile,
-) -> Result<(), Error> {
-    if config.params.insecure {
-        return Ok(());
-    }
-    let (found, official) = (digest::of(config, file)?, listed.official_digest());
-    match official == Some(&found) {
-        true => Ok(()),
-        false => Err(file.fault(KeyProblem::Unofficial {
-            found,
-            official: official.unwrap_or("listed").into(),
-        })),
-    }
-}
-
-/// Opens a circuit's proving key, after the cheap checks of both its files and then the slow one.
-pub(super) fn open_keys(config: &Config, circuit: CircuitId) -> Result<KeyFile, Error> {
-    let proving = KeyFile::open(&config.params.proving_key(circuit))?;
-    let verifying = Reader::open(&config.params.verifying_key(circuit))?;
-    let expected = proving.verifying_bytes()?;
-    if verifying.bytes_at(0, expected.len() as u64)? != expected {
-        proving.verifying_key()?;
-        return Err(verifying.fault(KeyProblem::Unpaired));
-    }
-    verifying.check_ends_at(expected.len() as u64)?;
-    check_official(config, &verifying, &circuit.verifying_key())?;
-    check_official(config, &proving.reader, &circuit.proving_key())?;
-    Ok(proving)
 }

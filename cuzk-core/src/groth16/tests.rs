@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::BufWriter;
-use std::sync::Arc;
 
 use bellperson::groth16::{create_proof, generate_random_parameters, Parameters};
 use cuzk_gpu::ProofPart;
@@ -11,6 +10,7 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
 use super::*;
+use crate::schedule::{acquire_key, Job};
 use crate::test_circuit::Squares;
 use crate::{Config, DeviceChoice, Engine, Placement, Priority, Prover};
 
@@ -28,7 +28,8 @@ async fn equals_bellperson(device: DeviceChoice, sizes: &[usize], stock_keys: bo
     let engine = Engine::new(Config::default().device(device)).unwrap();
     for &rounds in sizes {
         let directory = tempfile::tempdir().unwrap();
-        let (path, blank) = (directory.path().join("key"), Squares::new(0, rounds));
+        let path = directory.path().join("key");
+        let blank = Squares::new(0, rounds);
         if stock_keys {
             let key =
                 generate_random_parameters::<Bls12, _, _>(blank, &mut ChaCha8Rng::seed_from_u64(1));
@@ -53,7 +54,7 @@ async fn equals_bellperson(device: DeviceChoice, sizes: &[usize], stock_keys: bo
             }
             all.push((witness, bytes(&expected)));
         }
-        in_halves(&engine, &prover, &all).await;
+        check_batched(&engine, &prover, &all).await;
     }
 }
 
@@ -63,27 +64,24 @@ async fn unblinded(
     witness: &Witness<Scalar>,
     priority: Priority,
 ) -> Vec<u8> {
-    let awaited = engine.scheduler.admit(priority).unwrap();
-    let job: &Arc<_> = &awaited.0;
-    let key = job.key(&prover.program, 0).await.unwrap();
+    let job = Job::admit(&engine.scheduler, priority).unwrap();
+    let key = acquire_key(&job, &prover.circuit.proving_key(), 0)
+        .await
+        .unwrap();
     let (sums, _) = key
-        .key
         .prove(&[witness], ProofPart::Whole, &job.token, &|| ())
         .unwrap();
     bytes(&assemble(prover.verifying_key(), &sums[0]))
 }
 
-/// The quotients one by one, and the rest for all witnesses at once.
-async fn in_halves(engine: &Engine, prover: &Prover, all: &[(Witness<Scalar>, Vec<u8>)]) {
-    let awaited = engine.scheduler.admit(Priority::Normal).unwrap();
-    let key = awaited.0.key(&prover.program, 0).await.unwrap();
+/// Proves the quotients and the witness MSMs separately, each for all witnesses in one call.
+async fn check_batched(engine: &Engine, prover: &Prover, all: &[(Witness<Scalar>, Vec<u8>)]) {
+    let job = Job::admit(&engine.scheduler, Priority::Normal).unwrap();
+    let key = acquire_key(&job, &prover.circuit.proving_key(), 0)
+        .await
+        .unwrap();
     let witnesses: Vec<_> = all.iter().map(|(witness, _)| witness).collect();
-    let half = |part| {
-        key.key
-            .prove(&witnesses, part, &awaited.0.token, &|| ())
-            .unwrap()
-            .0
-    };
+    let half = |part| key.prove(&witnesses, part, &job.token, &|| ()).unwrap().0;
     for ((mut sums, rest), (_, expected)) in half(ProofPart::Quotient)
         .into_iter()
         .zip(half(ProofPart::Witness))
@@ -118,13 +116,14 @@ async fn gpu_large_proofs_equal_bellpersons() {
 #[ignore = "needs a GPU"]
 async fn gpu_small_streamed_proofs_equal_the_hosts() {
     let directory = tempfile::tempdir().unwrap();
-    let (path, circuit) = (directory.path().join("key"), Squares::new(u64::MAX, 70));
+    let path = directory.path().join("key");
+    let circuit = Squares::new(u64::MAX, 70);
     let host = Engine::new(Config::default().device(DeviceChoice::Cpu)).unwrap();
     host.generate_insecure_key(circuit, &path).await.unwrap();
     let witness = Witness::synthesize(circuit).unwrap();
     let prover = host.register(circuit, &path).await.unwrap();
     let expected = unblinded(&host, &prover, &witness, Priority::Normal).await;
-    // More than share one pass.
+    // More witnesses than one batched pass takes.
     let mut many = Vec::new();
     for x in 0..19 {
         let witness = Witness::synthesize(Squares::new(x, 70)).unwrap();
@@ -145,8 +144,8 @@ async fn gpu_small_streamed_proofs_equal_the_hosts() {
             device > 0 && host > 0 && (file > 0) == from_file,
             "{device} {host} {file}"
         );
-        in_halves(&engine, &prover, &many).await;
-        // The second has its witness in the arena.
+        check_batched(&engine, &prover, &many).await;
+        // A critical proof keeps its witness in the arena.
         for priority in [Priority::Normal, Priority::Critical] {
             assert_eq!(
                 unblinded(&engine, &prover, &witness, priority).await,

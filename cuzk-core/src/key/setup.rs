@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::iter::successors;
 
 use blstrs::Scalar;
-use cuzk_gpu::{root_of_unity, FixedBase, KeyShape, Query};
+use cuzk_gpu::{root_of_unity, Device, FixedBase, KeyShape, Query};
 use cuzk_synth::{Instance, Side};
 use ff::{BatchInvert, Field};
 use rayon::prelude::*;
@@ -16,7 +16,7 @@ use super::layout::Layout;
 use super::NewFile;
 use crate::config::Task;
 use crate::groth16::random_unit;
-use crate::{Engine, Error};
+use crate::{Config, Error};
 
 /// The rows whose polynomials are evaluated together, unless one instance has more.
 const ROWS_AT_ONCE: usize = 1 << 22;
@@ -42,7 +42,8 @@ struct Setup<'a> {
 
 /// Writes a whole key to `file`, and returns its verifying key's bytes.
 pub(crate) fn generate(
-    engine: &Engine,
+    config: &Config,
+    device: &dyn Device,
     shape: &KeyShape,
     file: &NewFile,
 ) -> Result<Vec<u8>, Error> {
@@ -53,12 +54,8 @@ pub(crate) fn generate(
         shape,
         layout,
         file,
-        task: engine
-            .config()
-            .task("generating the key", layout.point_bytes()),
-        points: engine
-            .first_device()?
-            .fixed_base(layout.points.iter().sum())?,
+        task: config.task("generating the key", layout.point_bytes()),
+        points: device.fixed_base(layout.points.iter().sum())?,
         tau,
         alpha,
         beta,

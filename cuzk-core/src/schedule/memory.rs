@@ -1,43 +1,53 @@
 //! The host's memory budget, and its three parts.
 //!
-//! The parts are fixed so that none can starve another: pinned keys would otherwise leave no room
+//! The parts are fixed so that none can starve another: pinned keys would otherwise leave no memory
 //! for the witnesses that they are there to prove.
 
 use std::path::Path;
 
 use cuzk_gpu::Budget;
 
-use super::gate::Gate;
+use super::semaphore::{Permit, PrioritySemaphore};
 
 const GIB: usize = 1 << 30;
 
 pub(crate) struct HostMemory {
     pub total: usize,
-    pub requests: Gate,
-    pub witnesses: Gate,
+    pub requests: PrioritySemaphore,
+    pub witnesses: PrioritySemaphore,
     pub keys: Budget,
 }
 
 impl HostMemory {
-    /// `kept` bytes of the part for keys are left for spent witnesses.
-    pub fn new(total: usize, kept: usize) -> Self {
-        // The largest witness, WindowPoSt's, takes 8 GiB while it is put together.
-        let work = (total / 16 * 11).min((total / 4).max(12 * GIB));
-        let gate = |name, bytes: usize, for_high: usize| {
+    /// Splits `total` bytes. The `recycled` bytes for old witnesses come out of the part for keys.
+    pub fn new(total: usize, recycled: usize) -> Self {
+        // The largest witness, WindowPoSt's, takes 8 GiB while its traces are joined.
+        let for_jobs = (total / 16 * 11).min((total / 4).max(12 * GIB));
+        // Each part has a reserve that only critical jobs may use, and may have one for high ones.
+        let part = |name, bytes: usize, reserved_for_high: usize| {
             let high = bytes - (bytes / 16).min(GIB / 8);
-            Gate::new(name, [high - for_high, high - for_high, high, bytes])
+            let normal = high - reserved_for_high;
+            PrioritySemaphore::new(name, [normal, normal, high, bytes])
         };
         Self {
             total,
-            requests: gate("the host memory for requests", work / 4, work / 48),
-            witnesses: gate("the host memory for witnesses", work / 4 * 3, 0),
-            keys: Budget::new("the host memory for keys", total - work - kept),
+            requests: part("the host memory for requests", for_jobs / 4, for_jobs / 48),
+            witnesses: part("the host memory for witnesses", for_jobs / 4 * 3, 0),
+            keys: Budget::new("the host memory for keys", total - for_jobs - recycled),
         }
     }
 
     pub fn used(&self) -> usize {
-        self.requests.taken() + self.witnesses.taken() + self.keys.used()
+        self.requests.used() + self.witnesses.used() + self.keys.used()
     }
+}
+
+/// What a group of partitions holds until the last of its witnesses has been freed.
+pub(super) struct GroupPermits {
+    /// One of the groups that its priority may have at once.
+    pub _group: Permit,
+    /// Its share of the memory for witnesses.
+    pub _memory: Permit,
 }
 
 /// The memory that is available now, within every control group around this process. A sixteenth is
@@ -62,7 +72,7 @@ pub(crate) fn default_budget(root: &Path) -> usize {
             }
             _ => continue,
         };
-        // In a container only the last of these, the mount itself, may exist.
+        // In a container, it may be that only the last ancestor exists, which is the mount itself.
         let groups = Path::new(group.trim_start_matches('/')).ancestors();
         let files = groups.map(|group| read(&Path::new(mount).join(group).join(file)));
         limits.extend(files.filter_map(|text| text.trim().parse::<usize>().ok()));

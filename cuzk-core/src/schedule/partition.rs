@@ -1,4 +1,4 @@
-//! What a worker does on its own thread: witnesses, the device's sums, and verified proofs.
+//! What a worker does on its thread: compute witnesses, run the device, and verify proofs.
 
 use std::cell::OnceCell;
 use std::sync::Arc;
@@ -10,110 +10,129 @@ use cuzk_gpu::{LoadedKey, ProofPart, QuerySums};
 use cuzk_synth::Witness;
 use rayon::prelude::*;
 
-use super::recycler::Held;
-use super::{Job, Program};
-use crate::timeline::{Event, Span, Stage};
+use super::job::Job;
+use super::memory::GroupPermits;
+use super::registry::{ProvingKey, RegisteredCircuit};
+use crate::timeline::{Event, Stage, StageGuard};
 use crate::{groth16, Error, Timings};
 
 /// A witness, and the public inputs that its proof must verify for.
-pub(crate) type Prepared = (Arc<Witness<Scalar>>, Vec<Scalar>);
+pub(crate) type WitnessAndInputs = (Arc<Witness<Scalar>>, Vec<Scalar>);
 
-/// Computes a partition's witness, in the memory of a spent one if it is given that. It is asked
-/// again for a retry.
-pub(crate) type Prepare =
-    Arc<dyn Fn(usize, Option<Witness<Scalar>>) -> Result<Prepared, Error> + Send + Sync>;
+/// Computes the witness of the partition with this index. It may reuse the memory of the old
+/// witness that it is given. It is called again when a partition is retried.
+pub(crate) type WitnessSource =
+    Arc<dyn Fn(usize, Option<Witness<Scalar>>) -> Result<WitnessAndInputs, Error> + Send + Sync>;
 
-pub(super) type Verdict = Result<Proof<Bls12>, Error>;
+pub(super) type ProofResult = Result<Proof<Bls12>, Error>;
 
-/// A partition with some or all of its sums.
-pub(super) struct Unfinished {
-    pub witness: Arc<Witness<Scalar>>,
+/// A partition's witness, and the results of those of its MSMs that have run.
+pub(super) struct PartialProof {
+    witness: Arc<Witness<Scalar>>,
     inputs: Vec<Scalar>,
     sums: QuerySums,
 }
 
-pub(super) struct Desk<'a> {
+/// A worker that holds a loaded key.
+pub(super) struct PartitionProver<'a> {
     pub job: &'a Job,
-    pub program: &'a Program,
-    pub key: &'a dyn LoadedKey,
-    pub held: &'a Arc<Held>,
-    pub place: Event,
+    pub circuit: &'a RegisteredCircuit,
+    pub key: &'a ProvingKey,
+    pub loaded_key: &'a dyn LoadedKey,
+    pub permits: &'a Arc<GroupPermits>,
+    /// Names the job, partition, worker and device in every event that this worker reports.
+    pub event_template: Event,
     pub timings: Timings,
 }
 
-impl Desk<'_> {
-    fn span(&self, stage: Stage) -> Span {
+impl PartitionProver<'_> {
+    fn start_stage(&self, stage: Stage) -> StageGuard {
         let event = Event {
             stage,
-            ..self.place
+            ..self.event_template
         };
-        self.job.scheduler.config.span(event)
+        self.job.scheduler.config.timeline.start(event)
     }
 
-    pub fn witness(&mut self, prepare: &Prepare, partition: usize) -> Result<Unfinished, Error> {
+    pub fn compute_witness(
+        &mut self,
+        source: &WitnessSource,
+        partition: usize,
+    ) -> Result<PartialProof, Error> {
         self.job.token.check()?;
-        let (start, _stage) = (Instant::now(), self.span(Stage::Witness));
-        let spent = self
-            .job
-            .scheduler
-            .recycler
-            .take(self.program.shape.circuit().columns());
-        let (witness, inputs) = self.job.token.compute(|| prepare(partition, spent))?;
+        let start = Instant::now();
+        let _stage = self.start_stage(Stage::Witness);
+        let columns = self.key.shape.circuit().columns();
+        let recycled = self.job.scheduler.recycler.take(columns);
+        let (witness, inputs) = self.job.token.compute(|| source(partition, recycled))?;
         self.timings.witness += start.elapsed();
-        let sums = QuerySums::default();
-        Ok(Unfinished {
+        Ok(PartialProof {
             witness,
             inputs,
-            sums,
+            sums: QuerySums::default(),
         })
     }
 
-    /// Adds a part to each partition's sums.
-    pub fn add(&mut self, part: ProofPart, partitions: &mut [Unfinished]) -> Result<(), Error> {
-        let witnesses: Vec<_> = partitions.iter().map(|one| &*one.witness).collect();
+    /// Has the device compute one part of each proof, and adds the results to the proofs' sums.
+    pub fn run_device(
+        &mut self,
+        part: ProofPart,
+        proofs: &mut [PartialProof],
+    ) -> Result<(), Error> {
+        let witnesses: Vec<_> = proofs.iter().map(|proof| &*proof.witness).collect();
+        // The stage starts only when the device's lease is granted.
         let stage = OnceCell::new();
-        let started = || _ = stage.get_or_init(|| self.span(Stage::Device));
-        let proved = self.key.prove(&witnesses, part, &self.job.token, &started);
-        let (sums, times) = proved.map_err(|error| self.program.file.blame(error))?;
+        let on_lease = || _ = stage.get_or_init(|| self.start_stage(Stage::Device));
+        let (sums, times) = self
+            .loaded_key
+            .prove(&witnesses, part, &self.job.token, &on_lease)
+            .map_err(|error| self.key.file.blame(error))?;
         if let Some(stage) = stage.into_inner() {
             stage.end_with_kernel_time(times.total());
         }
         self.timings.device += times;
-        partitions
-            .iter_mut()
-            .zip(sums)
-            .for_each(|(one, sums)| one.sums += sums);
+        for (proof, sums) in proofs.iter_mut().zip(sums) {
+            proof.sums += sums;
+        }
         Ok(())
     }
 
-    pub fn finish(&mut self, partitions: Vec<Unfinished>) -> Vec<Verdict> {
-        let (start, _stage, program) = (Instant::now(), self.span(Stage::Finish), self.program);
-        let all = || {
-            partitions
+    /// Turns complete sums into proofs, and recycles the witnesses.
+    pub fn finish(&mut self, proofs: Vec<PartialProof>) -> Vec<ProofResult> {
+        let start = Instant::now();
+        let _stage = self.start_stage(Stage::Finish);
+        let Self { circuit, key, .. } = *self;
+        let results = self.job.token.compute(|| {
+            proofs
                 .par_iter()
-                .map(|one| finish(program, one))
+                .map(|proof| blind_and_verify(circuit, key, proof))
                 .collect()
-        };
-        let verdicts = self.job.token.compute(all);
-        for one in partitions {
-            self.job.scheduler.recycler.retire(one.witness, self.held);
+        });
+        for proof in proofs {
+            let recycler = &self.job.scheduler.recycler;
+            recycler.recycle(proof.witness, self.permits);
         }
         self.timings.finish += start.elapsed();
-        verdicts
+        results
     }
 }
 
-/// The one way to a proof: it is blinded, and it verifies for its inputs.
-fn finish(program: &Program, partition: &Unfinished) -> Verdict {
-    let key = &program.verifying;
-    let proof = groth16::blind(key, &groth16::assemble(key, &partition.sums));
-    if groth16::verify(key, &proof, &partition.inputs) {
+/// Every proof that the engine returns comes from here, so it is blinded and it verifies. If it does
+/// not verify, the rows are evaluated to tell a bad witness from a bad key or device.
+fn blind_and_verify(
+    circuit: &RegisteredCircuit,
+    key: &ProvingKey,
+    partial: &PartialProof,
+) -> ProofResult {
+    let verifying_key = &circuit.verifying_key;
+    let unblinded = groth16::assemble(verifying_key, &partial.sums);
+    let proof = groth16::blind(verifying_key, &unblinded);
+    if groth16::verify(verifying_key, &proof, &partial.inputs) {
         return Ok(proof);
     }
-    let key = program.file.path().into();
-    let row = program
-        .shape
-        .circuit()
-        .first_unsatisfied_row(&partition.witness)?;
-    Err(row.map_or(Error::Rejected { key }, |row| Error::Unsatisfied { row }))
+    let matrices = key.shape.circuit();
+    Err(match matrices.first_unsatisfied_row(&partial.witness)? {
+        Some(row) => Error::Unsatisfied { row },
+        None => key.rejected(),
+    })
 }

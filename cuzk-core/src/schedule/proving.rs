@@ -1,275 +1,311 @@
-//! A job's partitions, proved in groups.
+//! Proves a job's partitions in groups, and retries those that a device may have got wrong.
 //!
-//! Each partition of a group gets its quotient's sum on whichever device has the least work. The
-//! other sums follow for the whole group at once, because its witnesses share most of that work.
+//! The quotient of each partition in a group, with its MSM over the H query, goes to whichever device
+//! has the least work. The MSMs over the L, A and B queries then run once for the whole group,
+//! because its witnesses share most of that work.
 
+use std::collections::BTreeMap;
 use std::future::Future;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use bellperson::groth16::Proof;
 use blstrs::Bls12;
-use cuzk_gpu::ProofPart;
-use tokio::task::JoinSet;
+use cuzk_gpu::{ProofPart, MAX_BATCHED_WITNESSES};
+use futures_util::{stream, StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::desk::{Desk, Prepare, Unfinished, Verdict};
-use super::recycler::Held;
-use super::{blocking, lock, Job, Program};
+use super::job::{blocking, Job};
+use super::key_loader::acquire_key;
+use super::memory::GroupPermits;
+use super::partition::{PartialProof, PartitionProver, ProofResult, WitnessSource};
+use super::registry::{ProvingKey, RegisteredCircuit};
+use super::self_test::spawn_self_test;
 use crate::config::Task;
 use crate::timeline::{Event, Stage};
 use crate::{DeviceError, Error, Timings};
 
-/// As many as a GPU sums in one pass.
-const LARGEST_GROUP: usize = 16;
+/// Proves `count` partitions on all devices. The first failure, or dropping the future, stops all.
+pub(crate) async fn prove_partitions(
+    job: &Arc<Job>,
+    circuit: &Arc<RegisteredCircuit>,
+    count: usize,
+    witnesses: WitnessSource,
+) -> Result<(Vec<Proof<Bls12>>, Timings), Error> {
+    let prover = Arc::new(JobProver {
+        job: job.clone(),
+        circuit: circuit.clone(),
+        key: circuit.proving_key(),
+        witnesses,
+        progress: job.scheduler.config.task("proving", count as u64),
+        timings: Mutex::default(),
+    });
+    let groups = count.div_ceil(prover.largest_group()?);
+    prover.progress.advance(0);
 
-/// What all of a job's groups share.
-struct Proving {
-    job: Arc<Job>,
-    program: Arc<Program>,
-    prepare: Prepare,
-    task: Task,
-    timings: Mutex<Timings>,
+    let prove_group = |index| {
+        let partitions = index * count / groups..(index + 1) * count / groups;
+        prover.clone().prove_group(partitions)
+    };
+    let proofs = run_concurrently(prover.concurrency(), (0..groups).map(prove_group)).await?;
+    let timings = *prover.timings.lock();
+    Ok((proofs.concat(), timings))
 }
 
-/// A partition's outcome, and the stations that it depends on.
-type Attempt = (Verdict, Vec<usize>);
-
-impl Job {
-    /// Proves `count` partitions on all devices. The first failure, or dropping this, ends all.
-    pub async fn prove(
-        self: &Arc<Self>,
-        program: &Arc<Program>,
-        count: usize,
-        prepare: Prepare,
-    ) -> Result<(Vec<Proof<Bls12>>, Timings), Error> {
-        let proving = Arc::new(Proving {
-            job: self.clone(),
-            program: program.clone(),
-            prepare,
-            task: self.scheduler.config.task("proving", count as u64),
-            timings: Mutex::default(),
-        });
-        let memory = &self.scheduler.memory.witnesses;
-        memory.check_possible(proving.bytes_for(1), &self.token)?;
-        // Two groups must fit, or the device would wait between them.
-        let fits = |&size: &usize| {
-            memory
-                .check_possible(2 * proving.bytes_for(size), &self.token)
-                .is_ok()
-        };
-        let groups = count.div_ceil((2..=LARGEST_GROUP).rfind(fits).unwrap_or(1));
-        proving.task.advance(0);
-
-        let group = |i| {
-            proving
-                .clone()
-                .group(i * count / groups..(i + 1) * count / groups)
-        };
-        let proofs = in_order(proving.in_flight(), (0..groups).map(group)).await?;
-        let timings = *lock(&proving.timings);
-        Ok((proofs.concat(), timings))
-    }
-}
-
-/// Runs `most` futures at a time, and stops all at the first failure.
-async fn in_order<T: Send + 'static>(
-    most: usize,
+/// Runs up to `limit` futures at a time as tasks, and returns their results in the original order.
+/// A slow future does not hold up later ones, and the first failure aborts all.
+async fn run_concurrently<T: Send + 'static>(
+    limit: usize,
     futures: impl Iterator<Item = impl Future<Output = Result<T, Error>> + Send + 'static>,
 ) -> Result<Vec<T>, Error> {
-    let (mut waiting, mut running, mut results) = (futures.enumerate(), JoinSet::new(), Vec::new());
-    loop {
-        for (index, future) in waiting.by_ref().take(most - running.len()) {
-            running.spawn(async move { future.await.map(|result| (index, result)) });
-        }
-        match running.join_next().await {
-            Some(finished) => results.push(finished??),
-            None => break,
-        }
-    }
-    results.sort_by_key(|&(index, _)| index);
-    Ok(results.into_iter().map(|(_, result)| result).collect())
+    let tasks = futures.enumerate().map(|(index, future)| async move {
+        let result = AbortOnDropHandle::new(tokio::spawn(future)).await??;
+        Ok::<_, Error>((index, result))
+    });
+    let finished = stream::iter(tasks).buffer_unordered(limit);
+    let results: BTreeMap<usize, T> = finished.try_collect().await?;
+    Ok(results.into_values().collect())
 }
 
-fn may_be_the_device(error: &Error) -> bool {
+fn may_be_device_fault(error: &Error) -> bool {
     matches!(
         error,
         Error::Rejected { .. } | Error::Device(DeviceError::Cuda(_))
     )
 }
 
-impl Proving {
-    /// Enough that a worker who finishes finds this job's next partition waiting.
-    fn in_flight(&self) -> usize {
+/// The outcome of some work on one device. An error in it may be that device's fault.
+struct DeviceOutcome<T> {
+    result: Result<T, Error>,
+    device: usize,
+}
+
+/// One attempt to prove a partition, and the devices that worked on it.
+struct Attempt {
+    result: ProofResult,
+    devices: Vec<usize>,
+}
+
+/// What all of a job's groups share.
+struct JobProver {
+    job: Arc<Job>,
+    circuit: Arc<RegisteredCircuit>,
+    key: Arc<ProvingKey>,
+    witnesses: WitnessSource,
+    progress: Task,
+    timings: Mutex<Timings>,
+}
+
+impl JobProver {
+    /// Enough partitions in flight that a worker which finishes finds this job's next one waiting.
+    fn concurrency(&self) -> usize {
         let scheduler = &self.job.scheduler;
-        (scheduler.config.workers + 1) * scheduler.stations.len()
+        (scheduler.config.workers + 1) * scheduler.devices.len()
     }
 
-    fn bytes_for(&self, size: usize) -> usize {
-        self.job
-            .scheduler
-            .group_bytes(&self.program.shape, self.program.most_wide, size)
+    /// The most partitions in a group. Two such groups must fit in the memory for witnesses, or the
+    /// device would be idle between them. Fails if not even one partition can ever fit.
+    fn largest_group(&self) -> Result<usize, Error> {
+        let scheduler = &self.job.scheduler;
+        let check_fit = |groups: usize, partitions| {
+            let bytes = groups * scheduler.group_bytes(&self.key.shape, partitions);
+            let memory = &scheduler.memory.witnesses;
+            memory.check_possible(bytes, &self.job.token)
+        };
+        check_fit(1, 1)?;
+        let largest = (2..=MAX_BATCHED_WITNESSES).rfind(|&size| check_fit(2, size).is_ok());
+        Ok(largest.unwrap_or(1))
     }
 
-    async fn group(self: Arc<Self>, partitions: Range<usize>) -> Result<Vec<Proof<Bls12>>, Error> {
-        let (job, scheduler) = (&self.job, &self.job.scheduler);
-        // A key's loading takes long, and should keep no place from jobs whose keys are ready.
-        let station = scheduler.assign(&self.program, &job.token, None)?.station;
-        match job.key(&self.program, station).await {
-            Err(error) if !may_be_the_device(&error) => return Err(error),
-            _ => {}
-        }
-        let held = Arc::new(Held {
-            _place: scheduler.groups[job.token.priority() as usize]
-                .take(1, &job.token)
-                .await?,
-            _memory: scheduler
-                .memory
-                .witnesses
-                .take(self.bytes_for(partitions.len()), &job.token)
-                .await?,
-        });
-
-        let attempts = match partitions.len() {
-            1 => {
-                let attempt = self.whole(&held, partitions.start, None).await?;
-                self.task.advance(1);
-                vec![attempt]
-            }
-            _ => self.together(&held, partitions.clone()).await?,
+    async fn prove_group(
+        self: Arc<Self>,
+        partitions: Range<usize>,
+    ) -> Result<Vec<Proof<Bls12>>, Error> {
+        let permits = Arc::new(self.admit_group(partitions.len()).await?);
+        let attempts = if partitions.len() == 1 {
+            let attempt = self.prove_alone(&permits, partitions.start, None).await?;
+            self.progress.advance(1);
+            vec![attempt]
+        } else {
+            self.prove_batched(&permits, partitions.clone()).await?
         };
         let mut proofs = Vec::new();
         for (partition, attempt) in partitions.zip(attempts) {
-            proofs.push(self.retried(&held, partition, attempt).await?);
+            proofs.push(self.retry_if_faulty(&permits, partition, attempt).await?);
         }
         Ok(proofs)
     }
 
-    /// What may be a device's fault gets that device examined, and one more try away from it.
-    async fn retried(
-        self: &Arc<Self>,
-        held: &Arc<Held>,
-        partition: usize,
-        attempt: Attempt,
-    ) -> Verdict {
-        let (mut verdict, mut suspects) = attempt;
-        let mut tries = suspects.len();
-        while verdict.as_ref().is_err_and(may_be_the_device) {
-            suspects
-                .iter()
-                .for_each(|&station| self.job.clone().examine(station));
-            if tries == 0 {
-                break;
-            }
-            tries -= 1;
-            (verdict, suspects) = self.whole(held, partition, suspects.pop()).await?;
+    /// Waits until a group of this many partitions may start.
+    async fn admit_group(&self, partitions: usize) -> Result<GroupPermits, Error> {
+        let scheduler = &self.job.scheduler;
+        let token = &self.job.token;
+        // Loading a key takes long. It comes first, so that meanwhile this group holds no permit
+        // that a job whose key is ready could use.
+        let devices = &scheduler.devices;
+        let device = devices
+            .assign(&self.key.cached, token.priority(), None)?
+            .device;
+        match acquire_key(&self.job, &self.key, device).await {
+            Err(error) if !may_be_device_fault(&error) => return Err(error),
+            _ => {}
         }
-        verdict
+        let groups = &scheduler.groups[token.priority() as usize];
+        let bytes = scheduler.group_bytes(&self.key.shape, partitions);
+        Ok(GroupPermits {
+            _group: groups.acquire(1, token).await?,
+            _memory: scheduler.memory.witnesses.acquire(bytes, token).await?,
+        })
     }
 
-    async fn whole(
+    /// Proves one partition from start to end on one device.
+    async fn prove_alone(
         self: &Arc<Self>,
-        held: &Arc<Held>,
+        permits: &Arc<GroupPermits>,
         partition: usize,
         avoid: Option<usize>,
     ) -> Result<Attempt, Error> {
-        let prepare = self.prepare.clone();
-        let work = move |desk: &mut Desk<'_>| {
-            let mut one = vec![desk.witness(&prepare, partition)?];
-            desk.add(ProofPart::Whole, &mut one)?;
-            desk.finish(one).remove(0)
+        let witnesses = self.witnesses.clone();
+        let work = move |prover: &mut PartitionProver<'_>| {
+            let mut proofs = vec![prover.compute_witness(&witnesses, partition)?];
+            prover.run_device(ProofPart::Whole, &mut proofs)?;
+            prover.finish(proofs).remove(0)
         };
-        let (verdict, station) = self.at_a_desk(held, Some(partition), avoid, work).await?;
-        Ok((verdict, vec![station]))
+        let outcome = self
+            .on_worker(permits, Some(partition), avoid, work)
+            .await?;
+        Ok(Attempt {
+            result: outcome.result,
+            devices: vec![outcome.device],
+        })
     }
 
-    async fn quotient(
-        self: Arc<Self>,
-        held: Arc<Held>,
-        partition: usize,
-    ) -> Result<(Result<Unfinished, Error>, usize), Error> {
-        let prepare = self.prepare.clone();
-        let work = move |desk: &mut Desk<'_>| {
-            let mut one = desk.witness(&prepare, partition)?;
-            desk.add(ProofPart::Quotient, std::slice::from_mut(&mut one))?;
-            Ok(one)
+    /// Proves the partitions' quotients one by one, and then the rest for all of them at once.
+    async fn prove_batched(
+        self: &Arc<Self>,
+        permits: &Arc<GroupPermits>,
+        partitions: Range<usize>,
+    ) -> Result<Vec<Attempt>, Error> {
+        let prove_quotient = |partition| self.clone().prove_quotient(permits.clone(), partition);
+        let mut batch = Vec::new();
+        let mut quotients = Vec::new();
+        for outcome in run_concurrently(self.concurrency(), partitions.map(prove_quotient)).await? {
+            quotients.push(DeviceOutcome {
+                result: outcome.result.map(|proof| batch.push(proof)),
+                device: outcome.device,
+            });
+        }
+        let work = move |prover: &mut PartitionProver<'_>| {
+            prover.run_device(ProofPart::Witness, &mut batch)?;
+            Ok(prover.finish(batch))
         };
-        let outcome = self.at_a_desk(&held, Some(partition), None, work).await?;
-        self.task.advance(1);
+        let batched = self.on_worker(permits, None, None, work).await?;
+
+        // There is one result for each quotient that succeeded, or none if the whole batch failed.
+        let mut results = batched.result.unwrap_or_default().into_iter();
+        let attempt = |quotient: DeviceOutcome<()>| {
+            let (result, mut devices) = match quotient.result.map(|()| results.next()) {
+                Err(error) => (Err(error), vec![quotient.device]),
+                Ok(None) => (Err(self.key.rejected()), vec![batched.device]),
+                Ok(Some(result)) => (result, vec![quotient.device, batched.device]),
+            };
+            devices.dedup();
+            Attempt { result, devices }
+        };
+        Ok(quotients.into_iter().map(attempt).collect())
+    }
+
+    async fn prove_quotient(
+        self: Arc<Self>,
+        permits: Arc<GroupPermits>,
+        partition: usize,
+    ) -> Result<DeviceOutcome<PartialProof>, Error> {
+        let witnesses = self.witnesses.clone();
+        let work = move |prover: &mut PartitionProver<'_>| {
+            let mut proof = prover.compute_witness(&witnesses, partition)?;
+            prover.run_device(ProofPart::Quotient, std::slice::from_mut(&mut proof))?;
+            Ok(proof)
+        };
+        let outcome = self
+            .on_worker(&permits, Some(partition), None, work)
+            .await?;
+        self.progress.advance(1);
         Ok(outcome)
     }
 
-    async fn together(
+    /// If a device may be to blame for a failure, every device involved is self-tested. The
+    /// partition is retried once for each device of its first attempt, elsewhere if possible.
+    async fn retry_if_faulty(
         self: &Arc<Self>,
-        held: &Arc<Held>,
-        partitions: Range<usize>,
-    ) -> Result<Vec<Attempt>, Error> {
-        let quotients = partitions.map(|partition| self.clone().quotient(held.clone(), partition));
-        let (mut ready, mut firsts) = (Vec::new(), Vec::new());
-        for (outcome, station) in in_order(self.in_flight(), quotients).await? {
-            firsts.push((outcome.map(|one| ready.push(one)), station));
+        permits: &Arc<GroupPermits>,
+        partition: usize,
+        mut attempt: Attempt,
+    ) -> ProofResult {
+        let mut retries = attempt.devices.len();
+        while attempt.result.as_ref().is_err_and(may_be_device_fault) {
+            for &device in &attempt.devices {
+                spawn_self_test(self.job.clone(), device);
+            }
+            if retries == 0 {
+                break;
+            }
+            retries -= 1;
+            let avoid = attempt.devices.pop();
+            attempt = self.prove_alone(permits, partition, avoid).await?;
         }
-        let work = move |desk: &mut Desk<'_>| {
-            desk.add(ProofPart::Witness, &mut ready)?;
-            Ok(desk.finish(ready))
-        };
-        let (verdicts, last) = self.at_a_desk(held, None, None, work).await?;
-
-        // If that step failed as a whole, none of its partitions has a verdict.
-        let mut verdicts = verdicts.unwrap_or_default().into_iter();
-        let key = self.program.file.path();
-        let attempt = |(outcome, first): (Result<(), Error>, usize)| match outcome
-            .map(|()| verdicts.next())
-        {
-            Err(error) => (Err(error), vec![first]),
-            Ok(None) => (Err(Error::Rejected { key: key.into() }), vec![last]),
-            Ok(Some(verdict)) if first == last => (verdict, vec![last]),
-            Ok(Some(verdict)) => (verdict, vec![first, last]),
-        };
-        Ok(firsts.into_iter().map(attempt).collect())
+        attempt.result
     }
 
-    /// Has a worker do `work` with the key, and says on which station. The inner error is one that
-    /// may be that station's fault.
-    async fn at_a_desk<T: Send + 'static>(
+    /// Picks a device, waits for the key and a worker there, and runs `work` on a blocking thread.
+    /// The outer error is one that no device is to blame for, and it ends the job.
+    async fn on_worker<T: Send + 'static>(
         self: &Arc<Self>,
-        held: &Arc<Held>,
+        permits: &Arc<GroupPermits>,
         partition: Option<usize>,
         avoid: Option<usize>,
-        work: impl FnOnce(&mut Desk<'_>) -> Result<T, Error> + Send + 'static,
-    ) -> Result<(Result<T, Error>, usize), Error> {
-        let (job, scheduler) = (&self.job, &self.job.scheduler);
-        let assignment = scheduler.assign(&self.program, &job.token, avoid)?;
-        let station = assignment.station;
-        let outcome = async {
-            let key = job.key(&self.program, station).await?;
-            let worker = scheduler.stations[station].worker(&job.token).await?;
-            let place = Event {
+        work: impl FnOnce(&mut PartitionProver<'_>) -> Result<T, Error> + Send + 'static,
+    ) -> Result<DeviceOutcome<T>, Error> {
+        let job = &self.job;
+        let devices = &job.scheduler.devices;
+        let assignment = devices.assign(&self.key.cached, job.token.priority(), avoid)?;
+        let device = assignment.device;
+        let result = async {
+            let loaded_key = acquire_key(job, &self.key, device).await?;
+            let worker = devices[device].acquire_worker(&job.token).await?;
+            let event_template = Event {
                 partition,
                 worker: Some(worker.number),
-                device: Some(station),
+                device: Some(device),
                 ..job.event(Stage::Witness)
             };
-            let (proving, held) = (self.clone(), held.clone());
+            let this = self.clone();
+            let permits = permits.clone();
             blocking(move || {
-                // Dropped before the job is, so that a drained engine holds nothing.
-                let (proving, (key, _worker, held)) = (proving, (key, worker, held));
-                let mut desk = Desk {
-                    job: &proving.job,
-                    program: &proving.program,
-                    key: &*key.key,
-                    held: &held,
-                    place,
+                // Locals drop in reverse order. The job goes last, so that an engine that has
+                // drained holds no key, worker or permit.
+                let this = this;
+                let loaded_key = loaded_key;
+                let _worker = worker;
+                let permits = permits;
+                let mut prover = PartitionProver {
+                    job: &this.job,
+                    circuit: &this.circuit,
+                    key: &this.key,
+                    loaded_key: &*loaded_key,
+                    permits: &permits,
+                    event_template,
                     timings: Timings::default(),
                 };
-                let outcome = work(&mut desk);
-                *lock(&proving.timings) += desk.timings;
-                outcome
+                let result = work(&mut prover);
+                *this.timings.lock() += prover.timings;
+                result
             })
             .await
         };
-        match outcome.await {
-            Err(error) if !may_be_the_device(&error) => Err(error),
-            outcome => Ok((outcome, station)),
+        match result.await {
+            Err(error) if !may_be_device_fault(&error) => Err(error),
+            result => Ok(DeviceOutcome { result, device }),
         }
     }
 }

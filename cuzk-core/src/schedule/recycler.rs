@@ -1,35 +1,30 @@
-//! Where witnesses go that have served: to the next partition, or to the one thread that frees.
+//! Keeps finished witnesses so that their memory can be reused, or frees them on a thread of its own.
 
 use std::sync::mpsc::{sync_channel, SyncSender};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use blstrs::Scalar;
 use cuzk_synth::Witness;
+use parking_lot::Mutex;
 
-use super::gate::Permit;
-use super::lock;
+use super::memory::GroupPermits;
 
-/// The witnesses that may wait to be freed. A worker with a further one waits too.
-const REAPER_QUEUE: usize = 16;
+/// The most witnesses that may wait to be freed. A worker that brings one more blocks.
+const REAPER_QUEUE_LENGTH: usize = 16;
 
-/// A group's place and memory. They return when all that they paid for is gone.
-pub(super) struct Held {
-    pub _place: Permit,
-    pub _memory: Permit,
+pub(super) struct WitnessRecycler {
+    /// Oldest first.
+    kept: Mutex<Vec<Witness<Scalar>>>,
+    capacity: usize,
+    /// The queue of the thread that frees witnesses. The thread ends when this is dropped.
+    reaper: Option<SyncSender<(Witness<Scalar>, Arc<GroupPermits>)>>,
 }
 
-pub(super) struct Recycler {
-    spent: Mutex<Vec<Witness<Scalar>>>,
-    room: usize,
-    /// Its thread ends when this is dropped.
-    reaper: Option<SyncSender<(Witness<Scalar>, Arc<Held>)>>,
-}
-
-impl Recycler {
-    /// Keeps up to `room` bytes for reuse.
-    pub fn new(room: usize, with_reaper: bool) -> Self {
-        let start = || {
-            let (sender, receiver) = sync_channel(REAPER_QUEUE);
+impl WitnessRecycler {
+    /// Keeps up to `capacity` bytes of witnesses for reuse.
+    pub fn new(capacity: usize, with_reaper: bool) -> Self {
+        let start_reaper = || {
+            let (sender, receiver) = sync_channel(REAPER_QUEUE_LENGTH);
             let thread = std::thread::Builder::new().name("cuzk-reaper".into());
             thread
                 .spawn(|| receiver.into_iter().for_each(drop))
@@ -37,43 +32,47 @@ impl Recycler {
                 .map(|_| sender)
         };
         Self {
-            spent: Mutex::default(),
-            room,
-            reaper: with_reaper.then(start).flatten(),
+            kept: Mutex::default(),
+            capacity,
+            reaper: with_reaper.then(start_reaper).flatten(),
         }
     }
 
     /// The bytes that are kept.
     pub fn bytes(&self) -> usize {
-        lock(&self.spent).iter().map(Witness::bytes).sum()
+        self.kept.lock().iter().map(Witness::bytes).sum()
     }
 
-    /// A spent witness of a circuit with this many columns.
+    /// Takes the newest kept witness of a circuit with this many columns.
     pub fn take(&self, columns: usize) -> Option<Witness<Scalar>> {
-        let mut spent = lock(&self.spent);
-        let position = spent
+        let mut kept = self.kept.lock();
+        let position = kept
             .iter()
             .rposition(|witness| witness.ones().len() == columns)?;
-        Some(spent.remove(position))
+        Some(kept.remove(position))
     }
 
-    /// Keeps a witness in place of the oldest ones. What is not kept is freed before `held` returns.
-    pub fn retire(&self, witness: Arc<Witness<Scalar>>, held: &Arc<Held>) {
+    /// Keeps a witness, in place of the oldest ones if necessary. Whatever is not kept is freed
+    /// before the group's permits are returned, so the budget is never exceeded.
+    pub fn recycle(&self, witness: Arc<Witness<Scalar>>, permits: &Arc<GroupPermits>) {
         let Some(witness) = Arc::into_inner(witness) else {
             return;
         };
-        let mut surplus = vec![witness];
-        if surplus[0].bytes() <= self.room {
-            let mut spent = lock(&self.spent);
-            spent.append(&mut surplus);
-            while spent.iter().map(Witness::bytes).sum::<usize>() > self.room {
-                surplus.push(spent.remove(0));
+        let mut surplus = Vec::new();
+        if witness.bytes() > self.capacity {
+            surplus.push(witness);
+        } else {
+            let mut kept = self.kept.lock();
+            kept.push(witness);
+            while kept.iter().map(Witness::bytes).sum::<usize>() > self.capacity {
+                surplus.push(kept.remove(0));
             }
         }
         if let Some(reaper) = &self.reaper {
-            surplus
-                .into_iter()
-                .for_each(|witness| _ = reaper.send((witness, held.clone())));
+            for witness in surplus {
+                // If the thread is gone, the witness is freed here instead.
+                let _ = reaper.send((witness, permits.clone()));
+            }
         }
     }
 }

@@ -1,71 +1,85 @@
-//! A semaphore that serves the most urgent waiter first, and keeps room for the urgent.
+//! A counting semaphore that serves the most urgent waiter first, and can reserve capacity for
+//! urgent jobs.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cuzk_gpu::{JobToken, QueueOrder};
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::lock;
 use crate::{DeviceError, Error};
 
-/// A turn's rank, then the order in which one job's requests came.
-type Place = (QueueOrder, u64);
+/// Waiters are sorted by their job's queue order, and one job's waiters by their arrival.
+type QueuePosition = (QueueOrder, u64);
 
+/// Clones share their capacity.
 #[derive(Clone)]
-pub(crate) struct Gate {
+pub(crate) struct PrioritySemaphore {
+    /// What is counted, as an error message names it.
     name: &'static str,
-    /// For each priority, how much may be taken in all when it is served.
+    /// For each priority, the most that may be in use after a waiter of that priority is served.
     limits: [usize; 4],
     state: Arc<Mutex<State>>,
 }
 
 #[derive(Default)]
 struct State {
-    taken: usize,
-    requests: u64,
-    waiting: BTreeMap<Place, (usize, oneshot::Sender<Permit>)>,
+    used: usize,
+    arrivals: u64,
+    waiters: BTreeMap<QueuePosition, Waiter>,
 }
 
-/// Gives its amount back when dropped.
-pub(crate) struct Permit(Gate, usize);
+struct Waiter {
+    amount: usize,
+    sender: oneshot::Sender<Permit>,
+}
 
-/// Leaves the queue when a waiting future is dropped, lest it hold up those behind it.
-struct Waiting<'a>(&'a Gate, Place);
+/// Returns its amount to the semaphore when it is dropped.
+pub(crate) struct Permit {
+    semaphore: PrioritySemaphore,
+    amount: usize,
+}
 
-impl Gate {
+impl PrioritySemaphore {
     pub fn new(name: &'static str, limits: [usize; 4]) -> Self {
-        let state = Arc::default();
         Self {
             name,
             limits,
-            state,
+            state: Arc::default(),
         }
     }
 
-    pub fn taken(&self) -> usize {
-        lock(&self.state).taken
+    /// The sum of all permits.
+    pub fn used(&self) -> usize {
+        self.state.lock().used
     }
 
     /// Waits for `amount`. No one overtakes a waiter of the same or a higher priority, so a large
-    /// amount is not starved by small ones. An amount that could never be had is refused at once.
-    pub async fn take(&self, amount: usize, token: &JobToken) -> Result<Permit, Error> {
+    /// amount is not starved by small ones. An amount that can never fit is refused at once.
+    pub async fn acquire(&self, amount: usize, token: &JobToken) -> Result<Permit, Error> {
         self.check_possible(amount, token)?;
         let (sender, receiver) = oneshot::channel();
-        let _waiting = {
-            let mut state = lock(&self.state);
-            state.requests += 1;
-            let place = (token.queue_order(), state.requests);
-            state.waiting.insert(place, (amount, sender));
-            Waiting(self, place)
+        let position = {
+            let mut state = self.state.lock();
+            state.arrivals += 1;
+            let position = (token.queue_order(), state.arrivals);
+            state.waiters.insert(position, Waiter { amount, sender });
+            position
         };
-        self.serve();
+        // If this future is dropped, it must leave the queue so as not to hold up those behind it.
+        scopeguard::defer! {
+            self.state.lock().waiters.remove(&position);
+            self.serve_waiters();
+        }
+        self.serve_waiters();
         receiver
             .await
             .map_err(|error| Error::Aborted(error.to_string()))
     }
 
+    /// Fails if `needed` exceeds the limit for the job's priority, so that waiting cannot help.
     pub fn check_possible(&self, needed: usize, token: &JobToken) -> Result<(), Error> {
         let total = self.limits[token.priority() as usize];
         if needed <= total {
@@ -74,42 +88,37 @@ impl Gate {
         Err(Error::Device(DeviceError::OutOfMemory {
             memory: self.name,
             needed,
-            free: total.saturating_sub(self.taken()),
+            free: total.saturating_sub(self.used()),
             total,
         }))
     }
 
-    fn serve(&self) {
+    /// Hands out permits from the front of the queue for as long as they fit.
+    fn serve_waiters(&self) {
         let mut served = Vec::new();
         {
-            let State { taken, waiting, .. } = &mut *lock(&self.state);
-            while let Some(first) = waiting.first_entry() {
+            let State { used, waiters, .. } = &mut *self.state.lock();
+            while let Some(first) = waiters.first_entry() {
                 let ((Reverse(priority), _), _) = *first.key();
-                if *taken + first.get().0 > self.limits[priority as usize] {
+                if *used + first.get().amount > self.limits[priority as usize] {
                     break;
                 }
-                *taken += first.get().0;
+                *used += first.get().amount;
                 served.push(first.remove());
             }
         }
-        // Outside the lock: a permit whose waiter has just gone is dropped here.
-        for (amount, sender) in served {
-            let _ = sender.send(Permit(self.clone(), amount));
+        // The lock must be released by now: if a waiter has just gone, its permit is dropped here.
+        for Waiter { amount, sender } in served {
+            let semaphore = self.clone();
+            let _ = sender.send(Permit { semaphore, amount });
         }
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        lock(&self.0.state).taken -= self.1;
-        self.0.serve();
-    }
-}
-
-impl Drop for Waiting<'_> {
-    fn drop(&mut self) {
-        lock(&self.0.state).waiting.remove(&self.1);
-        self.0.serve();
+        self.semaphore.state.lock().used -= self.amount;
+        self.semaphore.serve_waiters();
     }
 }
 
@@ -134,23 +143,28 @@ mod tests {
     #[test]
     fn order_reserve_and_cancellation() {
         use crate::Priority::*;
-        let gate = Gate::new("room", [10, 10, 10, 12]);
+        let semaphore = PrioritySemaphore::new("memory", [10, 10, 10, 12]);
         let tokens = [Low, Normal, Normal, High, Critical].map(JobToken::new);
-        let take = |token: usize, amount| Box::pin(gate.take(amount, &tokens[token]));
-        let holder = poll(&mut take(0, 9)).unwrap();
-        let (mut large, mut small, mut high) = (take(1, 8), take(2, 1), take(3, 5));
+        let acquire = |token: usize, amount| Box::pin(semaphore.acquire(amount, &tokens[token]));
+        let holder = poll(&mut acquire(0, 9)).unwrap();
+        let mut large = acquire(1, 8);
+        let mut small = acquire(2, 1);
+        let mut high = acquire(3, 5);
         assert!(poll(&mut large).is_none());
         assert!(poll(&mut small).is_none(), "it fits, but came later");
         assert!(poll(&mut high).is_none());
-        assert!(poll(&mut take(4, 3)).is_some(), "the reserve");
+        assert!(poll(&mut acquire(4, 3)).is_some(), "the reserve");
 
         drop(holder);
         let _high = poll(&mut high).unwrap();
         assert!(poll(&mut large).is_none() && poll(&mut small).is_none());
         drop(large);
         let _small = poll(&mut small).unwrap();
-        assert_eq!(gate.taken(), 6);
-        let never = gate.check_possible(11, &tokens[3]).unwrap_err().to_string();
-        assert_eq!(never, "11 B of room are needed, but 4 B of 10 B are free");
+        assert_eq!(semaphore.used(), 6);
+        let never = semaphore
+            .check_possible(11, &tokens[3])
+            .unwrap_err()
+            .to_string();
+        assert_eq!(never, "11 B of memory are needed, but 4 B of 10 B are free");
     }
 }

@@ -1,7 +1,7 @@
 use super::*;
 
-fn in_service(rig: &Rig) -> Vec<bool> {
-    let devices = rig.engine.status().devices;
+fn in_service(harness: &Harness) -> Vec<bool> {
+    let devices = harness.engine.status().devices;
     devices
         .iter()
         .map(|device| device.fault.is_none())
@@ -10,49 +10,55 @@ fn in_service(rig: &Rig) -> Vec<bool> {
 
 #[tokio::test]
 async fn a_flipped_bit_is_caught_and_retried_once() {
-    let rig = Rig::new(1, Config::default()).await;
-    let prover = rig.register().await.unwrap();
-    rig.devices[0].glitches.store(1, SeqCst);
-    rig.submit(&prover, Normal, circuit(1))
+    let harness = Harness::new(1, Config::default()).await;
+    let prover = harness.register().await.unwrap();
+    harness.devices[0].bit_flips.store(1, SeqCst);
+    harness
+        .submit(&prover, Normal, circuit(1))
         .await
         .await
         .unwrap()
         .unwrap();
-    assert_eq!(rig.devices[0].proofs.load(SeqCst), 2);
+    assert_eq!(harness.devices[0].proofs.load(SeqCst), 2);
 
-    rig.devices[0].glitches.store(5, SeqCst);
+    harness.devices[0].bit_flips.store(5, SeqCst);
     let error = prover.prove(circuit(1)).await.unwrap_err();
     assert!(matches!(error, Error::Rejected { .. }) && error.kind() == ErrorKind::BrokenDevice);
-    rig.engine.shutdown().await;
-    assert_eq!(rig.devices[0].proofs.load(SeqCst), 4);
+    harness.engine.shutdown().await;
+    assert_eq!(harness.devices[0].proofs.load(SeqCst), 4);
     assert_eq!(
-        (rig.starts(Stage::SelfTest).len(), in_service(&rig)),
+        (harness.starts(Stage::SelfTest).len(), in_service(&harness)),
         (3, vec![true])
     );
 }
 
 #[tokio::test]
 async fn a_broken_device_is_taken_out_and_its_work_moves() {
-    let rig = Rig::new(2, Config::default()).await;
-    let prover = rig.register().await.unwrap();
-    rig.devices[0].broken.store(true, SeqCst);
-    rig.submit(&prover, Normal, circuit(1))
+    let harness = Harness::new(2, Config::default()).await;
+    let prover = harness.register().await.unwrap();
+    harness.devices[0].broken.store(true, SeqCst);
+    harness
+        .submit(&prover, Normal, circuit(1))
         .await
         .await
         .unwrap()
         .unwrap();
-    rig.until(|rig| in_service(rig) == [false, true]).await;
+    harness
+        .until(|harness| in_service(harness) == [false, true])
+        .await;
     for x in 0..5 {
         prover.prove(circuit(x)).await.unwrap();
     }
-    assert_eq!(rig.devices[0].proofs.load(SeqCst), 1);
+    assert_eq!(harness.devices[0].proofs.load(SeqCst), 1);
 
-    rig.devices[1].broken.store(true, SeqCst);
+    harness.devices[1].broken.store(true, SeqCst);
     assert_eq!(
         prover.prove(circuit(1)).await.unwrap_err().kind(),
         ErrorKind::BrokenDevice
     );
-    rig.until(|rig| in_service(rig) == [false, false]).await;
+    harness
+        .until(|harness| in_service(harness) == [false, false])
+        .await;
     assert!(matches!(
         prover.prove(circuit(1)).await,
         Err(Error::NoDevice)
@@ -61,8 +67,8 @@ async fn a_broken_device_is_taken_out_and_its_work_moves() {
 
 #[tokio::test]
 async fn a_hundred_bad_witnesses_get_no_retry_and_leave_the_device_in_service() {
-    let rig = Rig::new(1, Config::default()).await;
-    let prover = rig.register().await.unwrap();
+    let harness = Harness::new(1, Config::default()).await;
+    let prover = harness.register().await.unwrap();
     let mut cheat = circuit(2);
     cheat.error = 1;
     for _ in 0..100 {
@@ -71,28 +77,29 @@ async fn a_hundred_bad_witnesses_get_no_retry_and_leave_the_device_in_service() 
             Err(Error::Unsatisfied { .. })
         ));
     }
-    assert_eq!(rig.devices[0].proofs.load(SeqCst), 100);
-    assert!(rig.starts(Stage::SelfTest).is_empty());
+    assert_eq!(harness.devices[0].proofs.load(SeqCst), 100);
+    assert!(harness.starts(Stage::SelfTest).is_empty());
     prover.prove(circuit(2)).await.unwrap();
 }
 
 #[tokio::test]
 async fn in_a_group_only_the_spoilt_partition_is_retried() {
-    let rig = Rig::new(1, Config::default()).await;
-    let prover = rig.register().await.unwrap();
-    rig.devices[0].glitches.store(1, SeqCst);
-    rig.partitions(&prover, 5).await.unwrap();
-    assert_eq!(rig.devices[0].proofs.load(SeqCst), 5 + 1 + 1);
+    let harness = Harness::new(1, Config::default()).await;
+    let prover = harness.register().await.unwrap();
+    harness.devices[0].bit_flips.store(1, SeqCst);
+    harness.prove_partitions(&prover, 5).await.unwrap();
+    assert_eq!(harness.devices[0].proofs.load(SeqCst), 5 + 1 + 1);
 }
 
 #[tokio::test]
 async fn a_group_survives_either_of_two_devices_being_broken() {
     for broken in 0..2 {
-        let rig = Rig::new(2, Config::default()).await;
-        let prover = rig.register().await.unwrap();
-        rig.devices[broken].broken.store(true, SeqCst);
-        rig.partitions(&prover, 6).await.unwrap();
-        rig.until(|rig| in_service(rig) == [broken == 1, broken == 0])
+        let harness = Harness::new(2, Config::default()).await;
+        let prover = harness.register().await.unwrap();
+        harness.devices[broken].broken.store(true, SeqCst);
+        harness.prove_partitions(&prover, 6).await.unwrap();
+        harness
+            .until(|harness| in_service(harness) == [broken == 1, broken == 0])
             .await;
     }
 }

@@ -1,4 +1,4 @@
-//! Host devices that can be held up, made to fail, and watched.
+//! Host devices that can be paused, made to fail, and watched.
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -16,6 +16,7 @@ use cuzk_synth::{Trace, Witness};
 use group::Group as _;
 use tokio::task::JoinHandle;
 
+use crate::schedule::{prove_partitions, Job};
 use crate::test_circuit::Squares;
 use crate::{
     groth16, Config, DeviceError, Direction, Engine, Error, Event, Group, Placement, Priority,
@@ -23,23 +24,23 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Controls {
+pub struct DeviceControls {
     /// While set, all but critical proofs stop once they have the lease.
-    pub held: AtomicBool,
-    /// This many of those go on all the same.
+    pub paused: AtomicBool,
+    /// This many of the paused proofs are let through.
     pub passes: AtomicUsize,
-    /// While set, so do loads for such jobs.
-    pub loads_held: AtomicBool,
+    /// While set, key loads for all but critical jobs stop.
+    pub loads_paused: AtomicBool,
     /// This many of the next proofs come out with a flipped bit.
-    pub glitches: AtomicUsize,
+    pub bit_flips: AtomicUsize,
     /// While set, every result is wrong.
     pub broken: AtomicBool,
     pub loads: AtomicUsize,
     pub proofs: AtomicUsize,
 }
 
-struct Rigged(Arc<dyn Device>, Arc<Controls>);
-struct RiggedKey(Box<dyn LoadedKey>, Arc<Controls>);
+struct TestDevice(Arc<dyn Device>, Arc<DeviceControls>);
+struct TestKey(Box<dyn LoadedKey>, Arc<DeviceControls>);
 
 fn take_one(count: &AtomicUsize) -> bool {
     count
@@ -47,13 +48,13 @@ fn take_one(count: &AtomicUsize) -> bool {
         .is_ok()
 }
 
-fn wait_while(held: impl Fn() -> bool, token: &JobToken) {
-    while token.priority() != Priority::Critical && token.check().is_ok() && held() {
+fn wait_while(paused: impl Fn() -> bool, token: &JobToken) {
+    while token.priority() != Priority::Critical && token.check().is_ok() && paused() {
         std::thread::sleep(Duration::from_millis(1));
     }
 }
 
-impl<G: Group> Compute<G> for Rigged {
+impl<G: Group> Compute<G> for TestDevice {
     fn msm(&self, bases: &[G], scalars: &[G::Scalar]) -> Result<G::Curve, DeviceError> {
         let sum = G::on(&*self.0).msm(bases, scalars)?;
         Ok(if self.1.broken.load(SeqCst) {
@@ -68,7 +69,7 @@ impl<G: Group> Compute<G> for Rigged {
     }
 }
 
-impl Device for Rigged {
+impl Device for TestDevice {
     fn description(&self) -> String {
         self.0.description()
     }
@@ -91,10 +92,10 @@ impl Device for Rigged {
         source: Arc<dyn KeySource>,
         request: LoadRequest<'_>,
     ) -> Result<Box<dyn LoadedKey>, DeviceError> {
-        wait_while(|| self.1.loads_held.load(SeqCst), request.token);
+        wait_while(|| self.1.loads_paused.load(SeqCst), request.token);
         let key = self.0.load(shape, source, request)?;
         self.1.loads.fetch_add(1, SeqCst);
-        Ok(Box::new(RiggedKey(key, self.1.clone())))
+        Ok(Box::new(TestKey(key, self.1.clone())))
     }
 
     fn plan(&self, shape: &KeyShape, request: LoadRequest<'_>) -> Result<Placement, DeviceError> {
@@ -106,7 +107,7 @@ impl Device for Rigged {
     }
 }
 
-impl LoadedKey for RiggedKey {
+impl LoadedKey for TestKey {
     fn prove(
         &self,
         witnesses: &[&Witness<Scalar>],
@@ -122,11 +123,11 @@ impl LoadedKey for RiggedKey {
             started();
             self.1.proofs.fetch_add(1, SeqCst);
             wait_while(
-                || self.1.held.load(SeqCst) && !take_one(&self.1.passes),
+                || self.1.paused.load(SeqCst) && !take_one(&self.1.passes),
                 token,
             );
         })?;
-        if take_one(&self.1.glitches) {
+        if take_one(&self.1.bit_flips) {
             sums[0].c.as_mut().x.l[2] ^= 1;
         }
         if self.1.broken.load(SeqCst) {
@@ -140,11 +141,11 @@ impl LoadedKey for RiggedKey {
     }
 }
 
-pub type Pending = JoinHandle<Result<Proof<Bls12>, Error>>;
+pub type PendingProof = JoinHandle<Result<Proof<Bls12>, Error>>;
 
-pub struct Rig {
+pub struct Harness {
     pub engine: Engine,
-    pub devices: Vec<Arc<Controls>>,
+    pub devices: Vec<Arc<DeviceControls>>,
     pub events: Arc<Mutex<Vec<Event>>>,
     key: PathBuf,
     _directory: tempfile::TempDir,
@@ -155,15 +156,17 @@ pub fn circuit(x: u64) -> Squares {
     Squares::new(x, 1)
 }
 
-impl Rig {
+impl Harness {
     pub async fn new(devices: usize, config: Config) -> Self {
-        let devices: Vec<Arc<Controls>> = (0..devices).map(|_| Arc::default()).collect();
-        let rigged =
-            |controls: &Arc<Controls>| Arc::new(Rigged(cuzk_gpu::cpu(), controls.clone())) as _;
+        let devices: Vec<Arc<DeviceControls>> = (0..devices).map(|_| Arc::default()).collect();
+        let test_device = |controls: &Arc<DeviceControls>| {
+            Arc::new(TestDevice(cuzk_gpu::cpu(), controls.clone())) as _
+        };
         let events = Arc::<Mutex<Vec<Event>>>::default();
         let log = events.clone();
         let config = config.timeline(move |event| log.lock().unwrap().push(event));
-        let engine = Engine::with_devices(config, devices.iter().map(rigged).collect()).unwrap();
+        let engine =
+            Engine::with_devices(config, devices.iter().map(test_device).collect()).unwrap();
         let _directory = tempfile::tempdir().unwrap();
         let key = _directory.path().join("key");
         engine
@@ -179,13 +182,18 @@ impl Rig {
         }
     }
 
-    /// Each call loads a copy of the key of its own.
+    /// Registers the circuit anew, so that each call loads a separate copy of the key.
     pub async fn register(&self) -> Result<Prover, Error> {
         self.engine.register(circuit(0), &self.key).await
     }
 
     /// Returns once the job has been admitted or refused.
-    pub async fn submit(&self, prover: &Prover, priority: Priority, circuit: Squares) -> Pending {
+    pub async fn submit(
+        &self,
+        prover: &Prover,
+        priority: Priority,
+        circuit: Squares,
+    ) -> PendingProof {
         let prover = prover.with_priority(priority);
         let (admitted, told) = tokio::sync::oneshot::channel();
         let pending = tokio::spawn(async move {
@@ -203,20 +211,19 @@ impl Rig {
     }
 
     /// Proves `count` partitions as one job, and verifies that each proof is its own partition's.
-    pub async fn partitions(&self, prover: &Prover, count: u64) -> Result<(), Error> {
-        let awaited = self.engine.scheduler.admit(Priority::Normal)?;
-        let prepare = |k: usize, spent| {
-            let (circuit, mut trace) = (circuit(k as u64), Trace::default());
+    pub async fn prove_partitions(&self, prover: &Prover, count: u64) -> Result<(), Error> {
+        let job = Job::admit(&self.engine.scheduler, Priority::Normal)?;
+        let witnesses = |k: usize, recycled| {
+            let circuit = circuit(k as u64);
+            let mut trace = Trace::default();
             circuit.synthesize(&mut trace).unwrap();
             Ok((
-                Arc::new(Witness::join(vec![trace], spent)),
+                Arc::new(Witness::join(vec![trace], recycled)),
                 circuit.inputs().to_vec(),
             ))
         };
-        let (proofs, _) = awaited
-            .0
-            .prove(&prover.program, count as usize, Arc::new(prepare))
-            .await?;
+        let (proofs, _) =
+            prove_partitions(&job, &prover.circuit, count as usize, Arc::new(witnesses)).await?;
         assert_eq!(proofs.len() as u64, count);
         for (k, proof) in (0..).zip(&proofs) {
             assert!(groth16::verify(

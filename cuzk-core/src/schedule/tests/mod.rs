@@ -1,13 +1,13 @@
 //! The scheduler on host devices, with injected delays and faults.
 
 mod faults;
+mod harness;
 mod keys;
 mod order;
 mod random;
-mod rig;
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use self::rig::{circuit, Rig};
+use self::harness::{circuit, Harness};
 use crate::Priority::{Critical, High, Low, Normal};
 use crate::{Config, Error, ErrorKind, Stage};

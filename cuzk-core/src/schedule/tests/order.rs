@@ -3,16 +3,21 @@ use crate::Contention;
 
 #[tokio::test]
 async fn workers_go_by_priority_then_arrival_and_a_critical_job_does_not_wait() {
-    let rig = Rig::new(1, Config::default()).await;
-    let prover = rig.register().await.unwrap();
-    rig.devices[0].held.store(true, SeqCst);
-    let mut jobs = vec![rig.submit(&prover, Low, circuit(1)).await];
-    rig.until(|rig| rig.starts(Stage::Device).len() == 1).await;
+    let harness = Harness::new(1, Config::default()).await;
+    let prover = harness.register().await.unwrap();
+    harness.devices[0].paused.store(true, SeqCst);
+    let mut jobs = vec![harness.submit(&prover, Low, circuit(1)).await];
+    harness
+        .until(|harness| harness.starts(Stage::Device).len() == 1)
+        .await;
     for priority in [Low, Low, Normal, High, Normal, High] {
-        jobs.push(rig.submit(&prover, priority, circuit(2)).await);
-        rig.until(|rig| rig.starts(Stage::Witness).len() == 2).await;
+        jobs.push(harness.submit(&prover, priority, circuit(2)).await);
+        harness
+            .until(|harness| harness.starts(Stage::Witness).len() == 2)
+            .await;
     }
-    rig.submit(&prover, Critical, circuit(3))
+    harness
+        .submit(&prover, Critical, circuit(3))
         .await
         .await
         .unwrap()
@@ -21,33 +26,38 @@ async fn workers_go_by_priority_then_arrival_and_a_critical_job_does_not_wait() 
 
     // Each proof that ends frees a worker for the next job.
     for started in 4..=8 {
-        rig.devices[0].passes.store(1, SeqCst);
-        rig.until(|rig| rig.starts(Stage::Witness).len() == started)
+        harness.devices[0].passes.store(1, SeqCst);
+        harness
+            .until(|harness| harness.starts(Stage::Witness).len() == started)
             .await;
     }
-    rig.devices[0].held.store(false, SeqCst);
+    harness.devices[0].paused.store(false, SeqCst);
     for job in jobs {
         job.await.unwrap().unwrap();
     }
-    let admitted = &rig.starts(Stage::Job)[1..];
+    let admitted = &harness.starts(Stage::Job)[1..];
     let position = |event: &crate::Event| admitted.iter().position(|a| a.job == event.job).unwrap();
-    let served: Vec<usize> = rig.starts(Stage::Witness).iter().map(position).collect();
+    let served: Vec<usize> = harness
+        .starts(Stage::Witness)
+        .iter()
+        .map(position)
+        .collect();
     assert_eq!(served, [0, 1, 7, 4, 6, 3, 5, 2]);
 }
 
 #[tokio::test]
 async fn one_jobs_partitions_spread_over_the_devices_and_come_back_in_order() {
-    let rig = Rig::new(3, Config::default()).await;
-    let prover = rig.register().await.unwrap();
-    rig.partitions(&prover, 20).await.unwrap();
-    let shared = rig
+    let harness = Harness::new(3, Config::default()).await;
+    let prover = harness.register().await.unwrap();
+    harness.prove_partitions(&prover, 20).await.unwrap();
+    let shared = harness
         .starts(Stage::Device)
         .into_iter()
         .filter(|e| e.partition.is_none());
     assert_eq!(shared.count(), 2, "two groups of ten");
     // Each partition ran on the device that its events name, and on no other.
-    for (index, device) in rig.devices.iter().enumerate() {
-        let named = rig
+    for (index, device) in harness.devices.iter().enumerate() {
+        let named = harness
             .starts(Stage::Device)
             .into_iter()
             .filter(|e| e.device == Some(index));
@@ -58,31 +68,34 @@ async fn one_jobs_partitions_spread_over_the_devices_and_come_back_in_order() {
 
 #[tokio::test]
 async fn admission_is_bounded_with_room_for_post_and_shutdown_drains() {
-    let rig = Rig::new(1, Config::default().queue_limit(8)).await;
-    let prover = rig.register().await.unwrap();
-    rig.until(|rig| rig.engine.status().jobs == 0).await;
-    rig.devices[0].held.store(true, SeqCst);
+    let harness = Harness::new(1, Config::default().queue_limit(8)).await;
+    let prover = harness.register().await.unwrap();
+    harness
+        .until(|harness| harness.engine.status().jobs == 0)
+        .await;
+    harness.devices[0].paused.store(true, SeqCst);
     let mut jobs = Vec::new();
     for priority in [Normal; 40].into_iter().chain([High; 3]) {
-        jobs.push(rig.submit(&prover, priority, circuit(1)).await);
+        jobs.push(harness.submit(&prover, priority, circuit(1)).await);
     }
-    assert_eq!(rig.engine.status().jobs, 6 + 1);
-    rig.submit(&prover, Critical, circuit(1))
+    assert_eq!(harness.engine.status().jobs, 6 + 1);
+    harness
+        .submit(&prover, Critical, circuit(1))
         .await
         .await
         .unwrap()
         .unwrap();
 
-    let engine = rig.engine.clone();
+    let engine = harness.engine.clone();
     let shutdown = tokio::spawn(async move { engine.shutdown().await });
     tokio::task::yield_now().await;
-    let late = rig
+    let late = harness
         .submit(&prover, Critical, circuit(1))
         .await
         .await
         .unwrap();
     assert!(matches!(late, Err(Error::ShuttingDown)) && !shutdown.is_finished());
-    rig.devices[0].held.store(false, SeqCst);
+    harness.devices[0].paused.store(false, SeqCst);
     shutdown.await.unwrap();
     let mut outcomes = Vec::new();
     for job in jobs {
@@ -97,41 +110,50 @@ async fn admission_is_bounded_with_room_for_post_and_shutdown_drains() {
 
 #[tokio::test]
 async fn cancelling_frees_everything_while_the_device_is_still_stuck() {
-    let rig = Rig::new(1, Config::default()).await;
-    let prover = rig.register().await.unwrap();
-    let idle = rig.engine.status().host_memory_used;
-    rig.devices[0].held.store(true, SeqCst);
+    let harness = Harness::new(1, Config::default()).await;
+    let prover = harness.register().await.unwrap();
+    let idle = harness.engine.status().host_memory_used;
+    harness.devices[0].paused.store(true, SeqCst);
     let mut jobs = Vec::new();
     for _ in 0..5 {
-        jobs.push(rig.submit(&prover, Normal, circuit(1)).await);
+        jobs.push(harness.submit(&prover, Normal, circuit(1)).await);
     }
     // One has the lease, one waits for it, and three wait for a worker.
-    rig.until(|rig| rig.starts(Stage::Device).len() == 1 && rig.starts(Stage::Witness).len() == 2)
+    harness
+        .until(|harness| {
+            harness.starts(Stage::Device).len() == 1 && harness.starts(Stage::Witness).len() == 2
+        })
         .await;
-    assert!(rig.engine.status().host_memory_used > idle);
+    assert!(harness.engine.status().host_memory_used > idle);
     jobs.iter().for_each(|job| job.abort());
-    rig.until(|rig| rig.engine.status().jobs == 0).await;
-    let status = rig.engine.status();
+    harness
+        .until(|harness| harness.engine.status().jobs == 0)
+        .await;
+    let status = harness.engine.status();
     assert!(status.host_memory_used == idle && !status.keys[0].in_use);
-    assert!(rig.starts(Stage::Finish).is_empty());
+    assert!(harness.starts(Stage::Finish).is_empty());
 }
 
 #[tokio::test]
 async fn an_urgent_job_overtakes_groups_between_their_partitions() {
-    let rig = Rig::new(1, Config::default()).await;
-    let prover = rig.register().await.unwrap();
-    rig.devices[0].held.store(true, SeqCst);
+    let harness = Harness::new(1, Config::default()).await;
+    let prover = harness.register().await.unwrap();
+    harness.devices[0].paused.store(true, SeqCst);
     let urgent = async {
-        rig.until(|rig| rig.starts(Stage::Witness).len() == 2).await;
-        let high = rig.submit(&prover, High, circuit(1)).await;
-        rig.devices[0].passes.store(1, SeqCst);
-        rig.until(|rig| rig.starts(Stage::Witness).len() == 3).await;
-        rig.devices[0].held.store(false, SeqCst);
+        harness
+            .until(|harness| harness.starts(Stage::Witness).len() == 2)
+            .await;
+        let high = harness.submit(&prover, High, circuit(1)).await;
+        harness.devices[0].passes.store(1, SeqCst);
+        harness
+            .until(|harness| harness.starts(Stage::Witness).len() == 3)
+            .await;
+        harness.devices[0].paused.store(false, SeqCst);
         high.await.unwrap()
     };
-    let group = || rig.partitions(&prover, 8);
+    let group = || harness.prove_partitions(&prover, 8);
     tokio::try_join!(group(), group(), group(), urgent).unwrap();
-    assert_eq!(rig.starts(Stage::Witness)[2].priority, High);
+    assert_eq!(harness.starts(Stage::Witness)[2].priority, High);
 }
 
 #[tokio::test]
@@ -147,15 +169,16 @@ async fn every_contention_control_gives_the_same_proofs_within_the_budget() {
     // The smaller budget has room for groups of one alone.
     for budget in [768 << 10, 1 << 30] {
         let config = Config::default().contention(controls).host_memory(budget);
-        let rig = Rig::new(1, config.workers_per_device(3)).await;
-        let prover = rig.register().await.unwrap();
-        let key = rig.engine.status().host_memory_used;
+        let harness = Harness::new(1, config.workers_per_device(3)).await;
+        let prover = harness.register().await.unwrap();
+        let key = harness.engine.status().host_memory_used;
         let mut kept = Vec::new();
         for _ in 0..3 {
-            rig.partitions(&prover, 5).await.unwrap();
-            rig.until(|rig| rig.engine.scheduler.memory.witnesses.taken() == 0)
+            harness.prove_partitions(&prover, 5).await.unwrap();
+            harness
+                .until(|harness| harness.engine.scheduler.memory.witnesses.used() == 0)
                 .await;
-            kept.push(rig.engine.status().host_memory_used - key);
+            kept.push(harness.engine.status().host_memory_used - key);
         }
         assert!(kept[0] > 0 && kept[2] < 2 * kept[0] + 1000, "{kept:?}");
         assert!(kept[2] <= budget / 32);

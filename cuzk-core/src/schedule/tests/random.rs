@@ -9,45 +9,46 @@ use super::*;
 /// Three keys over up to three devices, in memory for four copies, so that keys come and go.
 async fn mix(seed: u64) {
     let rng = &mut ChaCha8Rng::seed_from_u64(seed);
-    let rig = Rig::new(
+    let harness = Harness::new(
         1 + seed as usize % 3,
         Config::default().host_memory(2 << 20),
     )
     .await;
     let mut provers = Vec::new();
     for _ in 0..3 {
-        provers.push(rig.register().await.unwrap());
+        provers.push(harness.register().await.unwrap());
     }
 
     let mut jobs = Vec::new();
     for x in 0..60 {
-        let (mut circuit, priority) = (
-            circuit(x),
-            [Low, Normal, High, Critical][rng.gen_range(0..4)],
-        );
+        let mut circuit = circuit(x);
+        let priority = [Low, Normal, High, Critical][rng.gen_range(0..4)];
         circuit.error = rng.gen_ratio(1, 10).into();
-        let pending = rig
+        let pending = harness
             .submit(&provers[rng.gen_range(0..3)], priority, circuit)
             .await;
         jobs.push((pending, circuit, false));
-        let device = &rig.devices[rng.gen_range(0..rig.devices.len())];
+        let device = &harness.devices[rng.gen_range(0..harness.devices.len())];
         match rng.gen_range(0..8) {
             0 => {
                 let (pending, _, cancelled) = &mut jobs[rng.gen_range(0..=x as usize)];
                 pending.abort();
                 *cancelled = true;
             }
-            1 => device.held.store(rng.gen(), SeqCst),
+            1 => device.paused.store(rng.gen(), SeqCst),
             2 | 3 => tokio::time::sleep(Duration::from_millis(rng.gen_range(0..20))).await,
             _ => {}
         }
-        let status = rig.engine.status();
+        let status = harness.engine.status();
         assert!(status.host_memory_used <= status.host_memory_budget);
     }
-    rig.devices
+    harness
+        .devices
         .iter()
-        .for_each(|device| device.held.store(false, SeqCst));
-    rig.until(|rig| rig.engine.status().jobs == 0).await;
+        .for_each(|device| device.paused.store(false, SeqCst));
+    harness
+        .until(|harness| harness.engine.status().jobs == 0)
+        .await;
 
     // `submit` has verified each proof against its own job's inputs.
     for (pending, circuit, cancelled) in jobs {
@@ -59,15 +60,16 @@ async fn mix(seed: u64) {
         }
     }
     let mut open = HashMap::<_, i32>::new();
-    for event in rig.events.lock().unwrap().iter() {
+    for event in harness.events.lock().unwrap().iter() {
         *open
             .entry((event.job, event.stage, event.device, event.worker))
             .or_default() += if event.is_end { -1 } else { 1 };
     }
     assert!(open.values().all(|&count| count == 0));
-    assert_eq!(rig.starts(Stage::Job).len(), 3 + 60);
+    assert_eq!(harness.starts(Stage::Job).len(), 3 + 60);
     drop(provers);
-    rig.until(|rig| rig.engine.status().host_memory_used == 0)
+    harness
+        .until(|harness| harness.engine.status().host_memory_used == 0)
         .await;
 }
 

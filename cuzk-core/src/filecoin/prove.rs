@@ -1,0 +1,79 @@
+//! One Filecoin request, from its check to the bytes that go on the chain.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bellperson::groth16::Proof;
+use blstrs::Bls12;
+use cuzk_filecoin::Request;
+
+use super::aggregate::Srs;
+use super::circuits;
+use crate::schedule::{prove_partitions, Job};
+use crate::{Error, Stage, Timings};
+
+/// A verified proof, as the chain takes it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct FilecoinProof {
+    /// The partitions' 192-byte proofs in order, or for a non-interactive PoRep their aggregate.
+    pub bytes: Vec<u8>,
+    /// Where the time went.
+    pub timings: Timings,
+}
+
+/// Checks a request, then proves, verifies and joins its partitions.
+pub(super) async fn prove_request(
+    job: &Arc<Job>,
+    request: Request,
+) -> Result<FilecoinProof, Error> {
+    // A request is in memory three times: as it came, decoded from base64, and parsed.
+    let payload =
+        request.vanilla_proof.len() + request.vanilla_proofs.iter().map(Vec::len).sum::<usize>();
+    let scheduler = job.scheduler.clone();
+    let memory = scheduler
+        .memory
+        .requests
+        .acquire(3 * payload, &job.token)
+        .await?;
+    // The permit moves with the request, since the check goes on if this future is dropped.
+    let check = move || {
+        let start = Instant::now();
+        let claim = request.check()?;
+        let transcript = claim.aggregation_transcript();
+        let srs = transcript.map(|_| Srs::read(&scheduler.config, claim.partitions()));
+        Ok((Arc::new(claim), srs.transpose()?, start.elapsed(), memory))
+    };
+    let (claim, srs, check_time, _memory) = job.prepare(Stage::Check, check).await?;
+
+    let circuit = circuits::get_or_register(job, claim.circuit()).await?;
+    let source = claim.clone();
+    let witnesses = move |partition, recycled| {
+        let witness = source.witness_in(partition, recycled)?;
+        Ok((Arc::new(witness), source.public_inputs(partition)?))
+    };
+    let (proofs, mut timings) =
+        prove_partitions(job, &circuit, claim.partitions(), Arc::new(witnesses)).await?;
+
+    let start = Instant::now();
+    let bytes = match srs {
+        Some(srs) => {
+            let aggregate = move || srs.aggregate(&circuit.verifying_key, &claim, proofs);
+            job.compute(Stage::Finish, aggregate).await?
+        }
+        None => proofs.iter().flat_map(compressed).collect(),
+    };
+    timings.finish += start.elapsed();
+    timings.check = check_time;
+    Ok(FilecoinProof { bytes, timings })
+}
+
+fn compressed(proof: &Proof<Bls12>) -> Vec<u8> {
+    let Proof { a, b, c } = proof;
+    [
+        &a.to_compressed()[..],
+        &b.to_compressed(),
+        &c.to_compressed(),
+    ]
+    .concat()
+}

@@ -1,0 +1,110 @@
+//! The state that all of an engine's jobs share.
+
+use std::sync::Arc;
+
+use blstrs::Scalar;
+use cuzk_gpu::{Device, G2Pool, KeyShape};
+use cuzk_synth::Witness;
+
+use super::admission::Admission;
+use super::blocked_loads::BlockedLoads;
+use super::devices::DevicePool;
+use super::key_cache::KeyCache;
+use super::memory::{self, HostMemory};
+use super::recycler::WitnessRecycler;
+use super::semaphore::PrioritySemaphore;
+use crate::{Config, Error};
+
+pub(crate) struct Scheduler {
+    pub config: Config,
+    pub admission: Admission,
+    pub memory: HostMemory,
+    /// Bounds how many requests are checked, or circuits compiled, at once.
+    pub preparing: PrioritySemaphore,
+    #[cfg(feature = "filecoin")]
+    pub circuits: super::registry::CircuitRegistry,
+    pub keys: KeyCache,
+    pub devices: DevicePool,
+    pub(super) blocked_loads: BlockedLoads,
+    /// For each priority, bounds the groups that hold memory for witnesses. An urgent job therefore
+    /// waits for the memory of no more groups than can work at once.
+    pub(super) groups: [PrioritySemaphore; 4],
+    pub(super) recycler: WitnessRecycler,
+    pub(super) g2_pool: Option<Arc<G2Pool>>,
+}
+
+impl Scheduler {
+    pub fn new(config: Config, devices: Vec<Arc<dyn Device>>) -> Result<Arc<Self>, Error> {
+        let budget = config
+            .host_memory
+            .unwrap_or_else(|| memory::default_budget("/".as_ref()));
+        let contention = config.contention;
+        let recycled_bytes = if contention.reuse_buffers {
+            budget / 32
+        } else {
+            0
+        };
+        let groups_per_priority = config.workers.max(2) * devices.len();
+        let g2_pool = || {
+            G2Pool::new(
+                contention.g2_threads,
+                contention.pin_g2_threads,
+                contention.yield_to_g2,
+            )
+        };
+        Ok(Arc::new(Self {
+            admission: Admission::new(config.queue_limit),
+            memory: HostMemory::new(budget, recycled_bytes),
+            preparing: PrioritySemaphore::new("preparing", [2, 2, 3, 4]),
+            #[cfg(feature = "filecoin")]
+            circuits: Default::default(),
+            keys: KeyCache::new(devices.len()),
+            devices: DevicePool::new(devices, config.workers),
+            blocked_loads: BlockedLoads::default(),
+            groups: [(); 4].map(|()| PrioritySemaphore::new("groups", [groups_per_priority; 4])),
+            recycler: WitnessRecycler::new(recycled_bytes, contention.reaper),
+            g2_pool: contention.g2_on_cpu.then(g2_pool).transpose()?,
+            config,
+        }))
+    }
+
+    /// The bytes of the host budget that are reserved.
+    pub fn host_memory_used(&self) -> usize {
+        self.memory.used() + self.recycler.bytes()
+    }
+
+    /// The host memory that a group of `partitions` needs. Each partition needs its witness. Each
+    /// worker also needs the traces that it joins into a witness, and the device's host buffers.
+    pub(super) fn group_bytes(&self, shape: &KeyShape, partitions: usize) -> usize {
+        let most_wide = shape.most_wide();
+        let witness = Witness::<Scalar>::bytes_for(shape.circuit().columns(), most_wide);
+        let device_buffers = self
+            .devices
+            .iter()
+            .map(|state| state.device.host_bytes_per_proof(shape, most_wide))
+            .max();
+        let workers = partitions.min(self.config.workers * self.devices.len());
+        partitions * witness + workers * (witness + device_buffers.unwrap_or(0))
+    }
+
+    /// Where each device would put a key if no other key were loaded.
+    #[cfg(feature = "filecoin")]
+    pub fn plan(
+        &self,
+        shape: &KeyShape,
+        token: &cuzk_gpu::JobToken,
+    ) -> Result<Vec<crate::Placement>, Error> {
+        let one_partition = self.group_bytes(shape, 1);
+        self.memory.witnesses.check_possible(one_partition, token)?;
+        let request = cuzk_gpu::LoadRequest {
+            token,
+            host: &self.memory.keys,
+            may_stream: true,
+            with_g2: true,
+        };
+        self.devices
+            .iter()
+            .map(|state| Ok(state.device.plan(shape, request)?))
+            .collect()
+    }
+}

@@ -1,0 +1,70 @@
+//! The known-answer test of a device that may have failed.
+
+use std::sync::Arc;
+
+use blstrs::{G1Affine, G2Affine, Scalar};
+use cuzk_gpu::Device;
+use ff::Field;
+use group::{Curve, Group as _};
+use rand::rngs::OsRng;
+
+use super::devices::DeviceFault;
+use super::job::Job;
+use crate::timeline::Stage;
+use crate::{DeviceError, Direction, Group};
+
+/// Tests a device in the background, and takes it out of service if it fails.
+///
+/// Nothing else takes a device out of service, so that a client's bad requests cannot.
+pub(super) fn spawn_self_test(job: Arc<Job>, device: usize) {
+    tokio::task::spawn_blocking(move || {
+        let state = &job.scheduler.devices[device];
+        let _stage = job.start_stage(Stage::SelfTest, Some(device));
+        let fault = match gives_known_answers(&*state.device) {
+            Ok(true) | Err(DeviceError::OutOfMemory { .. }) => return,
+            Ok(false) => DeviceFault {
+                reason: "it gave a wrong answer in a self-test".into(),
+                poisoned: false,
+            },
+            Err(error) => DeviceFault {
+                reason: error.to_string(),
+                poisoned: true,
+            },
+        };
+        state.fault.get_or_init(|| fault);
+    });
+}
+
+fn gives_known_answers(device: &dyn Device) -> Result<bool, DeviceError> {
+    let scalars: Vec<Scalar> = (0..1 << 10).map(|_| Scalar::random(OsRng)).collect();
+    Ok(ntt_is_right(device, &scalars)?
+        && msm_is_right::<G1Affine>(device, &scalars)?
+        && msm_is_right::<G2Affine>(device, &scalars)?)
+}
+
+fn ntt_is_right(device: &dyn Device, scalars: &[Scalar]) -> Result<bool, DeviceError> {
+    let mut on_device = scalars.to_vec();
+    let mut on_cpu = scalars.to_vec();
+    G1Affine::on(device).ntt(&mut on_device, Direction::Forward)?;
+    G1Affine::on(&*cuzk_gpu::cpu()).ntt(&mut on_cpu, Direction::Forward)?;
+    Ok(on_device == on_cpu)
+}
+
+/// With the bases `G, 2G, 3G, …`, the result of an MSM is a known multiple of `G`.
+fn msm_is_right<G: Group<Scalar = Scalar>>(
+    device: &dyn Device,
+    scalars: &[Scalar],
+) -> Result<bool, DeviceError> {
+    let generator = G::Curve::generator();
+    let multiples = std::iter::successors(Some(generator), |point| Some(*point + generator));
+    let bases: Vec<G> = multiples
+        .take(scalars.len())
+        .map(|point| point.to_affine())
+        .collect();
+    let factor: Scalar = scalars
+        .iter()
+        .zip(1..)
+        .map(|(scalar, i)| scalar * Scalar::from(i))
+        .sum();
+    Ok(G::on(device).msm(&bases, scalars)? == generator * factor)
+}
