@@ -1,6 +1,6 @@
 //! The command line.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand};
@@ -9,7 +9,8 @@ use cuzk_core::{Config, DeviceChoice};
 use cuzk_daemon::address::Address;
 use cuzk_daemon::limits::MemoryLimits;
 
-use crate::{bars, files, params, settings};
+use crate::values::log_filter;
+use crate::{bars, files};
 
 const AFTER_HELP: &str = "\
 CIRCUIT is {porep,snap,wpost,winning}-{2k,8m,512m,32g,64g}.
@@ -58,7 +59,7 @@ pub struct DaemonFlags {
     #[arg(long, short, value_name = "ADDRESS")]
     pub listen: Option<Address>,
     /// error, warn, info, debug or trace; RUST_LOG beats it
-    #[arg(long, value_name = "LEVEL", value_parser = settings::log_filter)]
+    #[arg(long, value_name = "LEVEL", value_parser = log_filter)]
     pub log_level: Option<String>,
 }
 
@@ -84,7 +85,7 @@ pub struct Options {
 
 impl Options {
     pub fn params_dir(&self) -> ParamsDir {
-        params::directory(self.params.as_deref(), self.insecure_params)
+        params_directory(self.params.as_deref(), self.insecure_params)
     }
 
     pub fn config(&self) -> Config {
@@ -182,6 +183,12 @@ pub struct RequestFile {
     /// The miner, as 1000 or f01000; a c1.json needs it
     #[arg(long, value_parser = miner)]
     pub miner: Option<u64>,
+}
+
+/// The named key directory, or else the stock Filecoin crates' default.
+pub fn params_directory(path: Option<&Path>, insecure: bool) -> ParamsDir {
+    path.map_or_else(ParamsDir::default, ParamsDir::new)
+        .insecure(insecure)
 }
 
 fn miner(text: &str) -> Result<u64, &'static str> {

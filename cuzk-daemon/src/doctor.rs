@@ -6,8 +6,9 @@ use cuzk_core::{Config, DeviceError, Engine, Error, KeyProblem, Placement};
 use serde::Serialize;
 
 use crate::failure::Failure;
+use crate::report::Report;
 use crate::settings::Settings;
-use crate::{bars, params, serve, status, Report};
+use crate::{bars, params, serve, status};
 
 /// What the largest witnesses need.
 const USUAL_HOST_BUDGET: ByteSize = ByteSize::gib(16);
@@ -121,7 +122,12 @@ impl Findings {
                         "proofs are faster with {} more of host budget for keys",
                         ByteSize(file)
                     );
-                    self.add(level, &subject, status::places([device, host, file]), &fix);
+                    self.add(
+                        level,
+                        &subject,
+                        status::describe_placement([device, host, file]),
+                        &fix,
+                    );
                 },
             ),
             Err(error) => {
@@ -162,7 +168,7 @@ fn device_fix(reason: &str) -> &'static str {
     fix.map_or("install an NVIDIA driver for CUDA 13 or later, and give a container the GPU; `nvidia-smi` must list it", |(_, fix)| fix)
 }
 
-pub fn examine(settings: &Settings, named: &[CircuitId]) -> Report {
+pub fn diagnose(settings: &Settings, named: &[CircuitId]) -> Report {
     let (config, directory) = (
         settings.engine().progress(bars::observer()),
         settings.params_dir(),

@@ -1,13 +1,9 @@
 //! Why a command failed, sorted by exit status.
 
-use std::fmt::Display;
-use std::path::Path;
 use std::process::ExitCode;
 
 use cuzk_core::{Error, ErrorKind, KeyProblem};
 use cuzk_daemon::client::ClientError;
-
-use crate::files;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -19,11 +15,6 @@ pub enum Failure {
 }
 
 impl Failure {
-    /// Blames a file that the user named.
-    pub fn of_file(path: &Path, cause: impl Display) -> Self {
-        Self::BadInput(format!("{}: {cause}", files::name(path)))
-    }
-
     pub fn exit_code(&self) -> ExitCode {
         ExitCode::from(match self {
             Self::BadInput(_) => 2,

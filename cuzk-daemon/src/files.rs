@@ -21,9 +21,14 @@ pub fn name(path: &Path) -> String {
     }
 }
 
+/// A failure that blames a file which the user named.
+pub fn bad_file(path: &Path, cause: impl std::fmt::Display) -> Failure {
+    Failure::BadInput(format!("{}: {cause}", name(path)))
+}
+
 pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>, Failure> {
     let bytes = Some(read_even_empty(path, limit)?).filter(|bytes| !bytes.is_empty());
-    bytes.ok_or_else(|| Failure::of_file(path, "the file is empty"))
+    bytes.ok_or_else(|| bad_file(path, "the file is empty"))
 }
 
 pub fn read_even_empty(path: &Path, limit: usize) -> Result<Vec<u8>, Failure> {
@@ -41,7 +46,7 @@ pub fn read_even_empty(path: &Path, limit: usize) -> Result<Vec<u8>, Failure> {
             _ => Ok(bytes),
         }
     };
-    read().map_err(|cause| Failure::of_file(path, cause))
+    read().map_err(|cause| bad_file(path, cause))
 }
 
 /// Where a command's product goes. A file appears whole or not at all.
@@ -59,7 +64,7 @@ impl Output {
             return Ok(Self::Standard);
         }
         let refuse = |cause: &dyn std::fmt::Display| {
-            Failure::of_file(path, format_args!("cannot write here: {cause}"))
+            bad_file(path, format_args!("cannot write here: {cause}"))
         };
         let target = path.canonicalize().unwrap_or_else(|_| path.into());
         let is_key = |path: &Path| {

@@ -9,38 +9,22 @@ mod failure;
 mod files;
 mod params;
 mod proofs;
+mod report;
 mod serve;
 mod settings;
 mod status;
+mod values;
 
 use std::future::Future;
 use std::io::Write;
 use std::process::ExitCode;
 
-use serde_json::{json, Value};
+use serde_json::json;
 
 use crate::arguments::{Arguments, Command, DaemonFlags, Options, ParamsCommand};
 use crate::failure::Failure;
+use crate::report::Report;
 use crate::settings::Settings;
-
-/// What a command has to say, for people and for programs.
-struct Report {
-    text: String,
-    json: Value,
-    /// Why the command fails although it has a report.
-    failure: Option<Failure>,
-}
-
-impl Report {
-    fn new(text: String, json: Value) -> Self {
-        let failure = None;
-        Self {
-            text,
-            json,
-            failure,
-        }
-    }
-}
 
 fn block_on(work: impl Future<Output = Result<Report, Failure>>) -> Result<Report, Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -90,7 +74,7 @@ fn run(options: &Options, command: &Command) -> Result<Report, Failure> {
             block_on(status::show(&Settings::load(options, &flags)?.listen))
         }
         Command::Doctor { flags, circuits } => {
-            Ok(doctor::examine(&Settings::load(options, flags)?, circuits))
+            Ok(doctor::diagnose(&Settings::load(options, flags)?, circuits))
         }
     }
 }

@@ -1,26 +1,19 @@
 //! `cuzk params generate` and `cuzk params check`.
 
-use std::path::Path;
 use std::time::Instant;
 
-use cuzk_core::filecoin::{CircuitId, Kind, ParamsDir};
+use cuzk_core::filecoin::{CircuitId, Kind};
 use cuzk_core::{Engine, Error, KeyProblem};
 use serde_json::json;
 
 use crate::arguments::Options;
 use crate::failure::Failure;
-use crate::Report;
+use crate::report::Report;
 
 pub const HOW_TO_GET: &str = "\
 To get official keys, run `curio fetch-params SIZE` or `lotus fetch-params SIZE` with
 FIL_PROOFS_PARAMETER_CACHE set to that directory; delete a bad file first. For tests,
 `cuzk params generate CIRCUIT --insecure-params --params DIR` makes throw-away keys.";
-
-/// The named directory, or else the stock one.
-pub fn directory(path: Option<&Path>, insecure: bool) -> ParamsDir {
-    path.map_or_else(ParamsDir::default, ParamsDir::new)
-        .insecure(insecure)
-}
 
 pub async fn generate(options: &Options, circuit: CircuitId) -> Result<Report, Failure> {
     if !options.insecure_params || options.params.is_none() {

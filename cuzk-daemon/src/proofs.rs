@@ -13,7 +13,8 @@ use serde_json::json;
 use crate::arguments::{Options, RequestFile};
 use crate::failure::Failure;
 use crate::files::{self, Output};
-use crate::{params, Report};
+use crate::params;
+use crate::report::Report;
 
 /// The largest proof, an aggregate, has 23,092 bytes.
 const MAX_PROOF_BYTES: usize = 1 << 20;
@@ -32,8 +33,8 @@ fn read_request(
     RequestFile { path, miner }: &RequestFile,
 ) -> Result<(Request, CircuitId), Failure> {
     let bytes = files::read(path, Request::MAX_JSON_BYTES)?;
-    let request = Request::from_json(&bytes, *miner).map_err(|e| Failure::of_file(path, e))?;
-    let circuit = request.circuit().map_err(|e| Failure::of_file(path, e))?;
+    let request = Request::from_json(&bytes, *miner).map_err(|e| files::bad_file(path, e))?;
+    let circuit = request.circuit().map_err(|e| files::bad_file(path, e))?;
     Ok((request, circuit))
 }
 
@@ -50,7 +51,7 @@ pub async fn prove(
         .prove_filecoin(request)
         .await
         .map_err(|error| match error {
-            Error::Request(_) | Error::Unsatisfied { .. } => Failure::of_file(&file.path, error),
+            Error::Request(_) | Error::Unsatisfied { .. } => files::bad_file(&file.path, error),
             other => other.into(),
         })?;
     output.write(&proof.bytes)?;
@@ -78,7 +79,7 @@ pub async fn prove_remotely(
     // The reply would not say whether a failure is the request's fault.
     request
         .check()
-        .map_err(|e| Failure::of_file(&file.path, e))?;
+        .map_err(|e| files::bad_file(&file.path, e))?;
     let result = Client::connect(address).await?.prove(request).await?;
     output.write(&result.proof)?;
     let (seconds, bytes) = (result.total_ms as f64 / 1e3, result.proof.len());
@@ -98,7 +99,7 @@ pub fn verify(options: &Options, file: &RequestFile, proof_path: &Path) -> Resul
     let proof = files::read(proof_path, MAX_PROOF_BYTES)?;
     let claim = request
         .check()
-        .map_err(|e| Failure::of_file(&file.path, e))?;
+        .map_err(|e| files::bad_file(&file.path, e))?;
     options.config().check_verifying_key(circuit)?;
     if claim.aggregation_transcript().is_some() {
         options.config().check_aggregation_srs()?;

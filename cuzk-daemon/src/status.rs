@@ -9,7 +9,7 @@ use cuzk_daemon::client::Client;
 use cuzk_daemon::snapshot::Snapshot;
 
 use crate::failure::Failure;
-use crate::Report;
+use crate::report::Report;
 
 const COLUMNS: usize = 60;
 const LONGEST_WATERFALL: f64 = 60.0;
@@ -33,7 +33,7 @@ pub async fn show(address: &Address) -> Result<Report, Failure> {
 }
 
 /// Where a key is, from its bytes on the device, in host memory and in its file.
-pub fn places(bytes: [u64; 3]) -> String {
+pub fn describe_placement(bytes: [u64; 3]) -> String {
     let places = bytes
         .into_iter()
         .zip(["on the GPU", "in host memory", "read from its file"]);
@@ -95,7 +95,8 @@ fn devices(now: &Snapshot) -> Vec<String> {
                 .iter()
                 .filter(|key| key.device == index)
                 .map(|key| {
-                    let place = places([key.device_bytes, key.host_bytes, key.file_bytes]);
+                    let place =
+                        describe_placement([key.device_bytes, key.host_bytes, key.file_bytes]);
                     let [in_use, kept] = [(key.in_use, ", in use"), (key.kept, ", kept")]
                         .map(|(holds, text)| if holds { text } else { "" });
                     format!("  {:<13} {place}{in_use}{kept}", key.circuit)

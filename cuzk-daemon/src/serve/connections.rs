@@ -1,27 +1,27 @@
-//! Serves a listener's connections. When there are too many, the one that has been idle longest goes.
+//! Serves a listener's connections. When there are too many, the longest idle one is closed.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use axum::{Extension, Router};
-use cuzk_gpu::lock;
 use hyper::server::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
 use tokio::sync::{watch, Notify};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
+use super::daemon::Daemon;
 use super::listener::{Listener, Stream};
-use super::Daemon;
 
-/// Finds peers that have vanished without closing.
-const PING: Duration = Duration::from_secs(20);
-/// How long the last answers get to leave.
-const FAREWELL: Duration = Duration::from_secs(3);
-const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
+/// HTTP/2 pings detect peers that have vanished without closing their connections.
+const PING_INTERVAL: Duration = Duration::from_secs(20);
+/// How long the last answers may take to be sent when the daemon stops.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub enum Protocol {
@@ -40,37 +40,33 @@ pub struct Activity {
 
 impl Default for Activity {
     fn default() -> Self {
-        let (calls, evicted) = Default::default();
         Self {
-            calls,
+            calls: AtomicUsize::new(0),
             last: Mutex::new(Instant::now()),
-            evicted,
+            evicted: Notify::new(),
         }
     }
 }
 
-pub struct Busy<'a>(&'a Activity);
-
 impl Activity {
+    /// Notes that the connection did something just now.
     pub fn touch(&self) {
-        *lock(&self.last) = Instant::now();
+        *self.last.lock() = Instant::now();
     }
 
-    pub fn busy(&self) -> Busy<'_> {
+    /// Keeps the connection from being evicted until the result is dropped.
+    pub fn start_call(&self) -> impl Send + '_ {
         self.calls.fetch_add(1, Relaxed);
-        Busy(self)
+        scopeguard::guard(self, |activity| {
+            activity.touch();
+            activity.calls.fetch_sub(1, Relaxed);
+        })
     }
 }
 
-impl Drop for Busy<'_> {
-    fn drop(&mut self) {
-        self.0.touch();
-        self.0.calls.fetch_sub(1, Relaxed);
-    }
-}
-
-/// Makes room for one more connection, unless all are busy.
-fn make_room(open: &mut Vec<Weak<Activity>>, limit: usize) -> bool {
+/// Says whether one more connection may open. At the limit it closes the one that has been idle
+/// longest, and says no only if all have calls in progress.
+fn admit_connection(open: &mut Vec<Weak<Activity>>, limit: usize) -> bool {
     open.retain(|activity| activity.strong_count() > 0);
     if open.len() < limit {
         return true;
@@ -80,7 +76,7 @@ fn make_room(open: &mut Vec<Weak<Activity>>, limit: usize) -> bool {
         .enumerate()
         .filter_map(|(index, activity)| Some((index, activity.upgrade()?)));
     let idle = alive.filter(|(_, activity)| activity.calls.load(Relaxed) == 0);
-    let Some((index, activity)) = idle.min_by_key(|(_, activity)| *lock(&activity.last)) else {
+    let Some((index, activity)) = idle.min_by_key(|(_, activity)| *activity.last.lock()) else {
         return false;
     };
     activity.evicted.notify_one();
@@ -88,8 +84,9 @@ fn make_room(open: &mut Vec<Weak<Activity>>, limit: usize) -> bool {
     true
 }
 
+/// Serves one protocol on one listener.
 #[derive(Clone)]
-pub struct Port {
+pub struct Server {
     pub daemon: Arc<Daemon>,
     pub protocol: Protocol,
     pub router: Router,
@@ -97,9 +94,11 @@ pub struct Port {
     pub closing: watch::Receiver<()>,
 }
 
-impl Port {
+impl Server {
     pub async fn serve(mut self, listener: Listener) {
-        let (settings, mut tasks, mut open) = (&self.daemon.settings, JoinSet::new(), Vec::new());
+        let settings = &self.daemon.settings;
+        let mut tasks = JoinSet::new();
+        let mut open = Vec::new();
         let mut warned: Option<Instant> = None;
         loop {
             let accepted = tokio::select! {
@@ -108,7 +107,7 @@ impl Port {
                 _ = self.closing.changed() => break,
             };
             let problem = match accepted {
-                Ok(Ok(stream)) if make_room(&mut open, settings.limits.connections) => {
+                Ok(Ok(stream)) if admit_connection(&mut open, settings.limits.connections) => {
                     let activity = Arc::<Activity>::default();
                     open.push(Arc::downgrade(&activity));
                     tasks.spawn(self.clone().connection(stream, activity));
@@ -117,24 +116,24 @@ impl Port {
                 Ok(Ok(_)) => "all of limits.connections await answers".into(),
                 Ok(Err(peer)) => format!("{peer} is not in daemon.allow_from"),
                 Err(error) => {
-                    // Out of descriptors, most likely, which takes a moment to pass.
+                    // The process is most likely out of file descriptors, so retrying at once would spin.
                     sleep(Duration::from_millis(50)).await;
                     error.to_string()
                 }
             };
-            if warned.is_none_or(|last| last.elapsed() > BETWEEN_WARNINGS) {
+            if warned.is_none_or(|last| last.elapsed() > WARNING_INTERVAL) {
                 tracing::warn!("refused a connection: {problem}");
                 warned = Some(Instant::now());
             }
         }
         drop(listener);
-        let _ = timeout(FAREWELL, tasks.join_all()).await;
+        let _ = timeout(SHUTDOWN_GRACE, tasks.join_all()).await;
     }
 
     async fn connection(self, stream: Box<dyn Stream>, activity: Arc<Activity>) {
         let router = self.router.clone().layer(Extension(activity.clone()));
         tokio::select! {
-            outcome = self.speak(stream, router) => {
+            outcome = self.serve_stream(stream, router) => {
                 if let Err(error) = outcome {
                     tracing::debug!(?error, "a connection failed");
                 }
@@ -143,15 +142,13 @@ impl Port {
         }
     }
 
-    async fn speak(
+    async fn serve_stream(
         mut self,
         mut stream: Box<dyn Stream>,
         router: Router,
     ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-        let (limits, service) = (
-            self.daemon.settings.limits,
-            TowerToHyperService::new(router),
-        );
+        let limits = self.daemon.settings.limits;
+        let service = TowerToHyperService::new(router);
         match self.protocol {
             Protocol::Grpc => {}
             Protocol::GrpcOverTls(tls) => {
@@ -171,8 +168,8 @@ impl Port {
         }
         let mut connection = std::pin::pin!(http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
-            .keep_alive_interval(PING)
-            .keep_alive_timeout(PING)
+            .keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_INTERVAL)
             .initial_stream_window_size(1 << 20)
             .initial_connection_window_size(2 << 20)
             // A client's PoSt must not wait for a stream behind its own queued jobs.

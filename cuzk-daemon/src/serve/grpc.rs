@@ -15,10 +15,10 @@ use tonic::{Extensions, Request, Response, Status};
 use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
 
+use super::daemon::Daemon;
 use super::intake::{self, SMALL_MESSAGE_BYTES};
 use super::jobs::{identify, Waiter};
-use super::room::Ticket;
-use super::Daemon;
+use super::request_budget::Reservation;
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -35,7 +35,7 @@ pub fn router(
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    // These have streams, which cannot be received whole.
+    // Health and reflection have streaming calls, so they bypass the intake, which reads a call whole.
     let health = HealthServer::new(HealthService::from_health_reporter(health));
     let routes = Routes::from(ours.into_axum_router().route_layer(intake))
         .add_service(health.max_decoding_message_size(SMALL_MESSAGE_BYTES))
@@ -69,19 +69,17 @@ impl Service {
         mut extensions: Extensions,
         message: SubmitProofRequest,
     ) -> Result<Waiter, Status> {
-        let (ticket, kind) = (
-            extensions.remove::<Option<Arc<Ticket>>>().flatten(),
-            message.proof_kind,
-        );
-        let identified = tokio::task::spawn_blocking(|| (identify(message), ticket)).await;
-        let (identified, ticket) = identified.map_err(internal)?;
+        let reservation = extensions.remove::<Option<Arc<Reservation>>>().flatten();
+        let kind = message.proof_kind;
+        let identified = tokio::task::spawn_blocking(|| (identify(message), reservation)).await;
+        let (identified, reservation) = identified.map_err(internal)?;
         let bad_kind = || Status::invalid_argument(format!("proof_kind is {kind}, not 1 to 4"));
         let (id, request) = identified.ok_or_else(bad_kind)?;
-        self.0.submit(id, request, ticket)
+        self.0.jobs.submit(id, request, reservation)
     }
 
     /// The bytes of memory that a key has on each device that has it.
-    fn copies(&self, circuit: CircuitId) -> Vec<u64> {
+    fn loaded_bytes(&self, circuit: CircuitId) -> Vec<u64> {
         let keys = self
             .0
             .engine
@@ -109,8 +107,8 @@ impl ProvingEngine for Service {
 
     async fn await_proof(&self, call: Request<AwaitProofRequest>) -> Reply<AwaitProofResponse> {
         let AwaitProofRequest { job_id, timeout_ms } = call.into_inner();
-        let waiter = self.0.await_job(&job_id)?;
-        // Whoever polls comes back.
+        let waiter = self.0.jobs.await_job(&job_id)?;
+        // A client that polls will come back, so the job must outlive this call.
         waiter.detach();
         let limit = if timeout_ms == 0 {
             Duration::MAX
@@ -136,7 +134,7 @@ impl ProvingEngine for Service {
     }
 
     async fn cancel_proof(&self, call: Request<CancelProofRequest>) -> Reply<CancelProofResponse> {
-        let was_running = self.0.cancel(&call.get_ref().job_id)?;
+        let was_running = self.0.jobs.cancel(&call.get_ref().job_id)?;
         Ok(Response::new(CancelProofResponse { was_running }))
     }
 
@@ -150,8 +148,10 @@ impl ProvingEngine for Service {
     }
 
     async fn preload_srs(&self, call: Request<PreloadSrsRequest>) -> Reply<PreloadSrsResponse> {
-        let (circuit, start) = (circuit(&call.get_ref().circuit_id)?, Instant::now());
-        let already_loaded = self.copies(circuit).len() == self.0.engine.status().devices.len();
+        let circuit = circuit(&call.get_ref().circuit_id)?;
+        let start = Instant::now();
+        let already_loaded =
+            self.loaded_bytes(circuit).len() == self.0.engine.status().devices.len();
         self.0.load_key(circuit).await.map_err(internal)?;
         let load_time_ms = start.elapsed().as_millis() as u64;
         Ok(Response::new(PreloadSrsResponse {
@@ -162,14 +162,14 @@ impl ProvingEngine for Service {
 
     async fn evict_srs(&self, call: Request<EvictSrsRequest>) -> Reply<EvictSrsResponse> {
         let circuit = circuit(&call.get_ref().circuit_id)?;
-        let before = self.copies(circuit);
+        let before = self.loaded_bytes(circuit);
         self.0.engine.evict(circuit).await.map_err(internal)?;
         Ok(Response::new(EvictSrsResponse {
             was_loaded: !before.is_empty(),
             freed_bytes: before
                 .iter()
                 .sum::<u64>()
-                .saturating_sub(self.copies(circuit).iter().sum()),
+                .saturating_sub(self.loaded_bytes(circuit).iter().sum()),
         }))
     }
 }

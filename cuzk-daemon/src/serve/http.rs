@@ -1,4 +1,4 @@
-//! The HTTP port. It only shows; nothing can be changed through it.
+//! The HTTP port. It is read-only.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use cuzk_daemon::snapshot::{self, Phase, Queue, Snapshot};
 use cuzk_daemon::wire::KINDS;
 use serde_json::{json, Map, Value};
 
-use super::Daemon;
+use super::daemon::Daemon;
 
 const JSON: &str = "application/json";
 const PAGE_POLICY: &str =
@@ -63,11 +63,12 @@ async fn ready(State(daemon): Shared) -> impl IntoResponse {
 
 async fn status(State(daemon): Shared) -> impl IntoResponse {
     let headers = [(CONTENT_TYPE, JSON), (ACCESS_CONTROL_ALLOW_ORIGIN, "*")];
-    (headers, predecessors_status(&daemon.snapshot()).to_string())
+    (headers, curio_status(&daemon.snapshot()).to_string())
 }
 
-/// The document that Curio's cuzk serves. It has caches and buffers that we have not.
-fn predecessors_status(now: &Snapshot) -> Value {
+/// The document that Curio's cuzk serves. Its fields for caches and buffers that this daemon
+/// does not have are empty or zero.
+fn curio_status(now: &Snapshot) -> Value {
     let pipelines = now.jobs.iter().map(|job| {
         json!({
             "job_id": job.id,
@@ -78,7 +79,7 @@ fn predecessors_status(now: &Snapshot) -> Value {
             "partitions": job.partitions,
         })
     });
-    // Each device has one more, for critical jobs.
+    // Each device has one extra worker for critical jobs.
     let per_device = now.workers_per_device + 1;
     let workers = (0..per_device * now.devices.len()).map(|id| {
         let own = |span: &&snapshot::Span| span.device * per_device + span.worker == id;

@@ -15,18 +15,19 @@ use prost::encoding::{decode_key, decode_varint, skip_field, DecodeContext, Wire
 use tokio::time::{sleep_until, timeout, Instant};
 use tonic::{Code, Status};
 
+use super::class::Class;
 use super::connections::Activity;
-use super::room::{Class, Ticket};
-use super::Daemon;
+use super::daemon::Daemon;
+use super::request_budget::Reservation;
 
 /// The limit for messages that carry no proofs, and how far the others are read to learn their kind.
 pub const SMALL_MESSAGE_BYTES: usize = 4 << 10;
-/// A flag for compression, and the length.
-const PREFIX: usize = 5;
-/// A sender pauses for as long as it takes over this many bytes.
-const STRIDE: usize = 256 << 10;
-/// After such a pause it gives way to a request that needs its room.
-const SLOW: Duration = Duration::from_secs(1);
+/// The bytes before every gRPC message: a flag for compression, and the message's length.
+const PREFIX_BYTES: usize = 5;
+/// An upload counts as making progress each time it delivers this many bytes.
+const PROGRESS_BYTES: usize = 256 << 10;
+/// After this long without progress, an upload is cut off if another request needs its memory.
+const SLOW_UPLOAD: Duration = Duration::from_secs(1);
 
 pub async fn receive(State(daemon): State<Arc<Daemon>>, request: Request, next: Next) -> Response {
     let deadline = request.headers().get("grpc-timeout");
@@ -41,15 +42,13 @@ pub async fn receive(State(daemon): State<Arc<Daemon>>, request: Request, next: 
         let mut upload = Upload {
             body,
             bytes: Vec::new(),
-            mark: Instant::now(),
+            last_progress: Instant::now(),
             activity: &activity,
         };
-        let ticket = upload.read(&daemon, head.uri.path()).await?;
-        head.extensions.insert(ticket.map(Arc::new));
-        let (request, _busy) = (
-            Request::from_parts(head, upload.bytes.into()),
-            activity.busy(),
-        );
+        let reservation = upload.read(&daemon, head.uri.path()).await?;
+        head.extensions.insert(reservation.map(Arc::new));
+        let request = Request::from_parts(head, upload.bytes.into());
+        let _call = activity.start_call();
         Ok(next.run(request).await)
     };
     let outcome = timeout(deadline.unwrap_or(Duration::MAX), call).await;
@@ -95,15 +94,15 @@ fn peek_kind(mut bytes: &[u8], mut is_wrapped: bool) -> Option<i32> {
 struct Upload<'a> {
     body: Body,
     bytes: Vec<u8>,
-    /// When it last completed a stride.
-    mark: Instant,
+    /// When the upload began, or last crossed a multiple of [`PROGRESS_BYTES`].
+    last_progress: Instant,
     activity: &'a Activity,
 }
 
 impl Upload<'_> {
-    async fn read(&mut self, daemon: &Daemon, path: &str) -> Result<Option<Ticket>, Status> {
+    async fn read(&mut self, daemon: &Daemon, path: &str) -> Result<Option<Reservation>, Status> {
         let stall = daemon.settings.limits.stall;
-        self.read_to(PREFIX, stall, None).await?;
+        self.read_to(PREFIX_BYTES, stall, None).await?;
         let length = u32::from_be_bytes([1, 2, 3, 4].map(|i| self.bytes[i])) as usize;
         let is_wrapped = path.ends_with("/Prove");
         let has_proofs = is_wrapped || path.ends_with("/SubmitProof");
@@ -118,44 +117,51 @@ impl Upload<'_> {
             )));
         }
 
-        self.read_to(PREFIX + length.min(SMALL_MESSAGE_BYTES), stall, None)
+        self.read_to(PREFIX_BYTES + length.min(SMALL_MESSAGE_BYTES), stall, None)
             .await?;
-        let mut ticket = None;
+        let mut reservation = None;
         if has_proofs {
             let class =
-                Class::of(peek_kind(&self.bytes[PREFIX..], is_wrapped).and_then(wire::kind));
-            let ticket = ticket.insert(daemon.room.ticket(class, PREFIX + length).await?);
-            ticket.grow(self.bytes.len()).await?;
-            // Pages are taken only as they are written.
+                Class::of(peek_kind(&self.bytes[PREFIX_BYTES..], is_wrapped).and_then(wire::kind));
+            let reservation = reservation.insert(
+                daemon
+                    .request_budget
+                    .reserve(class, PREFIX_BYTES + length)
+                    .await?,
+            );
+            reservation.grow(self.bytes.len()).await?;
+            // This takes only address space: the kernel supplies pages as they are written.
             let reserved = self
                 .bytes
-                .try_reserve_exact((PREFIX + length).saturating_sub(self.bytes.len()));
+                .try_reserve_exact((PREFIX_BYTES + length).saturating_sub(self.bytes.len()));
             reserved.map_err(|error| Status::resource_exhausted(error.to_string()))?;
-            self.read_to(PREFIX + length, stall, Some(ticket)).await?;
+            self.read_to(PREFIX_BYTES + length, stall, Some(reservation))
+                .await?;
         }
-        // Waiting for the stream's end spares an honest client a reset.
-        if self.bytes.len() > PREFIX + length || self.next(stall, None).await?.is_some() {
+        // The stream is read to its end, since answering earlier would reset a correct client's stream.
+        if self.bytes.len() > PREFIX_BYTES + length || self.next(stall, None).await?.is_some() {
             return Err(Status::invalid_argument(
                 "the call has more than one message",
             ));
         }
-        Ok(ticket)
+        Ok(reservation)
     }
 
     async fn read_to(
         &mut self,
         length: usize,
         stall: Duration,
-        mut ticket: Option<&mut Ticket>,
+        mut reservation: Option<&mut Reservation>,
     ) -> Result<(), Status> {
         while self.bytes.len() < length {
-            let part = self.next(stall, ticket.as_deref()).await?;
+            let part = self.next(stall, reservation.as_deref()).await?;
             let part = part.ok_or_else(|| Status::invalid_argument("the message is cut short"))?;
-            if let Some(ticket) = &mut ticket {
-                ticket.grow(part.len()).await?;
+            if let Some(reservation) = &mut reservation {
+                reservation.grow(part.len()).await?;
             }
-            if self.bytes.len() / STRIDE != (self.bytes.len() + part.len()) / STRIDE {
-                self.mark = Instant::now();
+            if self.bytes.len() / PROGRESS_BYTES != (self.bytes.len() + part.len()) / PROGRESS_BYTES
+            {
+                self.last_progress = Instant::now();
                 self.activity.touch();
             }
             self.bytes.extend_from_slice(&part);
@@ -167,12 +173,12 @@ impl Upload<'_> {
     async fn next(
         &mut self,
         stall: Duration,
-        ticket: Option<&Ticket>,
+        reservation: Option<&Reservation>,
     ) -> Result<Option<Bytes>, Status> {
-        let mark = self.mark;
-        let in_the_way = async {
-            sleep_until(mark + SLOW).await;
-            ticket?.shortage().await;
+        let last_progress = self.last_progress;
+        let displaced = async {
+            sleep_until(last_progress + SLOW_UPLOAD).await;
+            reservation?.shortage().await;
             Some(())
         };
         let data = async {
@@ -188,8 +194,8 @@ impl Upload<'_> {
         };
         tokio::select! {
             data = data => data,
-            () = sleep_until(mark + stall) => Err(Status::deadline_exceeded("the message comes too slowly")),
-            Some(()) = in_the_way => Err(Status::resource_exhausted("the message comes too slowly while room is short")),
+            () = sleep_until(last_progress + stall) => Err(Status::deadline_exceeded("the message comes too slowly")),
+            Some(()) = displaced => Err(Status::resource_exhausted("the message comes too slowly while room is short")),
         }
     }
 }

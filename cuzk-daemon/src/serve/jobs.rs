@@ -1,220 +1,243 @@
 //! The jobs that run and the results that are kept, by the digest of their requests.
+//!
+//! Whether a job is admitted is the engine's decision. This table adds what gRPC needs: equal
+//! requests share one job, a job is cancelled when its last caller leaves, and results can be fetched
+//! later.
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
+use std::future::Future;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cuzk_core::filecoin::Request;
-use cuzk_core::{Priority, Timings};
-use cuzk_daemon::snapshot::Phase;
-use cuzk_daemon::wire::await_proof_response::Status as Ending;
+use cuzk_core::filecoin::{FilecoinProof, JobQueue, QueueSlot, Request};
+use cuzk_core::{Engine, Error, Priority, Timings};
+use cuzk_daemon::wire::await_proof_response::Status as JobStatus;
 use cuzk_daemon::wire::{AwaitProofResponse, SubmitProofRequest};
-use cuzk_gpu::lock;
+use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::watch;
 use tonic::Status;
 
-use super::monitor::Tracked;
-use super::room::{Class, Ticket};
-use super::Daemon;
+use super::class::Class;
+use super::monitor::{JobInfo, Monitor};
+use super::request_budget::Reservation;
+use crate::settings::Limits;
 
-/// Each holds a stream, and keeps its connection from being closed for another.
-const MOST_WAITERS: usize = 16;
+/// The most calls that may await one job. Each holds a stream, and keeps its connection from being
+/// closed in favour of a new one.
+const MAX_WAITERS: usize = 16;
 
-#[derive(Default)]
-pub struct Jobs(Mutex<Table>);
-
-#[derive(Default)]
-struct Table {
-    running: HashMap<String, Arc<Job>>,
-    /// Oldest first.
-    finished: VecDeque<(Instant, Arc<Job>)>,
-}
-
-pub struct Job {
-    tracked: Arc<Tracked>,
-    priority: Priority,
-    /// These two change under the table's lock.
-    waiters: AtomicUsize,
-    is_detached: AtomicBool,
-    result: watch::Sender<Option<AwaitProofResponse>>,
-}
-
-/// A call's interest in a job. When the last is dropped, the job is cancelled unless it is detached.
-pub struct Waiter {
-    daemon: Arc<Daemon>,
-    job: Arc<Job>,
-}
-
-/// The digest of all that a request says, but for its name.
+/// Decodes a request, and computes its job's id: a digest of every field except `request_id`.
 pub fn identify(mut message: SubmitProofRequest) -> Option<(String, Request)> {
-    let name = std::mem::take(&mut message.request_id);
+    let request_id = std::mem::take(&mut message.request_id);
     let digest = blake2b_simd::Params::new()
         .hash_length(16)
         .hash(&message.encode_to_vec());
-    message.request_id = name;
+    message.request_id = request_id;
     Some((digest.to_hex().to_string(), message.into_request()?))
 }
 
-impl Daemon {
+pub struct JobTable {
+    /// One of the engine's queues for each [`Class`].
+    queues: [JobQueue; 3],
+    limits: Limits,
+    monitor: Arc<Monitor>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    running: HashMap<String, (Arc<Job>, QueueSlot)>,
+    /// With the time at which each job ended, oldest first.
+    finished: VecDeque<(Instant, Arc<Job>)>,
+}
+
+impl JobTable {
+    pub fn new(engine: &Engine, limits: Limits, monitor: Arc<Monitor>) -> Arc<Self> {
+        Arc::new(Self {
+            queues: Class::ALL.map(|_| JobQueue::new(engine, limits.queued_jobs)),
+            limits,
+            monitor,
+            state: Mutex::default(),
+        })
+    }
+
     /// Joins the running job with this id, or starts it.
     pub fn submit(
         self: &Arc<Self>,
         id: String,
         request: Request,
-        ticket: Option<Arc<Ticket>>,
+        reservation: Option<Arc<Reservation>>,
     ) -> Result<Waiter, Status> {
-        let mut table = lock(&self.jobs.0);
-        if let Some(job) = table.running.get(&id) {
-            tracing::info!(job = id, request_id = ?Tracked::name(&request), "joined");
-            return self.waiter(job);
+        let mut state = self.state.lock();
+        if let Some((job, _)) = state.running.get(&id) {
+            tracing::info!(job = id, request_id = ?JobInfo::request_id(&request), "joined");
+            return self.add_waiter(job);
         }
-        if *self.phase.borrow() == Phase::Draining {
-            return Err(Status::unavailable("the daemon is shutting down"));
-        }
-        let (class, limit) = (
-            Class::of(Some(request.kind)),
-            self.settings.limits.queued_jobs,
-        );
-        let rivals = table
-            .running
-            .values()
-            .filter(|job| Class::of(Some(job.tracked.label.kind)) == class);
-        if rivals.count() >= limit {
-            self.monitor.metrics.refused.inc();
-            return Err(Status::resource_exhausted(format!(
-                "{limit} {} jobs wait or run",
-                class.name()
-            )));
-        }
+        let class = Class::of(Some(request.kind));
+        let job = Arc::new(Job::new(id.clone(), &request));
+        let submit = || self.queues[class as usize].submit(request);
+        let (slot, proof) = job
+            .info
+            .sync_scope(submit)
+            .map_err(|error| self.refuse(class, error))?;
 
-        let job = Arc::new(Job {
-            tracked: Tracked::new(id.clone(), &request),
-            priority: cuzk_core::filecoin::priority(&request),
-            waiters: AtomicUsize::new(0),
-            is_detached: AtomicBool::new(false),
-            result: watch::Sender::new(None),
-        });
-        let Tracked { label, circuit, .. } = &*job.tracked;
+        let JobInfo { label, circuit, .. } = &*job.info;
         tracing::info!(job = id, request_id = ?label.request_id, circuit, priority = ?job.priority, "admitted");
-        table.running.insert(id, job.clone());
-        tokio::spawn(self.clone().run(job.clone(), request, ticket));
-        self.waiter(&job)
+        state.running.insert(id, (job.clone(), slot));
+        tokio::spawn(self.clone().run(job.clone(), proof, reservation));
+        self.add_waiter(&job)
     }
 
-    async fn run(self: Arc<Self>, job: Arc<Job>, request: Request, ticket: Option<Arc<Ticket>>) {
+    /// Counts the engine's refusal of a job, and words it for the client.
+    fn refuse(&self, class: Class, error: Error) -> Status {
+        match error {
+            Error::QueueFull { limit } => {
+                self.monitor.metrics.refused.inc();
+                Status::resource_exhausted(format!("{limit} {} jobs wait or run", class.name()))
+            }
+            Error::ShuttingDown => Status::unavailable("the daemon is shutting down"),
+            other => Status::internal(other.to_string()),
+        }
+    }
+
+    async fn run(
+        self: Arc<Self>,
+        job: Arc<Job>,
+        proof: impl Future<Output = Result<FilecoinProof, Error>>,
+        reservation: Option<Arc<Reservation>>,
+    ) {
         let outcome = tokio::select! {
-            outcome = job.tracked.clone().around(self.engine.prove_filecoin(request)) => outcome,
+            outcome = proof => outcome,
+            // The job was cancelled, and dropping `proof` stops its work.
             _ = job.result() => return,
         };
-        drop(ticket);
-        let (ending, mut response) = match outcome {
-            Ok(proof) => {
-                let mut response = job.response(proof.timings);
-                response.proof = proof.bytes;
-                (Ending::Completed, response)
-            }
-            Err(error) => {
-                let mut response = job.response(Timings::default());
-                response.error_message = error.to_string();
-                (Ending::Failed, response)
-            }
+        drop(reservation);
+        let response = match outcome {
+            Ok(proof) => AwaitProofResponse {
+                proof: proof.bytes,
+                ..job.response(JobStatus::Completed, proof.timings)
+            },
+            Err(error) => job.error_response(JobStatus::Failed, error.to_string()),
         };
-        response.set_status(ending);
-        self.end(&mut lock(&self.jobs.0), &job, response);
+        self.end(&mut self.state.lock(), &job, response);
     }
 
-    /// A job ends once: what comes later is ignored.
-    fn end(&self, table: &mut Table, job: &Arc<Job>, response: AwaitProofResponse) {
-        if job.result.borrow().is_some() {
+    /// Publishes a job's result and frees its slot in the queue. Only a job's first result counts.
+    fn end(&self, state: &mut State, job: &Arc<Job>, response: AwaitProofResponse) {
+        if job.has_ended() {
             return;
         }
-        let (id, ending, total_ms) = (&job.tracked.label.id, response.status(), response.total_ms);
-        match ending {
-            Ending::Failed => {
-                tracing::warn!(job = id, total_ms, error = ?response.error_message, "failed")
-            }
-            _ => tracing::info!(
-                job = id,
-                total_ms,
-                "{}",
-                ending.as_str_name().to_lowercase()
-            ),
+        let id = job.id();
+        let status = response.status();
+        let total_ms = response.total_ms;
+        if status == JobStatus::Failed {
+            tracing::warn!(job = id, total_ms, error = ?response.error_message, "failed");
+        } else {
+            let status = status.as_str_name().to_lowercase();
+            tracing::info!(job = id, total_ms, "{status}");
         }
-        self.monitor.count(&job.tracked, ending);
+        self.monitor.count_ended(&job.info, status);
         job.result.send_replace(Some(response));
-        table.running.remove(id);
-        table
-            .finished
-            .retain(|(_, earlier)| earlier.tracked.label.id != *id);
-        table.finished.push_back((Instant::now(), job.clone()));
-        self.forget_old_results(table);
+        state.running.remove(id);
+        state.finished.retain(|(_, earlier)| earlier.id() != id);
+        state.finished.push_back((Instant::now(), job.clone()));
+        self.forget_old_results(state);
     }
 
-    fn abandon(&self, table: &mut Table, job: &Arc<Job>, reason: &str) {
-        let mut response = job.response(Timings::default());
-        response.set_status(Ending::Cancelled);
-        response.error_message = reason.into();
-        self.end(table, job, response);
+    fn end_as_cancelled(&self, state: &mut State, job: &Arc<Job>, reason: &str) {
+        let response = job.error_response(JobStatus::Cancelled, reason.into());
+        self.end(state, job, response);
     }
 
-    fn forget_old_results(&self, table: &mut Table) {
-        let (limits, finished) = (&self.settings.limits, &mut table.finished);
-        let expired = finished.partition_point(|(ended, _)| ended.elapsed() >= limits.keep_results);
-        finished.drain(..expired.max(finished.len().saturating_sub(limits.kept_results)));
+    fn forget_old_results(&self, state: &mut State) {
+        let finished = &mut state.finished;
+        let expired =
+            finished.partition_point(|(ended, _)| ended.elapsed() >= self.limits.keep_results);
+        let surplus = finished.len().saturating_sub(self.limits.kept_results);
+        finished.drain(..expired.max(surplus));
     }
 
-    fn waiter(self: &Arc<Self>, job: &Arc<Job>) -> Result<Waiter, Status> {
-        let one_more = |count| (count < MOST_WAITERS).then_some(count + 1);
+    fn add_waiter(self: &Arc<Self>, job: &Arc<Job>) -> Result<Waiter, Status> {
+        let one_more = |count| (count < MAX_WAITERS).then_some(count + 1);
         let joined = job.waiters.fetch_update(Relaxed, Relaxed, one_more);
         joined.map_err(|count| {
             Status::resource_exhausted(format!("{count} calls already await this job"))
         })?;
-        let (daemon, job) = (self.clone(), job.clone());
-        Ok(Waiter { daemon, job })
+        Ok(Waiter {
+            table: self.clone(),
+            job: job.clone(),
+        })
     }
 
-    fn find(&self, table: &mut Table, id: &str) -> Result<Arc<Job>, Status> {
-        self.forget_old_results(table);
-        let finished = table.finished.iter().map(|(_, job)| job);
-        let mut jobs = table.running.get(id).into_iter().chain(finished);
-        let job = jobs.find(|job| job.tracked.label.id == id).cloned();
-        job.ok_or_else(|| {
+    fn find(&self, state: &mut State, id: &str) -> Result<Arc<Job>, Status> {
+        self.forget_old_results(state);
+        let running = state.running.get(id).map(|(job, _)| job);
+        let mut finished = state.finished.iter().map(|(_, job)| job);
+        let job = running.or_else(|| finished.find(|job| job.id() == id));
+        job.cloned().ok_or_else(|| {
             Status::not_found("no job with this id runs, and no result is kept for it")
         })
     }
 
     pub fn await_job(self: &Arc<Self>, id: &str) -> Result<Waiter, Status> {
-        let mut table = lock(&self.jobs.0);
-        self.waiter(&self.find(&mut table, id)?)
+        let mut state = self.state.lock();
+        self.add_waiter(&self.find(&mut state, id)?)
     }
 
-    /// Returns whether the job was unfinished.
+    /// Cancels a job, and returns whether it was still running.
     pub fn cancel(&self, id: &str) -> Result<bool, Status> {
-        let mut table = lock(&self.jobs.0);
-        let job = self.find(&mut table, id)?;
-        let was_running = job.result.borrow().is_none();
-        self.abandon(&mut table, &job, "CancelProof was called");
+        let mut state = self.state.lock();
+        let job = self.find(&mut state, id)?;
+        let was_running = !job.has_ended();
+        self.end_as_cancelled(&mut state, &job, "CancelProof was called");
         Ok(was_running)
     }
 
-    /// Refuses new jobs from now on, and waits for the others.
-    pub async fn drain_jobs(&self) {
-        let running: Vec<_> = {
-            let table = lock(&self.jobs.0);
-            self.phase.send_replace(Phase::Draining);
-            table.running.values().cloned().collect()
-        };
-        tracing::info!(jobs = running.len(), "draining");
-        for job in running {
-            job.result().await;
+    /// Refuses new jobs from this call on. The future ends when every admitted job has its result.
+    pub fn close(&self) -> impl Future<Output = ()> {
+        let state = self.state.lock();
+        let queues = self.queues.each_ref().map(JobQueue::close);
+        tracing::info!(jobs = state.running.len(), "draining");
+        async move {
+            for drained in queues {
+                drained.await;
+            }
         }
     }
 }
 
+struct Job {
+    info: Arc<JobInfo>,
+    priority: Priority,
+    /// The calls that await the job. It changes only under the table's lock.
+    waiters: AtomicUsize,
+    /// Whether the job goes on without waiters. It changes only under the table's lock.
+    is_detached: AtomicBool,
+    result: watch::Sender<Option<AwaitProofResponse>>,
+}
+
 impl Job {
+    fn new(id: String, request: &Request) -> Self {
+        Self {
+            info: JobInfo::new(id, request),
+            priority: cuzk_core::filecoin::priority(request),
+            waiters: AtomicUsize::new(0),
+            is_detached: AtomicBool::new(false),
+            result: watch::Sender::new(None),
+        }
+    }
+
+    fn id(&self) -> &str {
+        &self.info.label.id
+    }
+
+    fn has_ended(&self) -> bool {
+        self.result.borrow().is_some()
+    }
+
     async fn result(&self) -> AwaitProofResponse {
         let mut results = self.result.subscribe();
         let result = results.wait_for(Option::is_some).await;
@@ -224,42 +247,53 @@ impl Job {
             .unwrap_or_default()
     }
 
-    fn response(&self, timings: Timings) -> AwaitProofResponse {
-        let (milliseconds, waits) = (
-            |time: Duration| time.as_millis() as u64,
-            self.tracked.waits(),
-        );
+    fn response(&self, status: JobStatus, timings: Timings) -> AwaitProofResponse {
+        let milliseconds = |time: Duration| time.as_millis() as u64;
+        let waits = self.info.waits();
         AwaitProofResponse {
-            job_id: self.tracked.label.id.clone(),
+            job_id: self.id().into(),
+            status: status.into(),
             queue_wait_ms: milliseconds(waits.queued),
             srs_load_ms: milliseconds(waits.loading),
             synthesis_ms: milliseconds(timings.check + timings.witness),
             gpu_compute_ms: milliseconds(timings.device.total()),
-            total_ms: milliseconds(self.tracked.admitted.elapsed()),
+            total_ms: milliseconds(self.info.admitted.elapsed()),
             ..Default::default()
+        }
+    }
+
+    fn error_response(&self, status: JobStatus, error_message: String) -> AwaitProofResponse {
+        AwaitProofResponse {
+            error_message,
+            ..self.response(status, Timings::default())
         }
     }
 }
 
+/// A call that awaits a job. When the last one is dropped, the job is cancelled unless it is detached.
+pub struct Waiter {
+    table: Arc<JobTable>,
+    job: Arc<Job>,
+}
+
 impl Waiter {
     pub fn id(&self) -> String {
-        self.job.tracked.label.id.clone()
+        self.job.id().into()
     }
 
-    /// Lets the job run on when no one waits.
+    /// Lets the job go on when no call awaits it.
     pub fn detach(&self) {
-        let _table = lock(&self.daemon.jobs.0);
+        let _state = self.table.state.lock();
         self.job.is_detached.store(true, Relaxed);
     }
 
-    /// The unfinished jobs that go before it.
+    /// The number of unfinished jobs that are served before this one.
     pub fn position(&self) -> usize {
-        let rank = |job: &Job| (Reverse(job.priority), job.tracked.admitted);
-        let table = lock(&self.daemon.jobs.0);
-        table
-            .running
-            .values()
-            .filter(|other| rank(other) < rank(&self.job))
+        let rank = |job: &Job| (Reverse(job.priority), job.info.admitted);
+        let state = self.table.state.lock();
+        let running = state.running.values();
+        running
+            .filter(|(other, _)| rank(other) < rank(&self.job))
             .count()
     }
 
@@ -270,10 +304,10 @@ impl Waiter {
 
 impl Drop for Waiter {
     fn drop(&mut self) {
-        let mut table = lock(&self.daemon.jobs.0);
+        let mut state = self.table.state.lock();
         if self.job.waiters.fetch_sub(1, Relaxed) == 1 && !self.job.is_detached.load(Relaxed) {
-            self.daemon
-                .abandon(&mut table, &self.job, "its last caller went away");
+            self.table
+                .end_as_cancelled(&mut state, &self.job, "its last caller went away");
         }
     }
 }

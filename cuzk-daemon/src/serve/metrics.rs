@@ -2,14 +2,13 @@
 
 use std::collections::VecDeque;
 use std::fmt::Write;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use cuzk_core::Stage;
 use cuzk_daemon::snapshot::{Device, Phase, Queue, Snapshot};
 use cuzk_daemon::timeline::stage_names;
 use cuzk_daemon::wire::KINDS;
-use cuzk_gpu::lock;
+use parking_lot::Mutex;
 use prometheus::{
     exponential_buckets, CounterVec, GaugeVec, HistogramOpts, HistogramVec, IntCounter, Opts,
     Registry, Result, TextEncoder,
@@ -217,7 +216,7 @@ impl Metrics {
     }
 
     pub fn add_proof(&self, kind: usize, length: Duration) {
-        let recent = &mut lock(&self.durations)[kind];
+        let recent = &mut self.durations.lock()[kind];
         recent.push_back(length);
         recent.drain(..recent.len().saturating_sub(RECENT_PROOFS));
     }
@@ -236,7 +235,7 @@ impl Metrics {
             text,
             "# HELP {SUMMARY} The last {RECENT_PROOFS} proofs\n# TYPE {SUMMARY} summary"
         );
-        for (recent, (.., kind)) in lock(&self.durations).iter().zip(KINDS) {
+        for (recent, (.., kind)) in self.durations.lock().iter().zip(KINDS) {
             let sum = recent.iter().sum::<Duration>().as_secs_f64();
             let _ = writeln!(text, "{SUMMARY}_sum{{proof_kind=\"{kind}\"}} {sum}");
             let _ = writeln!(

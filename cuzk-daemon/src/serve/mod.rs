@@ -1,6 +1,12 @@
 //! `cuzk serve`: the daemon's life, from its first socket to its drain.
+//!
+//! A call passes through `listener`, `connections`, `intake` (within `request_budget`), `grpc` and
+//! `jobs`, which hands it to the engine. `monitor` follows the engine's events for `metrics`, `http`
+//! and `output`.
 
+mod class;
 mod connections;
+mod daemon;
 mod grpc;
 mod http;
 mod intake;
@@ -9,14 +15,11 @@ mod listener;
 mod metrics;
 mod monitor;
 mod output;
-mod room;
+mod request_budget;
 pub mod tls;
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use cuzk_core::filecoin::{CircuitId, Kind, Request};
-use cuzk_core::{Config, DeviceChoice, Engine, Error, Placement};
 use cuzk_daemon::snapshot::Phase;
 use cuzk_daemon::wire::proving_engine_server::SERVICE_NAME;
 use rustix::process::{getrlimit, setrlimit, Resource, Rlimit};
@@ -25,28 +28,21 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tonic_health::server::HealthReporter;
 use tonic_health::ServingStatus;
+use tracing_appender::non_blocking::NonBlocking;
 
-use self::connections::{Port, Protocol};
-use self::jobs::Jobs;
+use self::connections::{Protocol, Server};
+pub use self::daemon::open_engine;
+use self::daemon::Daemon;
 use self::listener::Listener;
-use self::monitor::{Monitor, Tracked};
-use self::output::Lines;
-use self::room::Room;
+use self::monitor::Monitor;
 use crate::failure::Failure;
 use crate::settings::Settings;
 
-/// They move bytes and answer small calls. Several, so that decoding a large request stops no other.
+/// The threads that move bytes and answer small calls. There are several, so that decoding a large
+/// request does not hold up other calls.
 const NETWORK_THREADS: usize = 4;
-const DEVICE_CHECK: Duration = Duration::from_millis(250);
-
-struct Daemon {
-    settings: Settings,
-    engine: Engine,
-    monitor: Arc<Monitor>,
-    room: Room,
-    jobs: Jobs,
-    phase: watch::Sender<Phase>,
-}
+/// How long the exit waits for the log and the timeline to be written.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 fn cannot_start(error: impl std::fmt::Display) -> Failure {
     Failure::Other(format!("cannot start: {error}"))
@@ -66,9 +62,9 @@ pub fn run(settings: Settings) -> Result<(), Failure> {
         },
     );
 
-    let log = Lines::to(std::io::stdout()).map_err(cannot_start)?;
-    let timeline = Lines::to(std::io::stderr()).map_err(cannot_start)?;
-    output::start_log(&settings, log.clone());
+    let (log, log_guard) = output::non_blocking(std::io::stdout());
+    let (timeline, timeline_guard) = output::non_blocking(std::io::stderr());
+    output::start_log(&settings, log);
     settings
         .warnings
         .iter()
@@ -79,109 +75,94 @@ pub fn run(settings: Settings) -> Result<(), Failure> {
         .enable_all()
         .build()
         .map_err(cannot_start)?;
-    let outcome = runtime.block_on(serve(settings, timeline.clone()));
-    // Work on a poisoned device, or a key's loading, may not end soon.
+    let outcome = runtime.block_on(async {
+        let outcome = serve(settings, timeline).await;
+        // A guard whose queue is full complains on standard output, which blocks if that has stalled.
+        let flush = tokio::task::spawn_blocking(|| drop((timeline_guard, log_guard)));
+        let _ = tokio::time::timeout(FLUSH_TIMEOUT, flush).await;
+        outcome
+    });
+    // Work on a poisoned device, or the loading of a key, may not end soon, so it is not awaited.
     runtime.shutdown_background();
-    [log, timeline].iter().for_each(Lines::flush);
     outcome
 }
 
-/// Opens the devices that the settings name. The CPU must be asked for.
-pub fn open_engine(settings: &Settings, config: Config) -> Result<Engine, Failure> {
-    let engine = Engine::new(config.clone())?;
-    if settings.devices.is_empty() && engine.status().devices[0].memory.is_none() {
-        let reason = Engine::new(config.device(DeviceChoice::Cuda(0))).err();
-        let reason = reason.map_or("none was found".into(), |error| error.to_string());
-        return Err(Failure::BadInput(format!(
-            "there is no usable GPU: {reason}; `--device cpu` proves without one"
-        )));
-    }
-    Ok(engine)
-}
-
-async fn serve(settings: Settings, timeline: Lines) -> Result<(), Failure> {
-    let mut signals = Signals::new().map_err(cannot_start)?;
+/// Binds every address in the settings. Each listener comes with its name for the log.
+async fn bind_all(settings: &Settings) -> Result<Vec<(&'static str, Listener, Protocol)>, Failure> {
     let mut wanted = vec![("gRPC", &settings.listen, Protocol::Grpc)];
-    let tls = settings
-        .tls
-        .listen
-        .as_ref()
-        .zip(tls::acceptor(&settings.tls)?);
-    wanted.extend(tls.map(|(address, tls)| ("gRPC over TLS", address, Protocol::GrpcOverTls(tls))));
-    wanted.extend(
-        settings
-            .status_listen
-            .iter()
-            .map(|address| ("HTTP", address, Protocol::Http)),
-    );
+    if let (Some(address), Some(tls)) = (&settings.tls.listen, tls::acceptor(&settings.tls)?) {
+        wanted.push(("gRPC over TLS", address, Protocol::GrpcOverTls(tls)));
+    }
+    if let Some(address) = &settings.status_listen {
+        wanted.push(("HTTP", address, Protocol::Http));
+    }
     let mut listeners = Vec::new();
     for (name, address, protocol) in wanted {
         listeners.push((name, Listener::bind(address).await?, protocol));
     }
+    Ok(listeners)
+}
 
-    let monitor = Arc::new(Monitor::new(timeline).map_err(cannot_start)?);
-    let observer = monitor.clone();
-    let daemon = Arc::new(Daemon {
-        engine: open_engine(
-            &settings,
-            settings
-                .engine()
-                .timeline(move |event| observer.observe(event)),
-        )?,
-        room: Room::new(&settings.limits),
-        jobs: Jobs::default(),
-        phase: watch::Sender::new(Phase::Starting),
-        monitor,
-        settings,
-    });
-    let (version, keys) = (env!("CARGO_PKG_VERSION"), daemon.settings.params_dir());
+async fn serve(settings: Settings, timeline: NonBlocking) -> Result<(), Failure> {
+    let mut signals = Signals::new().map_err(cannot_start)?;
+    let listeners = bind_all(&settings).await?;
+    let monitor = Monitor::new(timeline).map_err(cannot_start)?;
+    let daemon = Daemon::new(settings, monitor)?;
+    let version = env!("CARGO_PKG_VERSION");
+    let keys = daemon.settings.params_dir();
     tracing::info!(version, devices = daemon.engine.device(), keys = ?keys.path(), "starting");
 
-    let (health, (close, closing), mut ports) =
-        (HealthReporter::new(), watch::channel(()), JoinSet::new());
-    report(&health, ServingStatus::NotServing).await;
+    let health = HealthReporter::new();
+    report_health(&health, ServingStatus::NotServing).await;
     let grpc = grpc::router(&daemon, health.clone()).map_err(cannot_start)?;
+    let (close, closing) = watch::channel(());
+    let mut servers = JoinSet::new();
     for (name, listener, protocol) in listeners {
-        tracing::info!(
-            "listening for {name} on {}",
-            listener.address().map_err(cannot_start)?
-        );
-        let router = if matches!(protocol, Protocol::Http) {
-            http::router(&daemon)
-        } else {
-            grpc.clone()
+        let address = listener.address().map_err(cannot_start)?;
+        tracing::info!("listening for {name} on {address}");
+        let router = match protocol {
+            Protocol::Http => http::router(&daemon),
+            Protocol::Grpc | Protocol::GrpcOverTls(_) => grpc.clone(),
         };
-        let (daemon, closing) = (daemon.clone(), closing.clone());
-        ports.spawn(
-            Port {
-                daemon,
-                protocol,
-                router,
-                closing,
-            }
-            .serve(listener),
-        );
+        let server = Server {
+            daemon: daemon.clone(),
+            protocol,
+            router,
+            closing: closing.clone(),
+        };
+        servers.spawn(server.serve(listener));
     }
 
     let mut outcome = tokio::select! {
-        failure = daemon.live(&health) => Err(failure),
+        failure = run_until_failure(&daemon, &health) => Err(failure),
         () = signals.next() => Ok(()),
     };
     if let Err(failure) = &outcome {
         tracing::error!("{failure}");
     }
-    report(&health, ServingStatus::NotServing).await;
+    report_health(&health, ServingStatus::NotServing).await;
     tokio::select! {
-        () = daemon.drain_jobs() => {}
+        () = daemon.drain() => {}
         () = signals.next() => outcome = Err(Failure::Other("a second signal cut the drain short".into())),
     }
     close.send_replace(());
-    ports.join_all().await;
+    servers.join_all().await;
     tracing::info!("stopped");
     outcome
 }
 
-async fn report(health: &HealthReporter, status: ServingStatus) {
+/// Warms up, reports the daemon as ready, and returns only when the process must end.
+async fn run_until_failure(daemon: &Daemon, health: &HealthReporter) -> Failure {
+    if let Err(error) = daemon.preload().await {
+        return error.into();
+    }
+    daemon.phase.send_replace(Phase::Serving);
+    report_health(health, ServingStatus::Serving).await;
+    tracing::info!("serving");
+    daemon.watch_devices().await
+}
+
+async fn report_health(health: &HealthReporter, status: ServingStatus) {
     for service in ["", SERVICE_NAME] {
         health.set_service_status(service, status).await;
     }
@@ -203,82 +184,5 @@ impl Signals {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
-    }
-}
-
-impl Daemon {
-    /// Gets ready, and returns only when the process must end.
-    async fn live(&self, health: &HealthReporter) -> Failure {
-        for &circuit in &self.settings.preload {
-            if let Err(error) = self.warm_up(circuit).await {
-                return error.into();
-            }
-        }
-        self.phase.send_replace(Phase::Serving);
-        report(health, ServingStatus::Serving).await;
-        tracing::info!("serving");
-
-        let mut out_of_service = 0;
-        loop {
-            tokio::time::sleep(DEVICE_CHECK).await;
-            let devices = self.engine.status().devices;
-            let faulty: Vec<_> = devices
-                .iter()
-                .filter(|device| device.fault.is_some())
-                .collect();
-            let reasons = faulty.iter().map(|d| {
-                format!(
-                    "{}: {}",
-                    d.description,
-                    d.fault.as_deref().unwrap_or_default()
-                )
-            });
-            let reasons = reasons.collect::<Vec<_>>().join("; ");
-            if faulty.len() == devices.len() || faulty.iter().any(|device| device.poisoned) {
-                return Failure::Other(format!("only a restart can bring this back: {reasons}"));
-            }
-            if std::mem::replace(&mut out_of_service, faulty.len()) != faulty.len() {
-                tracing::error!("out of service: {reasons}");
-            }
-        }
-    }
-
-    /// A late PoSt costs more than a PoRep that waits for its key.
-    async fn load_key(&self, circuit: CircuitId) -> Result<(), Error> {
-        match circuit.kind() {
-            Kind::WindowPoSt | Kind::WinningPoSt => self.engine.keep(circuit).await,
-            _ => self.engine.preload(circuit).await,
-        }
-    }
-
-    /// A sample's proof verifies only if the key, its circuit and the device all work.
-    async fn warm_up(&self, circuit: CircuitId) -> Result<(), Error> {
-        let start = Instant::now();
-        let sample = tokio::task::spawn_blocking(move || Request::sample(circuit, 0));
-        self.load_key(circuit).await?;
-        let sample = sample.await?;
-        let tracked = Tracked::new(format!("warm-up-{circuit}"), &sample);
-        tracked.around(self.engine.prove_filecoin(sample)).await?;
-        for key in self
-            .engine
-            .status()
-            .keys
-            .iter()
-            .filter(|key| key.name == circuit.to_string())
-        {
-            let Placement {
-                device, host, file, ..
-            } = key.placement;
-            let (place, seconds) = (
-                crate::status::places([device, host, file]),
-                start.elapsed().as_secs(),
-            );
-            tracing::info!(%circuit, device = key.device, seconds, "warmed up: {place}");
-        }
-        Ok(())
-    }
-
-    fn metrics(&self) -> prometheus::Result<String> {
-        self.monitor.metrics.text(&self.snapshot())
     }
 }

@@ -2,30 +2,30 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::future::Future;
-use std::sync::{Arc, Mutex};
+use std::io::Write;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cuzk_core::filecoin::Request;
 use cuzk_core::{Event, Stage, Status};
 use cuzk_daemon::snapshot::{self, Partition, Phase, Process, Queue, Snapshot, Span, State};
 use cuzk_daemon::timeline::{stage_names, Label, Log};
-use cuzk_daemon::wire::await_proof_response::Status as Ending;
+use cuzk_daemon::wire::await_proof_response::Status as JobStatus;
 use cuzk_daemon::wire::{index, KINDS};
-use cuzk_gpu::lock;
+use parking_lot::Mutex;
+use tracing_appender::non_blocking::NonBlocking;
 
 use super::metrics::Metrics;
-use super::output::Lines;
-use super::Daemon;
 
 const KEPT_SPANS: usize = 400;
-const LONGEST_NAME: usize = 200;
+const MAX_REQUEST_ID_CHARS: usize = 200;
 
 tokio::task_local! {
-    static CURRENT: Arc<Tracked>;
+    static CURRENT_JOB: Arc<JobInfo>;
 }
 
-/// A job as people know it.
-pub struct Tracked {
+/// What the log, the timeline and the snapshot say about a job.
+pub struct JobInfo {
     pub label: Label,
     pub circuit: String,
     pub admitted: Instant,
@@ -33,7 +33,7 @@ pub struct Tracked {
     waits: Mutex<Waits>,
 }
 
-/// What preceded a job's first witness.
+/// Where a job's time went before its first witness began.
 #[derive(Clone, Copy, Default)]
 pub struct Waits {
     pub queued: Duration,
@@ -41,18 +41,22 @@ pub struct Waits {
     checking: Duration,
 }
 
-impl Tracked {
-    pub fn name(request: &Request) -> String {
-        request.request_id.chars().take(LONGEST_NAME).collect()
+impl JobInfo {
+    /// The client's name for the request, cut to a length that can be logged.
+    pub fn request_id(request: &Request) -> String {
+        request
+            .request_id
+            .chars()
+            .take(MAX_REQUEST_ID_CHARS)
+            .collect()
     }
 
     pub fn new(id: String, request: &Request) -> Arc<Self> {
-        let (request_id, kind) = (Self::name(request), request.kind);
         Arc::new(Self {
             label: Label {
                 id,
-                request_id,
-                kind,
+                request_id: Self::request_id(request),
+                kind: request.kind,
             },
             circuit: request
                 .circuit()
@@ -64,34 +68,46 @@ impl Tracked {
         })
     }
 
-    /// Has the engine's job that `work` starts count as this one.
-    pub async fn around<F: Future>(self: Arc<Self>, work: F) -> F::Output {
-        CURRENT.scope(self, work).await
+    /// Attributes to this job the events of the job that the engine admits during `admit`.
+    pub fn sync_scope<T>(self: &Arc<Self>, admit: impl FnOnce() -> T) -> T {
+        CURRENT_JOB.sync_scope(self.clone(), admit)
+    }
+
+    /// Like [`Self::sync_scope`], for a job that is admitted while `work` is polled.
+    pub async fn scope<F: Future>(self: Arc<Self>, work: F) -> F::Output {
+        CURRENT_JOB.scope(self, work).await
     }
 
     pub fn waits(&self) -> Waits {
-        *lock(&self.waits)
+        *self.waits.lock()
     }
+}
+
+/// The parts of a snapshot that neither the engine nor the monitor knows.
+pub struct DaemonStatus {
+    pub phase: Phase,
+    pub queued_bytes: u64,
+    pub workers_per_device: usize,
 }
 
 pub struct Monitor {
     pub metrics: Metrics,
     start: Instant,
-    timeline: Lines,
     state: Mutex<Records>,
 }
 
 struct Records {
     log: Log,
-    /// By the engine's numbers.
-    jobs: BTreeMap<u64, (Arc<Tracked>, snapshot::Job)>,
+    timeline: NonBlocking,
+    /// Keyed by the engine's job number.
+    jobs: BTreeMap<u64, (Arc<JobInfo>, snapshot::Job)>,
     spans: VecDeque<(u64, Span)>,
     queues: [Queue; 4],
     kernel_seconds: BTreeMap<usize, f64>,
 }
 
 impl Monitor {
-    pub fn new(timeline: Lines) -> prometheus::Result<Self> {
+    pub fn new(timeline: NonBlocking) -> prometheus::Result<Self> {
         let start = Instant::now();
         let queue = |(_, kind, _): (_, &str, _)| Queue {
             kind: kind.into(),
@@ -99,6 +115,7 @@ impl Monitor {
         };
         let state = Mutex::new(Records {
             log: Log::new(start),
+            timeline,
             jobs: BTreeMap::new(),
             spans: VecDeque::new(),
             queues: KINDS.map(queue),
@@ -107,40 +124,39 @@ impl Monitor {
         Ok(Self {
             metrics: Metrics::new()?,
             start,
-            timeline,
             state,
         })
     }
 
-    pub fn count(&self, job: &Tracked, ending: Ending) {
+    /// Counts a job that has ended with this status.
+    pub fn count_ended(&self, job: &JobInfo, status: JobStatus) {
         let kind = index(job.label.kind);
-        let queue = &mut lock(&self.state).queues[kind];
-        match ending {
-            Ending::Completed => {
+        let queue = &mut self.state.lock().queues[kind];
+        match status {
+            JobStatus::Completed => {
                 queue.completed += 1;
                 self.metrics.add_proof(kind, job.admitted.elapsed());
             }
-            Ending::Cancelled => queue.cancelled += 1,
+            JobStatus::Cancelled => queue.cancelled += 1,
             _ => queue.failed += 1,
         }
     }
 
+    /// Takes in one of the engine's events.
     pub fn observe(&self, event: Event) {
-        let (records, now) = (
-            &mut *lock(&self.state),
-            (event.at - self.start).as_secs_f64(),
-        );
-        if let (Stage::Job, false, Ok(tracked)) =
-            (event.stage, event.is_end, CURRENT.try_with(Arc::clone))
-        {
-            let view = view(&tracked, now);
-            records.jobs.insert(event.job, (tracked, view));
+        let records = &mut *self.state.lock();
+        let now = (event.at - self.start).as_secs_f64();
+        if event.stage == Stage::Job && !event.is_end {
+            if let Ok(info) = CURRENT_JOB.try_with(Arc::clone) {
+                let view = view(&info, now);
+                records.jobs.insert(event.job, (info, view));
+            }
         }
         let job = records.jobs.get_mut(&event.job);
-        let (lines, length) = records
-            .log
-            .lines(&event, job.as_ref().map(|(tracked, _)| &tracked.label));
-        self.timeline.send(lines.into());
+        let label = job.as_ref().map(|(info, _)| &info.label);
+        let (lines, length) = records.log.lines(&event, label);
+        // This writer never blocks or fails: it drops lines when its queue is full.
+        let _ = records.timeline.write_all(lines.as_bytes());
         if let Some(length) = length {
             self.metrics.add_stage(event.stage, length);
         }
@@ -148,106 +164,26 @@ impl Monitor {
             *records.kernel_seconds.entry(device).or_default() += time.as_secs_f64();
         }
 
-        let Some((tracked, view)) = job else { return };
-        follow(tracked, view, &event, length.unwrap_or_default());
-        if let Some((device, worker)) = event.device.zip(event.worker) {
-            let spans = &mut records.spans;
-            if event.is_end {
-                let own = |(job, span): &&mut (u64, Span)| {
-                    (*job, span.device, span.worker) == (event.job, device, worker)
-                };
-                spans
-                    .iter_mut()
-                    .rfind(own)
-                    .into_iter()
-                    .for_each(|(_, span)| span.end = Some(now));
-            } else {
-                let (job, kind, stage) = (
-                    view.id.clone(),
-                    view.kind.clone(),
-                    stage_names(event.stage).0.into(),
-                );
-                let span = Span {
-                    job,
-                    kind,
-                    stage,
-                    partition: event.partition,
-                    device,
-                    worker,
-                    start: now,
-                    end: None,
-                };
-                spans.push_back((event.job, span));
-                spans.drain(..spans.len().saturating_sub(KEPT_SPANS));
-            }
-        }
+        let Some((info, view)) = job else { return };
+        update_progress(info, view, &event, length.unwrap_or_default());
+        update_spans(&mut records.spans, view, &event, now);
         if event.stage == Stage::Job && event.is_end {
             records.jobs.remove(&event.job);
         }
     }
-}
 
-fn view(tracked: &Tracked, admitted: f64) -> snapshot::Job {
-    let partition = |index| Partition {
-        index,
-        ..Partition::default()
-    };
-    snapshot::Job {
-        id: tracked.label.id.clone(),
-        request_id: tracked.label.request_id.clone(),
-        kind: KINDS[index(tracked.label.kind)].1.into(),
-        circuit: tracked.circuit.clone(),
-        admitted,
-        partitions: (0..tracked.partitions).map(partition).collect(),
-    }
-}
-
-/// Moves a job's waits and its partitions' states on. `length` is that of a stage that ends.
-fn follow(tracked: &Tracked, view: &mut snapshot::Job, event: &Event, length: Duration) {
-    let waits = &mut *lock(&tracked.waits);
-    match event.stage {
-        Stage::Check => waits.checking += length,
-        Stage::Compile | Stage::LoadKey => waits.loading += length,
-        Stage::Witness if !view.has_started() => {
-            waits.queued =
-                (event.at - tracked.admitted).saturating_sub(waits.checking + waits.loading);
-        }
-        _ => {}
-    }
-    let Some(partition) = event
-        .partition
-        .and_then(|index| view.partitions.get_mut(index))
-    else {
-        return;
-    };
-    let milliseconds = Some(length.as_millis() as u64);
-    match (event.stage, event.is_end, event.kernel_time) {
-        (Stage::Witness, false, _) => partition.state = State::Synthesizing,
-        (Stage::Witness, true, _) => {
-            (partition.state, partition.synth_ms) = (State::SynthDone, milliseconds)
-        }
-        (Stage::Device, false, _) => partition.state = State::Gpu,
-        (Stage::Device, true, Some(_)) => {
-            (partition.state, partition.gpu_ms) = (State::Done, milliseconds)
-        }
-        (Stage::Device, true, None) => partition.state = State::Failed,
-        _ => {}
-    }
-}
-
-impl Daemon {
-    pub fn snapshot(&self) -> Snapshot {
-        let (status, process, phase): (Status, _, Phase) =
-            (self.engine.status(), Process::own(), *self.phase.borrow());
-        let records = lock(&self.monitor.state);
+    /// Joins the monitor's records with the engine's status and the daemon's.
+    pub fn snapshot(&self, status: Status, daemon: DaemonStatus) -> Snapshot {
+        let process = Process::own();
+        let records = self.state.lock();
         let mut queues = records.queues.to_vec();
-        for (tracked, view) in records.jobs.values() {
-            let queue = &mut queues[index(tracked.label.kind)];
-            *if view.has_started() {
-                &mut queue.in_progress
+        for (info, view) in records.jobs.values() {
+            let queue = &mut queues[index(info.label.kind)];
+            if view.has_started() {
+                queue.in_progress += 1;
             } else {
-                &mut queue.pending
-            } += 1;
+                queue.pending += 1;
+            }
         }
         let devices = status
             .devices
@@ -282,13 +218,13 @@ impl Daemon {
         });
         Snapshot {
             version: env!("CARGO_PKG_VERSION").into(),
-            phase,
-            uptime: self.monitor.start.elapsed().as_secs_f64(),
+            phase: daemon.phase,
+            uptime: self.start.elapsed().as_secs_f64(),
             process,
             host_memory_used: status.host_memory_used,
             host_memory_budget: status.host_memory_budget,
-            queued_bytes: self.room.used(),
-            workers_per_device: self.settings.workers,
+            queued_bytes: daemon.queued_bytes,
+            workers_per_device: daemon.workers_per_device,
             queues,
             devices: devices.collect(),
             keys: keys.collect(),
@@ -299,5 +235,83 @@ impl Daemon {
                 .collect(),
             spans: records.spans.iter().map(|(_, span)| span.clone()).collect(),
         }
+    }
+}
+
+/// Opens or closes the span of a worker's stage. `now` is in seconds since the daemon's start.
+fn update_spans(spans: &mut VecDeque<(u64, Span)>, view: &snapshot::Job, event: &Event, now: f64) {
+    let Some((device, worker)) = event.device.zip(event.worker) else {
+        return;
+    };
+    if event.is_end {
+        let is_own = |(job, span): &&mut (u64, Span)| {
+            (*job, span.device, span.worker) == (event.job, device, worker)
+        };
+        if let Some((_, span)) = spans.iter_mut().rfind(is_own) {
+            span.end = Some(now);
+        }
+        return;
+    }
+    let span = Span {
+        job: view.id.clone(),
+        kind: view.kind.clone(),
+        stage: stage_names(event.stage).0.into(),
+        partition: event.partition,
+        device,
+        worker,
+        start: now,
+        end: None,
+    };
+    spans.push_back((event.job, span));
+    spans.drain(..spans.len().saturating_sub(KEPT_SPANS));
+}
+
+fn view(info: &JobInfo, admitted: f64) -> snapshot::Job {
+    let partition = |index| Partition {
+        index,
+        ..Partition::default()
+    };
+    snapshot::Job {
+        id: info.label.id.clone(),
+        request_id: info.label.request_id.clone(),
+        kind: KINDS[index(info.label.kind)].1.into(),
+        circuit: info.circuit.clone(),
+        admitted,
+        partitions: (0..info.partitions).map(partition).collect(),
+    }
+}
+
+/// Updates a job's waits and its partitions' states. At the end of a stage, `length` is its duration.
+fn update_progress(info: &JobInfo, view: &mut snapshot::Job, event: &Event, length: Duration) {
+    let waits = &mut *info.waits.lock();
+    match event.stage {
+        Stage::Check => waits.checking += length,
+        Stage::Compile | Stage::LoadKey => waits.loading += length,
+        Stage::Witness if !view.has_started() => {
+            waits.queued =
+                (event.at - info.admitted).saturating_sub(waits.checking + waits.loading);
+        }
+        _ => {}
+    }
+    let Some(partition) = event
+        .partition
+        .and_then(|index| view.partitions.get_mut(index))
+    else {
+        return;
+    };
+    let milliseconds = Some(length.as_millis() as u64);
+    match (event.stage, event.is_end, event.kernel_time) {
+        (Stage::Witness, false, _) => partition.state = State::Synthesizing,
+        (Stage::Witness, true, _) => {
+            partition.state = State::SynthDone;
+            partition.synth_ms = milliseconds;
+        }
+        (Stage::Device, false, _) => partition.state = State::Gpu,
+        (Stage::Device, true, Some(_)) => {
+            partition.state = State::Done;
+            partition.gpu_ms = milliseconds;
+        }
+        (Stage::Device, true, None) => partition.state = State::Failed,
+        _ => {}
     }
 }

@@ -5,102 +5,76 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use cuzk_core::filecoin::Kind;
 use tokio::sync::Notify;
 use tonic::Status;
 
+use super::class::Class;
 use crate::settings::Limits;
 
-/// Hundreds of real requests.
+/// WinningPoSt's limit, which holds hundreds of real requests.
 const WINNING_BYTES: u64 = 64 << 20;
-/// How long slow senders get to make room.
-const EVICTION: Duration = Duration::from_millis(50);
+/// How long a request that does not fit waits for slow uploads to be cut off.
+const SHORTAGE_WAIT: Duration = Duration::from_millis(50);
 
-/// Each has limits of its own, so that no flood of the first keeps out the others.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
-    Sealing,
-    Window,
-    Winning,
-}
+pub struct RequestBudget([Arc<ClassBudget>; 3]);
 
-impl Class {
-    pub fn of(kind: Option<Kind>) -> Self {
-        match kind {
-            Some(Kind::WindowPoSt) => Self::Window,
-            Some(Kind::WinningPoSt) => Self::Winning,
-            _ => Self::Sealing,
-        }
-    }
-
-    pub fn name(self) -> &'static str {
-        ["PoRep and SnapDeals", "WindowPoSt", "WinningPoSt"][self as usize]
-    }
-}
-
-pub struct Room([Arc<Pool>; 3]);
-
-struct Pool {
+struct ClassBudget {
     class: Class,
     limit: u64,
     used: AtomicU64,
     shortage: Notify,
 }
 
-/// One request's bytes. They return when it is dropped.
-pub struct Ticket {
-    pool: Arc<Pool>,
+/// One request's bytes. They are returned to the budget when it is dropped.
+pub struct Reservation {
+    budget: Arc<ClassBudget>,
     bytes: u64,
 }
 
-impl Room {
+impl RequestBudget {
     pub fn new(limits: &Limits) -> Self {
-        let pool = |(class, limit)| {
-            let (used, shortage) = Default::default();
-            Arc::new(Pool {
+        Self(Class::ALL.map(|class| {
+            Arc::new(ClassBudget {
                 class,
-                limit,
-                used,
-                shortage,
+                limit: match class {
+                    Class::Sealing | Class::Window => limits.queued_bytes,
+                    Class::Winning => WINNING_BYTES,
+                },
+                used: AtomicU64::new(0),
+                shortage: Notify::new(),
             })
-        };
-        let bytes = limits.queued_bytes;
-        Self(
-            [
-                (Class::Sealing, bytes),
-                (Class::Window, bytes),
-                (Class::Winning, WINNING_BYTES),
-            ]
-            .map(pool),
-        )
+        }))
     }
 
     pub fn used(&self) -> u64 {
         self.0
             .iter()
-            .map(|pool| pool.used.load(Ordering::Relaxed))
+            .map(|budget| budget.used.load(Ordering::Relaxed))
             .sum()
     }
 
-    /// Refuses a request that would not fit now. It holds nothing until its bytes arrive, so that
-    /// announcing a large one costs others nothing.
-    pub async fn ticket(&self, class: Class, announced: usize) -> Result<Ticket, Status> {
-        let (pool, announced) = (self.0[class as usize].clone(), announced as u64);
-        pool.ensure(announced, || {
-            pool.used.load(Ordering::Relaxed) + announced <= pool.limit
-        })
-        .await?;
-        Ok(Ticket { pool, bytes: 0 })
+    /// Refuses a request that would not fit now. The reservation is empty until the bytes
+    /// arrive, so that merely announcing a large request costs others nothing.
+    pub async fn reserve(&self, class: Class, announced: usize) -> Result<Reservation, Status> {
+        let budget = self.0[class as usize].clone();
+        let announced = announced as u64;
+        budget
+            .ensure(announced, || {
+                budget.used.load(Ordering::Relaxed) + announced <= budget.limit
+            })
+            .await?;
+        Ok(Reservation { budget, bytes: 0 })
     }
 }
 
-impl Pool {
+impl ClassBudget {
+    /// If `attempt` fails, this tells slow uploads to give up their bytes and tries once more.
     async fn ensure(&self, wanted: u64, attempt: impl Fn() -> bool) -> Result<(), Status> {
         if attempt() {
             return Ok(());
         }
         self.shortage.notify_waiters();
-        tokio::time::sleep(EVICTION).await;
+        tokio::time::sleep(SHORTAGE_WAIT).await;
         attempt().then_some(()).ok_or_else(|| {
             let [wanted, used, limit] =
                 [wanted, self.used.load(Ordering::Relaxed), self.limit].map(ByteSize);
@@ -112,28 +86,31 @@ impl Pool {
     }
 }
 
-impl Ticket {
+impl Reservation {
     pub async fn grow(&mut self, bytes: usize) -> Result<(), Status> {
-        let (pool, bytes) = (&self.pool, bytes as u64);
-        let more = |used| Some(used + bytes).filter(|&used| used <= pool.limit);
-        pool.ensure(bytes, || {
-            pool.used
-                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, more)
-                .is_ok()
-        })
-        .await?;
+        let budget = &self.budget;
+        let bytes = bytes as u64;
+        let more = |used| Some(used + bytes).filter(|&used| used <= budget.limit);
+        budget
+            .ensure(bytes, || {
+                budget
+                    .used
+                    .fetch_update(Ordering::Relaxed, Ordering::Relaxed, more)
+                    .is_ok()
+            })
+            .await?;
         self.bytes += bytes;
         Ok(())
     }
 
-    /// Ends when another request finds no room.
+    /// Completes when another request of this class does not fit.
     pub async fn shortage(&self) {
-        self.pool.shortage.notified().await;
+        self.budget.shortage.notified().await;
     }
 }
 
-impl Drop for Ticket {
+impl Drop for Reservation {
     fn drop(&mut self) {
-        self.pool.used.fetch_sub(self.bytes, Ordering::Relaxed);
+        self.budget.used.fetch_sub(self.bytes, Ordering::Relaxed);
     }
 }

@@ -6,17 +6,17 @@ use std::path::Path;
 use toml_edit::{ImDocument, Item, Key, TableLike};
 
 use super::keys::{IGNORED, KEYS};
-use super::values::nearest;
 use super::Settings;
 use crate::failure::Failure;
 use crate::files;
+use crate::values::nearest;
 
 const MAX_BYTES: usize = 1 << 20;
 
 pub fn read(path: &Path) -> Result<Settings, Failure> {
     let bytes = files::read_even_empty(path, MAX_BYTES)?;
     let text =
-        String::from_utf8(bytes).map_err(|_| Failure::of_file(path, "it is not UTF-8 text"))?;
+        String::from_utf8(bytes).map_err(|_| files::bad_file(path, "it is not UTF-8 text"))?;
     parse(&text, &files::name(path)).map_err(Failure::BadInput)
 }
 

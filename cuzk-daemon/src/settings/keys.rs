@@ -3,8 +3,8 @@
 use cuzk_core::DeviceChoice;
 use toml_edit::Value;
 
-use super::values::*;
 use super::Settings;
+use crate::values::*;
 
 type Setter = fn(&mut Settings, &Value) -> Parsed<()>;
 

@@ -4,7 +4,6 @@ mod file;
 mod keys;
 #[cfg(test)]
 mod tests;
-mod values;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -15,14 +14,13 @@ use cuzk_daemon::address::Address;
 use cuzk_daemon::limits::MemoryLimits;
 use ipnet::IpNet;
 
-pub use self::values::log_filter;
-use crate::arguments::{DaemonFlags, Options};
+use crate::arguments::{params_directory, DaemonFlags, Options};
 use crate::failure::Failure;
-use crate::params;
+use crate::values;
 
-/// The predecessor's defaults, which hold where they exist.
-const USUAL_FILE: &str = "/data/zk/cuzk.toml";
-const USUAL_PARAMS: &str = "/data/zk/params";
+/// The default paths of Curio's cuzk. They apply only if they exist.
+const DEFAULT_FILE: &str = "/data/zk/cuzk.toml";
+const DEFAULT_PARAMS: &str = "/data/zk/params";
 
 const PRIVATE_RANGES: [&str; 6] = [
     "127.0.0.0/8",
@@ -32,7 +30,7 @@ const PRIVATE_RANGES: [&str; 6] = [
     "::1/128",
     "fc00::/7",
 ];
-const IDLE_SWITCHES: [&str; 3] = [
+const IGNORED_VARIABLES: [&str; 3] = [
     "CUZK_DISABLE_PCE",
     "CUZK_DISABLE_SPLIT_PROVE",
     "CUZK_VALIDATE_PARTITIONS",
@@ -114,8 +112,8 @@ impl Default for Settings {
 
 impl Settings {
     pub fn load(options: &Options, flags: &DaemonFlags) -> Result<Self, Failure> {
-        let path = flags.config.as_deref().unwrap_or(USUAL_FILE.as_ref());
-        let mut settings = match path == Path::new(USUAL_FILE) && !path.exists() {
+        let path = flags.config.as_deref().unwrap_or(DEFAULT_FILE.as_ref());
+        let mut settings = match path == Path::new(DEFAULT_FILE) && !path.exists() {
             true => Self::default(),
             false => file::read(path)?,
         };
@@ -135,8 +133,12 @@ impl Settings {
         if options.device != DeviceChoice::Auto {
             self.devices = vec![options.device];
         }
-        let usual = || Some(PathBuf::from(USUAL_PARAMS)).filter(|path| path.is_dir());
-        self.params = options.params.clone().or(self.params.take()).or_else(usual);
+        let default = || Some(PathBuf::from(DEFAULT_PARAMS)).filter(|path| path.is_dir());
+        self.params = options
+            .params
+            .clone()
+            .or(self.params.take())
+            .or_else(default);
         self.insecure_params |= options.insecure_params;
         self.json_logs |= options.json;
         self.memory = MemoryLimits {
@@ -165,16 +167,16 @@ impl Settings {
             self.contention.g2_threads = count
                 .ok_or_else(|| bad("CUZK_GPU_THREADS", &text, "expected a number of threads"))?;
         }
-        let idle = IDLE_SWITCHES
+        let ignored = IGNORED_VARIABLES
             .into_iter()
             .filter(|name| variable(name).is_some());
         self.warnings
-            .extend(idle.map(|name| format!("{name} has no meaning here, and is ignored")));
+            .extend(ignored.map(|name| format!("{name} has no meaning here, and is ignored")));
         Ok(())
     }
 
     pub fn params_dir(&self) -> ParamsDir {
-        params::directory(self.params.as_deref(), self.insecure_params)
+        params_directory(self.params.as_deref(), self.insecure_params)
     }
 
     pub fn engine(&self) -> Config {
@@ -182,9 +184,7 @@ impl Settings {
             .params(self.params_dir())
             .workers_per_device(self.workers)
             .evict_keys_after(self.key_idle)
-            .contention(self.contention)
-            // The daemon's own limits come first.
-            .queue_limit(usize::MAX);
+            .contention(self.contention);
         let with_devices = self
             .devices
             .iter()
