@@ -10,9 +10,9 @@ use cuzk_core::Contention;
 use nix::sys::resource::{getrusage, UsageWho};
 
 use crate::clients::Clients;
+use crate::harness::{self, samples, verify_all, Harness};
 use crate::proofs::IN_FLIGHT;
-use crate::setting::{self, samples, verify_all, Json, Setting};
-use crate::target::Local;
+use crate::target::{LocalEngine, RequestJson};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -25,69 +25,70 @@ pub struct Arguments {
     #[arg(long, value_name = "SIZE", default_value = "15GiB")]
     streamed_memory: ByteSize,
     #[command(flatten)]
-    options: setting::Options,
+    options: harness::Options,
 }
 
 type Control = (&'static str, fn(&mut Contention));
 
-const OF_BUFFERS: [Control; 3] = [
+const BUFFER_CONTROLS: [Control; 3] = [
     ("all off", |_| ()),
     ("reuse_buffers", |c| c.reuse_buffers = true),
     ("reaper", |c| c.reaper = true),
 ];
 
-/// Each with `g2_on_cpu`.
-const OF_G2: [Control; 4] = [
+/// Each of these is measured with `g2_on_cpu` set.
+const G2_CONTROLS: [Control; 4] = [
     ("g2_on_cpu", |_| ()),
     ("g2_on_cpu, on half the CPUs", |c| {
         c.g2_threads = rayon::current_num_threads().div_ceil(2)
     }),
     ("g2_on_cpu, pinned", |c| {
-        (c.pin_g2_threads, c.g2_threads) = (true, rayon::current_num_threads())
+        c.pin_g2_threads = true;
+        c.g2_threads = rayon::current_num_threads();
     }),
     ("g2_on_cpu, yielded to", |c| c.yield_to_g2 = true),
 ];
 
 pub fn run(arguments: &Arguments) -> Result<Vec<Table>> {
-    let setting = Setting::new(&arguments.options)?;
-    let circuit = setting.circuit(arguments.circuit)?;
+    let harness = Harness::new(&arguments.options)?;
+    let circuit = harness.circuit(arguments.circuit)?;
     let requests = samples(circuit, IN_FLIGHT + 3);
-    let streamed = setting
+    let streamed = harness
         .config
         .clone()
         .device_memory(arguments.streamed_memory.0);
     // A resident key has nothing to gain from the CPU's G2, and PoSt's is too large for it.
     let has_small_g2 = matches!(circuit.kind(), Kind::PoRep | Kind::Snap);
-    let plans = match setting.on_gpu()? {
+    let plans = match harness.on_gpu()? {
         true => vec![
-            ("resident", setting.config.clone(), false),
+            ("resident", harness.config.clone(), false),
             ("streamed", streamed, has_small_g2),
         ],
-        false => vec![("host", setting.config.clone(), has_small_g2)],
+        false => vec![("host", harness.config.clone(), has_small_g2)],
     };
 
     let mut tables = Vec::new();
     for (plan, config, with_g2) in plans {
-        let of_g2 = OF_G2
+        let g2_controls = G2_CONTROLS
             .iter()
             .filter(|_| with_g2)
             .map(|control| (control, true));
-        for ((name, set), g2_on_cpu) in OF_BUFFERS
+        for ((name, set), g2_on_cpu) in BUFFER_CONTROLS
             .iter()
             .map(|control| (control, false))
-            .chain(of_g2)
+            .chain(g2_controls)
         {
             let mut controls = Contention::default();
             controls.g2_on_cpu = g2_on_cpu;
             set(&mut controls);
-            let local = Local::new(config.clone().contention(controls))?;
+            let local = LocalEngine::new(config.clone().contention(controls))?;
             let mut table = Table::new(format!(
                 "{circuit}, {plan}, {name}, on {}",
                 local.engine.device()
             ));
-            setting.load(&local.engine, circuit, &mut table)?;
+            harness.load(&local.engine, circuit, &mut table)?;
             let time = Duration::from_secs(arguments.seconds);
-            setting
+            harness
                 .runtime
                 .block_on(measure(local, &requests, time, &mut table))?;
             tables.push(table);
@@ -96,9 +97,15 @@ pub fn run(arguments: &Arguments) -> Result<Vec<Table>> {
     Ok(tables)
 }
 
-async fn measure(local: Local, requests: &[Json], time: Duration, table: &mut Table) -> Result<()> {
-    let (mut clients, before) = (Clients::new(local.target(), requests), counters());
-    let steady = clients.hold(IN_FLIGHT, time, 1).await?;
+async fn measure(
+    local: LocalEngine,
+    requests: &[RequestJson],
+    time: Duration,
+    table: &mut Table,
+) -> Result<()> {
+    let mut clients = Clients::new(local.target(), requests);
+    let before = counters();
+    let steady = clients.measure(IN_FLIGHT, time, 1).await?;
     steady.add_to(table, "steady state, per proof");
     for (name, (before, after)) in ["page faults", "TLB shootdowns, whole machine"]
         .iter()

@@ -6,12 +6,12 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use plotters::prelude::*;
 
-use crate::clients::Steady;
-use crate::sweep::Lines;
-use crate::waterfall::spans::Span;
+use crate::clients::SteadyState;
+use crate::series::Lines;
+use crate::spans::Span;
 
 const FONT: &str = "sans-serif";
-/// Okabe and Ito's, which the colour-blind can tell apart.
+/// Okabe and Ito's palette, which the colour-blind can tell apart.
 const COLOURS: [RGBColor; 6] = [
     RGBColor(0, 114, 178),
     RGBColor(230, 159, 0),
@@ -20,7 +20,7 @@ const COLOURS: [RGBColor; 6] = [
     RGBColor(86, 180, 233),
     RGBColor(213, 94, 0),
 ];
-/// A stage, and the colour of every second job's share of it.
+/// Each stage with two indices into [`COLOURS`], which alternate from job to job.
 const STAGES: [(&str, [usize; 2]); 5] = [
     ("device", [0, 4]),
     ("witness", [1, 1]),
@@ -29,7 +29,7 @@ const STAGES: [(&str, [usize; 2]); 5] = [
     ("key", [5, 5]),
 ];
 
-type Panel = (&'static str, fn(usize, &Steady) -> f64);
+type Panel = (&'static str, fn(usize, &SteadyState) -> f64);
 
 pub fn sweep(path: &Path, title: &str, lines: &Lines) -> Result<()> {
     let panels: [Panel; 3] = [
@@ -39,7 +39,7 @@ pub fn sweep(path: &Path, title: &str, lines: &Lines) -> Result<()> {
         ("device busy with kernels, %", |_, point| {
             point.device_busy_percent
         }),
-        // Little's law, which also serves points that were held too briefly for percentiles.
+        // This is Little's law, so it also works for points that were too short to give percentiles.
         ("mean latency, s", |concurrency, point| {
             concurrency as f64 * point.seconds_per_proof
         }),
@@ -97,7 +97,7 @@ pub fn sweep(path: &Path, title: &str, lines: &Lines) -> Result<()> {
         .with_context(|| format!("cannot write {path:?}"))
 }
 
-/// A row for each worker, and one for what precedes them.
+/// Draws a row for each worker, and one for the stages that precede the partitions.
 pub fn waterfall(path: &Path, spans: &[Span], window: Option<[f64; 2]>) -> Result<()> {
     let end = spans.iter().map(|span| span.end).fold(0.0, f64::max);
     let [from, to] = window.unwrap_or([spans[0].start, end + 1e-3]);

@@ -1,43 +1,42 @@
 //! Clients that each send a new request as soon as their last is answered.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use cuzk_bench::table::Table;
-use cuzk_gpu::lock;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{unbounded_channel, UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinSet;
 
-use crate::setting::Json;
-use crate::target::{Proved, Target, Usage};
+use crate::target::{CompletedProof, RequestJson, Target, Usage};
 
 struct Answer {
-    proved: Proved,
+    proved: CompletedProof,
     sent: Instant,
     usage: Usage,
 }
 
 pub struct Clients {
     target: Target,
-    /// Those not in flight, least recently sent first. No two in flight are the same.
-    requests: Arc<Mutex<VecDeque<Json>>>,
+    /// The requests that are not in flight, least recently sent first. No request is in flight twice.
+    requests: Arc<Mutex<VecDeque<RequestJson>>>,
     tasks: JoinSet<()>,
     answers: (
         UnboundedSender<Result<Answer>>,
         UnboundedReceiver<Result<Answer>>,
     ),
-    proofs: Vec<Proved>,
+    proofs: Vec<CompletedProof>,
 }
 
-/// From the end of one proof to the end of a later one, with the load the same before and after.
+/// Throughput under constant load, measured from the end of one proof to the end of a later one.
 ///
-/// The next job is then partly done, and not always equally far. So the work in between is not
-/// counted in whole proofs, but as its kernels' time over that of a finished proof.
+/// At both moments the next job is partly done, and not always equally far. The work in between is
+/// therefore not counted in whole proofs, but as its kernel time divided by that of a finished proof.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Steady {
+pub struct SteadyState {
     pub proofs: usize,
     pub seconds_per_proof: f64,
     pub device_busy_percent: f64,
@@ -48,7 +47,7 @@ pub struct Steady {
     pub latency_seconds: Option<[f64; 3]>,
 }
 
-impl Steady {
+impl SteadyState {
     pub fn add_to(&self, table: &mut Table, name: &str) {
         table.add(name, self.seconds_per_proof, "s");
         table.add("  proofs measured", self.proofs as f64, "");
@@ -64,14 +63,14 @@ impl Steady {
     }
 }
 
-/// Clients are only ever added.
-pub fn rising(concurrencies: &[usize]) -> Vec<usize> {
+/// Sorts concurrencies and removes duplicates, because clients can only be added.
+pub fn ascending(concurrencies: &[usize]) -> Vec<usize> {
     Vec::from_iter(BTreeSet::from_iter(concurrencies.iter().copied()))
 }
 
 impl Clients {
     /// There must be more requests than there will be clients.
-    pub fn new(target: Target, requests: &[Json]) -> Self {
+    pub fn new(target: Target, requests: &[RequestJson]) -> Self {
         Self {
             target,
             requests: Arc::new(Mutex::new(requests.iter().cloned().collect())),
@@ -84,14 +83,12 @@ impl Clients {
     /// Adds clients until there are `concurrency`.
     fn raise_to(&mut self, concurrency: usize) {
         while self.tasks.len() < concurrency {
-            let (target, requests, answers) = (
-                self.target.clone(),
-                self.requests.clone(),
-                self.answers.0.clone(),
-            );
+            let target = self.target.clone();
+            let requests = self.requests.clone();
+            let answers = self.answers.0.clone();
             self.tasks.spawn(async move {
                 loop {
-                    let answer = ask(&target, &requests).await;
+                    let answer = send_request(&target, &requests).await;
                     if answer.is_err() | answers.send(answer).is_err() {
                         return;
                     }
@@ -102,15 +99,16 @@ impl Clients {
 
     /// Raises the concurrency and waits for a proof. Then it measures for at least this long, and
     /// at least this many proofs.
-    pub async fn hold(
+    pub async fn measure(
         &mut self,
         concurrency: usize,
         time: Duration,
         proofs: usize,
-    ) -> Result<Steady> {
+    ) -> Result<SteadyState> {
         let raised = Instant::now();
         self.raise_to(concurrency);
-        let (mut ends, mut latencies): (Vec<Usage>, _) = (Vec::new(), Vec::new());
+        let mut ends: Vec<Usage> = Vec::new();
+        let mut latencies = Vec::new();
         while ends.len() <= proofs.max(1) || ends[ends.len() - 1].at - ends[0].at < time {
             let Answer {
                 proved,
@@ -118,12 +116,14 @@ impl Clients {
                 usage,
             } = self.answers.1.recv().await.context("no client is left")??;
             self.proofs.push(proved);
-            // The first requests of new clients met a shorter queue.
+            // New clients' first requests met a shorter queue, so their latencies are left out.
             let met_full_queue = ends.first().is_some_and(|first| sent >= first.at);
             latencies.extend(met_full_queue.then(|| (usage.at - sent).as_secs_f64()));
             ends.extend((usage.at >= raised).then_some(usage));
         }
-        let (first, last, proofs) = (ends[0], ends[ends.len() - 1], ends.len() - 1);
+        let first = ends[0];
+        let last = ends[ends.len() - 1];
+        let proofs = ends.len() - 1;
         let seconds = (last.at - first.at).as_secs_f64();
         let kernels = last.kernel_seconds - first.kernel_seconds;
         let measured = self.proofs.iter().rev().take(proofs);
@@ -131,7 +131,7 @@ impl Clients {
         let work = proofs as f64 * kernels / of_measured.as_secs_f64();
         latencies.sort_by(f64::total_cmp);
         let percentile = |percent: usize| latencies[(latencies.len() * percent).div_ceil(100) - 1];
-        Ok(Steady {
+        Ok(SteadyState {
             proofs,
             seconds_per_proof: seconds / work,
             device_busy_percent: 100.0 * kernels / seconds / last.devices as f64,
@@ -141,16 +141,16 @@ impl Clients {
         })
     }
 
-    /// Holds each of these [`rising`] concurrencies in turn.
-    pub async fn rise(
+    /// Measures each of these [`ascending`] concurrencies in turn.
+    pub async fn ramp_up(
         &mut self,
         concurrencies: &[usize],
         time: Duration,
         table: &mut Table,
-    ) -> Result<Vec<Steady>> {
+    ) -> Result<Vec<SteadyState>> {
         let mut line = Vec::new();
         for &concurrency in concurrencies {
-            let steady = self.hold(concurrency, time, 1).await?;
+            let steady = self.measure(concurrency, time, 1).await?;
             steady.add_to(table, &format!("concurrency {concurrency}: per proof"));
             line.push(steady);
         }
@@ -158,7 +158,7 @@ impl Clients {
     }
 
     /// Cancels what is in flight, and returns all proofs.
-    pub async fn stop(mut self) -> Result<Vec<Proved>> {
+    pub async fn stop(mut self) -> Result<Vec<CompletedProof>> {
         self.tasks.shutdown().await;
         while let Ok(answer) = self.answers.1.try_recv() {
             self.proofs.push(answer?.proved);
@@ -167,13 +167,14 @@ impl Clients {
     }
 }
 
-async fn ask(target: &Target, requests: &Mutex<VecDeque<Json>>) -> Result<Answer> {
-    let request = lock(requests)
+async fn send_request(target: &Target, requests: &Mutex<VecDeque<RequestJson>>) -> Result<Answer> {
+    let request = requests
+        .lock()
         .pop_front()
         .context("there are fewer requests than clients")?;
     let sent = Instant::now();
     let proved = target.prove(request.clone()).await?;
-    lock(requests).push_back(request);
+    requests.lock().push_back(request);
     let usage = target.usage().await?;
     Ok(Answer {
         proved,

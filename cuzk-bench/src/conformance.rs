@@ -60,7 +60,8 @@ pub fn run(arguments: &Arguments) -> Result<Vec<Table>> {
 fn check(id: CircuitId, seed: u64) -> Result<Table> {
     let start = Instant::now();
     let shape = KeyShape::new(id.compile()?);
-    let (circuit, request) = (shape.circuit(), Request::sample(id, seed));
+    let circuit = shape.circuit();
+    let request = Request::sample(id, seed);
     let partition = request.check()?.partitions() - 1;
     let bar = ProgressBar::new(circuit.rows() as u64);
     let outcome =

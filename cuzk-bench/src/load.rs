@@ -8,9 +8,9 @@ use cuzk_bench::table::Table;
 use cuzk_core::filecoin::CircuitId;
 use tokio::time::{sleep, timeout};
 
-use crate::clients::{rising, Clients};
-use crate::setting::{self, add_peak_memory, idle, samples, verify_all, Json, Setting};
-use crate::target::Local;
+use crate::clients::{ascending, Clients};
+use crate::harness::{self, add_peak_memory, idle, samples, verify_all, Harness};
+use crate::target::{LocalEngine, RequestJson};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -18,7 +18,7 @@ pub struct Arguments {
     #[arg(long)]
     background: Option<CircuitId>,
     /// The numbers of background requests in flight, one after another
-    #[arg(long, value_delimiter = ',', default_value = "5,20", value_parser = setting::positive)]
+    #[arg(long, value_delimiter = ',', default_value = "5,20", value_parser = harness::positive)]
     concurrency: Vec<usize>,
     /// How long each of those is measured for, at least
     #[arg(long, default_value_t = 30)]
@@ -30,41 +30,39 @@ pub struct Arguments {
     #[arg(long, default_value_t = 0)]
     cancels: u32,
     #[command(flatten)]
-    options: setting::Options,
+    options: harness::Options,
 }
 
 fn circuit_and_count(text: &str) -> Result<(CircuitId, usize)> {
     let (circuit, count) = text.split_once(':').context("write CIRCUIT:COUNT")?;
-    Ok((circuit.parse()?, setting::positive(count)?))
+    Ok((circuit.parse()?, harness::positive(count)?))
 }
 
 pub fn run(arguments: &Arguments) -> Result<Table> {
-    let setting = Setting::new(&arguments.options)?;
-    let (background, local) = (
-        setting.circuit(arguments.background)?,
-        Local::new(setting.config.clone())?,
-    );
+    let harness = Harness::new(&arguments.options)?;
+    let background = harness.circuit(arguments.background)?;
+    let local = LocalEngine::new(harness.config.clone())?;
     let mut table = Table::new(format!(
         "under a load of {background} on {}",
         local.engine.device()
     ));
-    setting.load(&local.engine, background, &mut table)?;
+    harness.load(&local.engine, background, &mut table)?;
     for &(circuit, _) in &arguments.urgent {
-        setting.load(&local.engine, circuit, &mut table)?;
+        harness.load(&local.engine, circuit, &mut table)?;
     }
-    setting
+    harness
         .runtime
         .block_on(measure(&local, background, arguments, &mut table))?;
     Ok(table)
 }
 
 async fn measure(
-    local: &Local,
+    local: &LocalEngine,
     background: CircuitId,
     arguments: &Arguments,
     table: &mut Table,
 ) -> Result<()> {
-    let concurrencies = rising(&arguments.concurrency);
+    let concurrencies = ascending(&arguments.concurrency);
     let requests = samples(background, concurrencies.last().unwrap_or(&0) + 1);
     let urgent: Vec<_> = arguments
         .urgent
@@ -73,7 +71,7 @@ async fn measure(
         .collect();
     let mut clients = Clients::new(local.target(), &requests);
     let time = Duration::from_secs(arguments.seconds);
-    let line = clients.rise(&concurrencies, time, table).await?;
+    let line = clients.ramp_up(&concurrencies, time, table).await?;
     let steady = line.last().context("no concurrency is named")?;
 
     let mut lengths = vec![(
@@ -88,7 +86,7 @@ async fn measure(
             let start = Instant::now();
             proofs.push(local.target().prove(request.clone()).await?);
             slowest = slowest.max(start.elapsed());
-            // The next then meets another stage of the background work.
+            // The pause makes the next request arrive during another stage of the background work.
             sleep(Duration::from_millis(170)).await;
         }
         table.add(
@@ -119,7 +117,12 @@ async fn measure(
     verify_all(&proofs, table)
 }
 
-async fn cancel(local: &Local, request: &Json, length: Duration, times: u32) -> Duration {
+async fn cancel(
+    local: &LocalEngine,
+    request: &RequestJson,
+    length: Duration,
+    times: u32,
+) -> Duration {
     let mut slowest = Duration::ZERO;
     for point in 0..times {
         let _ = timeout(

@@ -1,4 +1,4 @@
-//! A Pallas multiplication whose answer is known, so that any contender can be timed and checked.
+//! A Pallas MSM whose answer is known, so that any contender can be timed and checked.
 
 use std::time::Instant;
 
@@ -46,7 +46,8 @@ pub(crate) fn known_terms<G: PrimeCurveAffine>(log_size: u32) -> Result<(Vec<G>,
     tasks.enumerate().for_each(|(task, (bases, logarithms))| {
         let rng = &mut ChaCha8Rng::seed_from_u64(task as u64);
         let [mut logarithm, step] = [(); 2].map(|()| G::Scalar::random(&mut *rng));
-        let (mut point, stride) = (G::generator() * logarithm, G::generator() * step);
+        let mut point = G::generator() * logarithm;
+        let stride = G::generator() * step;
         let mut points = Vec::new();
         for place in logarithms {
             *place = logarithm;

@@ -13,8 +13,8 @@ use filecoin_proofs_api::post::generate_single_window_post_with_vanilla;
 use filecoin_proofs_api::seal::seal_commit_phase2;
 use filecoin_proofs_api::RegisteredPoStProof as PoSt;
 
+use crate::harness::Harness;
 use crate::programs::{self, cuzk, output};
-use crate::setting::Setting;
 
 /// Beyond these, the stock prover needs hours and hundreds of GiB.
 const STOCK_SIZES: [(u64, PoSt); 3] = [
@@ -25,15 +25,15 @@ const STOCK_SIZES: [(u64, PoSt); 3] = [
 
 /// Runs supraseal-c2, if this is a PoRep on a GPU. `ours` is the steady state's time per proof.
 pub fn supraseal(
-    setting: &Setting,
+    harness: &Harness,
     circuit: CircuitId,
     ours: Option<f64>,
     table: &mut Table,
 ) -> Result<()> {
-    if circuit.kind() == Kind::PoRep && setting.on_gpu()? {
+    if circuit.kind() == Kind::PoRep && harness.on_gpu()? {
         let mut peer = programs::sibling("cuzk-peer")?;
         peer.args(["supraseal", &circuit.to_string()]);
-        let theirs = programs::seconds(peer.arg(setting.params.proving_key(circuit)))?;
+        let theirs = programs::seconds(peer.arg(harness.params.proving_key(circuit)))?;
         table.add("supraseal-c2, proving alone", theirs, "s");
         ours.into_iter()
             .for_each(|ours| table.add("speed-up", theirs / ours, "×"));
@@ -43,17 +43,17 @@ pub fn supraseal(
 
 /// Runs each peer that can prove this circuit here.
 pub fn all(
-    setting: &Setting,
+    harness: &Harness,
     circuit: CircuitId,
     ours: Option<f64>,
     table: &mut Table,
 ) -> Result<()> {
-    supraseal(setting, circuit, ours, table)?;
+    supraseal(harness, circuit, ours, table)?;
     let fits = STOCK_SIZES
         .iter()
         .any(|&(size, _)| size == circuit.sector_size());
     if fits && matches!(circuit.kind(), Kind::PoRep | Kind::WindowPoSt) {
-        let [ours, theirs] = beside_stock(setting.params.path(), &setting.device, circuit)?;
+        let [ours, theirs] = beside_stock(harness.params.path(), &harness.device, circuit)?;
         table.add("cuzk, whole process", ours, "s");
         table.add("stock bellperson on the CPU, whole process", theirs, "s");
         table.add("  speed-up", theirs / ours, "×");
@@ -63,7 +63,8 @@ pub fn all(
 
 /// Both provers on the CPU, whatever else the machine has.
 pub fn host() -> Result<Table> {
-    let (circuit, params) = ("porep-2k".parse()?, tempfile::tempdir()?);
+    let circuit = "porep-2k".parse()?;
+    let params = tempfile::tempdir()?;
     programs::generate_key(circuit, params.path(), "auto")?;
     let cores = std::thread::available_parallelism()?;
     let mut table = Table::new(format!("{circuit} on {cores} cores, whole process"));
@@ -77,10 +78,8 @@ pub fn host() -> Result<Table> {
 /// Times whole processes, since the stock prover has no warm state. It runs on the CPU.
 fn beside_stock(params: &Path, device: &str, circuit: CircuitId) -> Result<[f64; 2]> {
     let scratch = tempfile::tempdir()?;
-    let (request, proof) = (
-        scratch.path().join("request.json"),
-        scratch.path().join("proof"),
-    );
+    let request = scratch.path().join("request.json");
+    let proof = scratch.path().join("proof");
     std::fs::write(&request, Request::sample(circuit, 0).to_json())?;
     let time = |command: &mut Command| -> Result<f64> {
         let start = Instant::now();
@@ -125,10 +124,8 @@ pub fn stock_prove(request: &Path, path: &Path) -> Result<()> {
         let registered = STOCK_SIZES
             .iter()
             .find(|&&(size, _)| size == request.sector_size);
-        let (registered, randomness) = (
-            registered.context("the sector is too large")?.1,
-            request.randomness[..].try_into()?,
-        );
+        let registered = registered.context("the sector is too large")?.1;
+        let randomness = request.randomness[..].try_into()?;
         generate_single_window_post_with_vanilla(
             registered,
             &randomness,

@@ -1,4 +1,4 @@
-//! The programs that lie beside this one.
+//! Runs the other programs in this executable's directory.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -15,7 +15,7 @@ pub fn sibling(name: &str) -> Result<Command> {
     Ok(Command::new(path))
 }
 
-/// Has another program do what this one was asked to.
+/// Runs another program with this one's arguments.
 #[cfg(feature = "cuda")]
 pub fn hand_over(name: &str) -> Result<()> {
     let status = sibling(name)?.args(std::env::args_os().skip(1)).status()?;

@@ -8,8 +8,8 @@ use cuzk_core::filecoin::CircuitId;
 use cuzk_core::Timings;
 
 use crate::clients::Clients;
-use crate::setting::{self, add_peak_memory, samples, verify_all, Setting};
-use crate::target::{Local, Proved};
+use crate::harness::{self, add_peak_memory, samples, verify_all, Harness};
+use crate::target::{CompletedProof, LocalEngine};
 
 /// With a second request in flight, one is decoded and checked while the other is proved.
 pub const IN_FLIGHT: usize = 2;
@@ -26,36 +26,38 @@ pub struct Arguments {
     #[arg(long, default_value_t = 4)]
     proofs: usize,
     #[command(flatten)]
-    options: setting::Options,
+    options: harness::Options,
 }
 
-/// Goes on from a circuit's table and its seconds per proof, once its engine is gone.
-pub type Sequel<'a> = &'a dyn Fn(&Setting, CircuitId, Option<f64>, &mut Table) -> Result<()>;
+/// Runs other provers on a circuit and adds their figures to its table. It is given our seconds per
+/// proof, and is called after our engine has been dropped.
+pub type PeerComparison<'a> =
+    &'a dyn Fn(&Harness, CircuitId, Option<f64>, &mut Table) -> Result<()>;
 
-pub fn run(arguments: &Arguments, sequel: Sequel<'_>) -> Result<Vec<Table>> {
-    let setting = Setting::new(&arguments.options)?;
+pub fn run(arguments: &Arguments, compare_with_peers: PeerComparison<'_>) -> Result<Vec<Table>> {
+    let harness = Harness::new(&arguments.options)?;
     let mut circuits = arguments.circuits.clone();
     if circuits.is_empty() {
-        circuits.push(setting.circuit(None)?);
+        circuits.push(harness.circuit(None)?);
     }
 
     let mut tables = Vec::new();
     for circuit in circuits {
-        let local = Local::new(setting.config.clone())?;
+        let local = LocalEngine::new(harness.config.clone())?;
         let mut table = Table::new(format!("{circuit} on {}", local.engine.device()));
-        setting.load(&local.engine, circuit, &mut table)?;
-        let ours = setting
+        harness.load(&local.engine, circuit, &mut table)?;
+        let ours = harness
             .runtime
             .block_on(measure(local, circuit, arguments, &mut table))?;
-        sequel(&setting, circuit, ours, &mut table)?;
-        setting.discard(circuit)?;
+        compare_with_peers(&harness, circuit, ours, &mut table)?;
+        harness.discard(circuit)?;
         tables.push(table);
     }
     Ok(tables)
 }
 
 async fn measure(
-    local: Local,
+    local: LocalEngine,
     circuit: CircuitId,
     arguments: &Arguments,
     table: &mut Table,
@@ -67,7 +69,9 @@ async fn measure(
     };
     let mut alone = samples(circuit, arguments.alone + steady);
     let steady = alone.split_off(arguments.alone);
-    let (mut proofs, mut slowest, mut per_proof) = (Vec::new(), None, None);
+    let mut proofs = Vec::new();
+    let mut slowest = None;
+    let mut per_proof = None;
     for request in alone {
         let start = Instant::now();
         proofs.push(local.target().prove(request).await?);
@@ -83,7 +87,7 @@ async fn measure(
     if !steady.is_empty() {
         let mut clients = Clients::new(local.target(), &steady);
         let steady = clients
-            .hold(IN_FLIGHT, Duration::ZERO, arguments.proofs)
+            .measure(IN_FLIGHT, Duration::ZERO, arguments.proofs)
             .await?;
         steady.add_to(table, "steady state, per proof");
         per_proof = Some(steady.seconds_per_proof);
@@ -96,7 +100,7 @@ async fn measure(
     Ok(per_proof)
 }
 
-fn add_stages(proofs: &[Proved], table: &mut Table) {
+fn add_stages(proofs: &[CompletedProof], table: &mut Table) {
     let mut spent = Timings::default();
     proofs.iter().for_each(|proof| spent += proof.timings);
     for (name, total) in [

@@ -9,8 +9,8 @@ use cuzk_core::{Engine, ErrorKind};
 use cuzk_daemon::snapshot::Process;
 use tokio::task::JoinSet;
 
-use crate::setting::{self, idle, samples, verify_all, Json, Setting};
-use crate::target::Proved;
+use crate::harness::{self, idle, samples, verify_all, Harness};
+use crate::target::{CompletedProof, RequestJson};
 
 const IN_FLIGHT: usize = 10;
 const CHECKPOINTS: usize = 5;
@@ -24,12 +24,12 @@ pub struct Arguments {
     #[arg(long, default_value_t = 500)]
     jobs: usize,
     #[command(flatten)]
-    options: setting::Options,
+    options: harness::Options,
 }
 
 pub fn run(arguments: &Arguments) -> Result<Table> {
-    let setting = Setting::new(&arguments.options)?;
-    let engine = Engine::new(setting.config.clone())?;
+    let harness = Harness::new(&arguments.options)?;
+    let engine = Engine::new(harness.config.clone())?;
     let mut table = Table::new(format!(
         "{} mixed jobs on {}",
         arguments.jobs,
@@ -37,7 +37,7 @@ pub fn run(arguments: &Arguments) -> Result<Table> {
     ));
     let mut requests = Vec::new();
     for &circuit in &arguments.circuits {
-        setting.load(&engine, circuit, &mut table)?;
+        harness.load(&engine, circuit, &mut table)?;
         requests.extend(samples(circuit, 7));
     }
 
@@ -45,11 +45,11 @@ pub fn run(arguments: &Arguments) -> Result<Table> {
     let numbers: Vec<usize> = (0..arguments.jobs).collect();
     for part in numbers.chunks(arguments.jobs.div_ceil(CHECKPOINTS).max(1)) {
         proofs.extend(
-            setting
+            harness
                 .runtime
                 .block_on(run_jobs(&engine, &requests, part))?,
         );
-        setting.runtime.block_on(idle(&engine));
+        harness.runtime.block_on(idle(&engine));
         let done = part[part.len() - 1] + 1;
         table.add_size(
             format!("host memory after {done} jobs"),
@@ -65,8 +65,14 @@ pub fn run(arguments: &Arguments) -> Result<Table> {
     Ok(table)
 }
 
-async fn run_jobs(engine: &Engine, requests: &[Json], numbers: &[usize]) -> Result<Vec<Proved>> {
-    let (mut waiting, mut running, mut proofs) = (numbers.iter(), JoinSet::new(), Vec::new());
+async fn run_jobs(
+    engine: &Engine,
+    requests: &[RequestJson],
+    numbers: &[usize],
+) -> Result<Vec<CompletedProof>> {
+    let mut waiting = numbers.iter();
+    let mut running = JoinSet::new();
+    let mut proofs = Vec::new();
     loop {
         for &number in waiting.by_ref().take(IN_FLIGHT - running.len()) {
             running.spawn(job(
@@ -82,7 +88,7 @@ async fn run_jobs(engine: &Engine, requests: &[Json], numbers: &[usize]) -> Resu
     }
 }
 
-async fn job(engine: Engine, json: Json, number: usize) -> Result<Option<Proved>> {
+async fn job(engine: Engine, json: RequestJson, number: usize) -> Result<Option<CompletedProof>> {
     let mut request = Request::from_json(&json, None)?;
     let proof = match number % 20 {
         7 => {
@@ -112,7 +118,7 @@ async fn job(engine: Engine, json: Json, number: usize) -> Result<Option<Proved>
         }
         _ => Some(engine.prove_filecoin(request).await?),
     };
-    Ok(proof.map(|proof| Proved {
+    Ok(proof.map(|proof| CompletedProof {
         request: json,
         bytes: proof.bytes,
         timings: proof.timings,

@@ -1,6 +1,5 @@
 //! Throughput and latency as concurrency rises, for each number of workers.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,19 +11,20 @@ use cuzk_daemon::client::Client;
 use serde::{Deserialize, Serialize};
 
 use crate::charts;
-use crate::clients::{rising, Clients, Steady};
-use crate::setting::{self, samples, verify_all, Json, Setting};
-use crate::target::{Local, Target};
+use crate::clients::{ascending, Clients, SteadyState};
+use crate::harness::{self, samples, verify_all, Harness};
+use crate::series::{Lines, Series};
+use crate::target::{LocalEngine, RequestJson, Target};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// [default: porep-32g on a GPU, else porep-2k]
     circuit: Option<CircuitId>,
     /// The numbers of requests in flight
-    #[arg(long, value_delimiter = ',', default_value = "1,5,10,15,20", value_parser = setting::positive)]
+    #[arg(long, value_delimiter = ',', default_value = "1,5,10,15,20", value_parser = harness::positive)]
     concurrency: Vec<usize>,
     /// The numbers of workers for each device
-    #[arg(long, value_delimiter = ',', default_value = "1,2,3", value_parser = setting::positive)]
+    #[arg(long, value_delimiter = ',', default_value = "1,2,3", value_parser = harness::positive)]
     workers: Vec<usize>,
     /// How long each point is held, at least
     #[arg(long, default_value_t = 30)]
@@ -42,31 +42,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
     #[command(flatten)]
-    options: setting::Options,
-}
-
-/// What the points of one line share.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Series {
-    pub circuit: String,
-    pub devices: String,
-    pub through_grpc: bool,
-    pub workers: usize,
-}
-
-impl Series {
-    pub fn name(&self) -> String {
-        let workers = if self.workers == 1 {
-            "worker"
-        } else {
-            "workers"
-        };
-        format!(
-            "{} {workers}{}",
-            self.workers,
-            if self.through_grpc { ", gRPC" } else { "" }
-        )
-    }
+    options: harness::Options,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -74,10 +50,8 @@ struct Point {
     series: Series,
     concurrency: usize,
     #[serde(flatten)]
-    steady: Steady,
+    steady: SteadyState,
 }
-
-pub type Lines = BTreeMap<Series, BTreeMap<usize, Steady>>;
 
 fn read(path: &Path) -> Result<Vec<Point>> {
     let mut tables: Vec<serde_json::Value> = serde_json::from_slice(&std::fs::read(path)?)?;
@@ -88,7 +62,8 @@ fn read(path: &Path) -> Result<Vec<Point>> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<Vec<Table>> {
-    let (mut points, mut tables) = (Vec::new(), Vec::new());
+    let mut points = Vec::new();
+    let mut tables = Vec::new();
     for path in &arguments.merge {
         points.extend(read(path).with_context(|| format!("cannot merge {path:?}"))?);
     }
@@ -108,10 +83,8 @@ pub fn run(arguments: &Arguments) -> Result<Vec<Table>> {
     let Series {
         circuit, devices, ..
     } = lines.keys().next().context("there is no point")?;
-    let (mut all, mut points) = (
-        Table::new(format!("sweep of {circuit} on {devices}")),
-        Vec::new(),
-    );
+    let mut all = Table::new(format!("sweep of {circuit} on {devices}"));
+    let mut points = Vec::new();
     for (series, line) in &lines {
         for (&concurrency, steady) in line {
             all.add(
@@ -143,16 +116,19 @@ pub fn run(arguments: &Arguments) -> Result<Vec<Table>> {
 }
 
 fn measure(arguments: &Arguments, points: &mut Vec<Point>, tables: &mut Vec<Table>) -> Result<()> {
-    let setting = Setting::new(&arguments.options)?;
-    let circuit = setting.circuit(arguments.circuit)?;
-    let concurrencies = rising(&arguments.concurrency);
+    let harness = Harness::new(&arguments.options)?;
+    let circuit = harness.circuit(arguments.circuit)?;
+    let concurrencies = ascending(&arguments.concurrency);
     let requests = samples(circuit, concurrencies.last().unwrap_or(&0) + 1);
     let mut line = |target: Target, series: Series, mut table: Table| {
         let time = Duration::from_secs(arguments.seconds);
-        let found =
-            setting
-                .runtime
-                .block_on(rise(target, &requests, &concurrencies, time, &mut table))?;
+        let found = harness.runtime.block_on(measure_line(
+            target,
+            &requests,
+            &concurrencies,
+            time,
+            &mut table,
+        ))?;
         let point = |(&concurrency, steady)| Point {
             series: series.clone(),
             concurrency,
@@ -178,8 +154,8 @@ fn measure(arguments: &Arguments, points: &mut Vec<Point>, tables: &mut Vec<Tabl
     };
 
     if let Some(address) = &arguments.remote {
-        let client = setting.runtime.block_on(Client::connect(address))?;
-        let now = setting.runtime.block_on(client.snapshot())?;
+        let client = harness.runtime.block_on(Client::connect(address))?;
+        let now = harness.runtime.block_on(client.snapshot())?;
         let devices: Vec<_> = now
             .devices
             .into_iter()
@@ -189,24 +165,24 @@ fn measure(arguments: &Arguments, points: &mut Vec<Point>, tables: &mut Vec<Tabl
         return line(Target::Remote(client), series, table);
     }
     for &workers in &arguments.workers {
-        let local = Local::new(setting.config.clone().workers_per_device(workers))?;
+        let local = LocalEngine::new(harness.config.clone().workers_per_device(workers))?;
         let (series, mut table) = start(local.engine.device(), false, workers);
-        setting.load(&local.engine, circuit, &mut table)?;
+        harness.load(&local.engine, circuit, &mut table)?;
         line(local.target(), series, table)?;
-        setting.runtime.block_on(local.engine.shutdown());
+        harness.runtime.block_on(local.engine.shutdown());
     }
     Ok(())
 }
 
-async fn rise(
+async fn measure_line(
     target: Target,
-    requests: &[Json],
+    requests: &[RequestJson],
     concurrencies: &[usize],
     time: Duration,
     table: &mut Table,
-) -> Result<Vec<Steady>> {
+) -> Result<Vec<SteadyState>> {
     let mut clients = Clients::new(target, requests);
-    let line = clients.rise(concurrencies, time, table).await?;
+    let line = clients.ramp_up(concurrencies, time, table).await?;
     verify_all(&clients.stop().await?, table)?;
     Ok(line)
 }

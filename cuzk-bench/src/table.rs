@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-/// Where tables go beside the terminal.
+/// Where tables are written besides the terminal.
 #[derive(clap::Args)]
 pub struct Output {
     /// Also write the figures to this file, as JSON
@@ -45,7 +45,8 @@ impl Table {
     /// Prints the title.
     pub fn new(title: String) -> Self {
         println!("\n{title}");
-        let (figures, points) = (Vec::new(), None);
+        let figures = Vec::new();
+        let points = None;
         Self {
             title,
             figures,
@@ -61,7 +62,7 @@ impl Table {
         self.figures.push(Figure { name, value, unit });
     }
 
-    /// The same for an amount of memory.
+    /// Prints an amount of memory and keeps it.
     pub fn add_size(&mut self, name: impl Into<String>, bytes: u64) {
         match bytes < 1 << 30 {
             true => self.add(name, bytes as f64 / f64::from(1 << 20), "MiB"),

@@ -1,6 +1,6 @@
 //! What a benchmark sends its requests to: an engine in this process, or a daemon.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -9,19 +9,20 @@ use cuzk_core::{Config, Engine, Event, Timings};
 use cuzk_daemon::client::Client;
 use cuzk_daemon::snapshot::Process;
 use cuzk_daemon::timeline::Log;
-use cuzk_gpu::lock;
+use parking_lot::Mutex;
 
-use crate::setting::Json;
+/// A request as JSON, the form in which it arrives.
+pub type RequestJson = Arc<Vec<u8>>;
 
 #[derive(Clone)]
 pub enum Target {
-    Local(Local),
+    Local(LocalEngine),
     Remote(Client),
 }
 
 /// An engine, and the record of its events.
 #[derive(Clone)]
-pub struct Local {
+pub struct LocalEngine {
     pub engine: Engine,
     record: Arc<Mutex<Record>>,
 }
@@ -32,10 +33,10 @@ struct Record {
     kernels: Duration,
 }
 
-pub struct Proved {
-    pub request: Json,
+pub struct CompletedProof {
+    pub request: RequestJson,
     pub bytes: Vec<u8>,
-    /// From a daemon, only the sum of the kernels' times is known, and stands for H's.
+    /// A daemon reports only the sum of the kernels' times, which is stored as the time of the H MSM.
     pub timings: Timings,
 }
 
@@ -48,9 +49,11 @@ pub struct Usage {
     pub process: Process,
 }
 
-impl Local {
+impl LocalEngine {
     pub fn new(config: Config) -> Result<Self> {
-        let (log, timeline, kernels) = (Log::new(Instant::now()), String::new(), Duration::ZERO);
+        let log = Log::new(Instant::now());
+        let timeline = String::new();
+        let kernels = Duration::ZERO;
         let record = Arc::new(Mutex::new(Record {
             log,
             timeline,
@@ -58,7 +61,7 @@ impl Local {
         }));
         let writer = record.clone();
         let engine = Engine::new(config.timeline(move |event: Event| {
-            let record = &mut *lock(&writer);
+            let record = &mut *writer.lock();
             record.timeline += &record.log.lines(&event, None).0;
             record.kernels += event.kernel_time.unwrap_or_default();
         }))?;
@@ -67,7 +70,7 @@ impl Local {
 
     /// The lines that a daemon would have logged since the last call.
     pub fn take_timeline(&self) -> String {
-        std::mem::take(&mut lock(&self.record).timeline)
+        std::mem::take(&mut self.record.lock().timeline)
     }
 
     pub fn target(&self) -> Target {
@@ -76,7 +79,7 @@ impl Local {
 }
 
 impl Target {
-    pub async fn prove(&self, request: Json) -> Result<Proved> {
+    pub async fn prove(&self, request: RequestJson) -> Result<CompletedProof> {
         let text = request.clone();
         let decoded =
             tokio::task::spawn_blocking(move || Request::from_json(&text, None)).await??;
@@ -86,12 +89,13 @@ impl Target {
                 (proof.bytes, proof.timings)
             }
             Self::Remote(client) => {
-                let (result, mut timings) = (client.prove(decoded).await?, Timings::default());
+                let result = client.prove(decoded).await?;
+                let mut timings = Timings::default();
                 timings.device.msm_h = Duration::from_millis(result.gpu_compute_ms);
                 (result.proof, timings)
             }
         };
-        Ok(Proved {
+        Ok(CompletedProof {
             request,
             bytes,
             timings,
@@ -101,8 +105,8 @@ impl Target {
     pub async fn usage(&self) -> Result<Usage> {
         let at = Instant::now();
         let (kernel_seconds, devices, process) = match self {
-            Self::Local(Local { engine, record }) => {
-                let kernels = lock(record).kernels.as_secs_f64();
+            Self::Local(LocalEngine { engine, record }) => {
+                let kernels = record.lock().kernels.as_secs_f64();
                 (kernels, engine.status().devices.len(), Process::own())
             }
             Self::Remote(client) => {

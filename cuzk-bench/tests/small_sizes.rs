@@ -51,10 +51,8 @@ fn sweeps_merge_by_point_and_later_ones_win() {
         std::fs::write(&path, tables.to_string()).unwrap();
         format!("--merge={}", path.display())
     };
-    let (first, second) = (
-        run("a", "one", &[(1, 4.0), (5, 3.0)]),
-        run("b", "one", &[(5, 2.0), (10, 1.0)]),
-    );
+    let first = run("a", "one", &[(1, 4.0), (5, 3.0)]);
+    let second = run("b", "one", &[(5, 2.0), (10, 1.0)]);
     let chart = directory.path().join("chart.svg");
     let figures = figures(&[
         "sweep",

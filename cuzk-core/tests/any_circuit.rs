@@ -25,7 +25,8 @@ struct Service {
 async fn service(device: DeviceChoice) -> Service {
     let engine = Engine::new(Config::default().device(device)).unwrap();
     let directory = tempfile::tempdir().unwrap();
-    let (key, blank) = (directory.path().join("key"), Squares::new(0, ROUNDS));
+    let key = directory.path().join("key");
+    let blank = Squares::new(0, ROUNDS);
     engine.generate_insecure_key(blank, &key).await.unwrap();
     let prover = engine.register(blank, &key).await.unwrap();
     Service {
@@ -57,7 +58,8 @@ async fn concurrent_proofs(device: DeviceChoice) {
         assert!(!verify_proof(&key, &proof, &Squares::new(4, ROUNDS).inputs()).unwrap());
         proofs.push(proof);
     }
-    let (first, again) = (&proofs[0], &proofs[1]);
+    let first = &proofs[0];
+    let again = &proofs[1];
     assert!(first.a != again.a && first.b != again.b && first.c != again.c);
 }
 
@@ -115,7 +117,8 @@ impl Circuit<Scalar> for Odd {
 #[tokio::test]
 async fn odd_circuits_fail_alone() {
     let service = service(DeviceChoice::Cpu).await;
-    let (engine, path) = (&service.engine, service.directory.path().join("odd"));
+    let engine = &service.engine;
+    let path = service.directory.path().join("odd");
     let refusal = engine
         .generate_insecure_key(Odd::Unconstrained, &path)
         .await;

@@ -15,10 +15,8 @@ fn circuit() -> CircuitId {
 
 async fn engine(directory: &tempfile::TempDir) -> (Engine, Arc<Mutex<Vec<Event>>>) {
     let events = Arc::<Mutex<Vec<Event>>>::default();
-    let (log, params) = (
-        events.clone(),
-        ParamsDir::new(directory.path()).insecure(true),
-    );
+    let log = events.clone();
+    let params = ParamsDir::new(directory.path()).insecure(true);
     let config = Config::default().device(DeviceChoice::Cpu).params(params);
     let engine =
         Engine::new(config.timeline(move |event| log.lock().unwrap().push(event))).unwrap();
@@ -34,7 +32,8 @@ async fn requests_with_one_id_share_a_key_but_not_a_proof() {
     let jobs = [0, 1, 4].map(|priority| {
         let mut request = Request::sample(circuit(), priority.into());
         (request.request_id, request.priority) = ("wdpost-1000-0".into(), priority);
-        let (engine, claim) = (engine.clone(), request.check().unwrap());
+        let engine = engine.clone();
+        let claim = request.check().unwrap();
         (
             claim,
             tokio::spawn(async move { engine.prove_filecoin(request).await }),

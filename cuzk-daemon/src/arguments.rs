@@ -10,7 +10,7 @@ use cuzk_daemon::address::Address;
 use cuzk_daemon::limits::MemoryLimits;
 
 use crate::values::log_filter;
-use crate::{bars, files};
+use crate::{files, progress};
 
 const AFTER_HELP: &str = "\
 CIRCUIT is {porep,snap,wpost,winning}-{2k,8m,512m,32g,64g}.
@@ -92,7 +92,7 @@ impl Options {
         let config = Config::default()
             .device(self.device)
             .params(self.params_dir());
-        self.memory.apply(config).progress(bars::observer())
+        self.memory.apply(config).progress(progress::observer())
     }
 }
 
@@ -154,7 +154,7 @@ pub enum Command {
 }
 
 impl Command {
-    /// Whether standard output is taken by the command's product.
+    /// Whether the command writes its proof or request to standard output.
     pub fn writes_to_stdout(&self) -> bool {
         matches!(self, Self::Request { output, .. } | Self::Prove { output, .. } if files::is_standard(output))
     }

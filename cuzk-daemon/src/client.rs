@@ -15,7 +15,7 @@ use crate::wire::{AwaitProofResponse, GetSnapshotRequest, ProveRequest};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// Why a daemon gave no answer. What it said itself is quoted.
+/// Why a call to a daemon failed. Text that came from the daemon is quoted.
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
     /// There is no connection.
@@ -52,7 +52,7 @@ impl Client {
         channel.map(Self).map_err(unreachable)
     }
 
-    /// Has a request proved. Dropping the future ends the job, unless others await it.
+    /// Proves a request. Dropping the future cancels the job, unless other calls await it.
     pub async fn prove(&self, request: Request) -> Result<AwaitProofResponse, ClientError> {
         let submit = Some(request.into());
         let mut engine = ProvingEngineClient::new(self.0.clone());

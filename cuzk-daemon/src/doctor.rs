@@ -8,10 +8,10 @@ use serde::Serialize;
 use crate::failure::Failure;
 use crate::report::Report;
 use crate::settings::Settings;
-use crate::{bars, params, serve, status};
+use crate::{params, progress, serve, status};
 
-/// What the largest witnesses need.
-const USUAL_HOST_BUDGET: ByteSize = ByteSize::gib(16);
+/// The host budget that the largest witnesses need.
+const RECOMMENDED_HOST_BUDGET: ByteSize = ByteSize::gib(16);
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -34,7 +34,8 @@ struct Findings(Vec<Finding>);
 
 impl Findings {
     fn add(&mut self, level: Level, subject: impl ToString, found: impl ToString, fix: &str) {
-        let (subject, found) = (subject.to_string(), found.to_string());
+        let subject = subject.to_string();
+        let found = found.to_string();
         let fix = (level != Level::Ok).then(|| fix.replace('\n', " "));
         self.0.push(Finding {
             level,
@@ -48,8 +49,8 @@ impl Findings {
         self.add(Level::Ok, subject, found, "");
     }
 
-    /// Returns whether there is a device to plan for.
-    fn machine(&mut self, settings: &Settings, config: &Config) -> bool {
+    /// Checks the devices and the host memory, and returns whether there is a device to plan for.
+    fn check_machine(&mut self, settings: &Settings, config: &Config) -> bool {
         let opened = serve::open_engine(settings, config.clone());
         if let Err(failure) = &opened {
             self.add(
@@ -87,7 +88,7 @@ impl Findings {
         }
         let budget = ByteSize(status.host_memory_budget);
         self.add(
-            if budget < USUAL_HOST_BUDGET { Level::Note } else { Level::Ok },
+            if budget < RECOMMENDED_HOST_BUDGET { Level::Note } else { Level::Ok },
             "host memory",
             format!("a budget of {budget}, within what is available and any cgroup limit unless it was set"),
             "a 32 GiB WindowPoSt needs 16 GiB: raise the cgroup's limit or memory.total_budget",
@@ -95,7 +96,7 @@ impl Findings {
         opened.is_ok()
     }
 
-    fn key(&mut self, config: &Config, circuit: CircuitId) {
+    fn check_key(&mut self, config: &Config, circuit: CircuitId) {
         let subject = format!("{circuit} key");
         let Err(error) = config.check_params(circuit) else {
             return self.ok(subject, "present, whole and admitted");
@@ -110,7 +111,7 @@ impl Findings {
         self.add(Level::Problem, subject, error, fix);
     }
 
-    fn plan(&mut self, config: &Config, circuit: CircuitId) {
+    fn check_plan(&mut self, config: &Config, circuit: CircuitId) {
         let subject = format!("{circuit} plan");
         match config.plan(circuit) {
             Ok(plans) => plans.into_iter().for_each(
@@ -169,10 +170,8 @@ fn device_fix(reason: &str) -> &'static str {
 }
 
 pub fn diagnose(settings: &Settings, named: &[CircuitId]) -> Report {
-    let (config, directory) = (
-        settings.engine().progress(bars::observer()),
-        settings.params_dir(),
-    );
+    let config = settings.engine().progress(progress::observer());
+    let directory = settings.params_dir();
     let mut findings = Findings::default();
     findings.ok(
         "configuration",
@@ -193,7 +192,7 @@ pub fn diagnose(settings: &Settings, named: &[CircuitId]) -> Report {
             "name readable PEM files in [tls]",
         );
     }
-    let has_device = findings.machine(settings, &config);
+    let has_device = findings.check_machine(settings, &config);
 
     let in_use = |circuit: &CircuitId| {
         settings.preload.contains(circuit) || directory.proving_key(*circuit).exists()
@@ -209,9 +208,9 @@ pub fn diagnose(settings: &Settings, named: &[CircuitId]) -> Report {
         .find(|circuits| !circuits.is_empty())
         .unwrap_or_default()
     {
-        findings.key(&config, circuit);
+        findings.check_key(&config, circuit);
         if has_device {
-            findings.plan(&config, circuit);
+            findings.check_plan(&config, circuit);
         }
     }
 

@@ -49,7 +49,7 @@ pub fn read_even_empty(path: &Path, limit: usize) -> Result<Vec<u8>, Failure> {
     read().map_err(|cause| bad_file(path, cause))
 }
 
-/// Where a command's product goes. A file appears whole or not at all.
+/// Where a command's output goes. A file appears whole or not at all.
 pub enum Output {
     Standard,
     /// A pipe or a device, which cannot be replaced.
@@ -58,7 +58,7 @@ pub enum Output {
 }
 
 impl Output {
-    /// Refuses now, before any long work, what could not be written later or must not be.
+    /// Checks, before any long work begins, that the path can and may be written.
     pub fn prepare(path: &Path, input: Option<&Path>) -> Result<Self, Failure> {
         if is_standard(path) {
             return Ok(Self::Standard);

@@ -3,11 +3,11 @@
 #![forbid(unsafe_code)]
 
 mod arguments;
-mod bars;
 mod doctor;
 mod failure;
 mod files;
 mod params;
+mod progress;
 mod proofs;
 mod report;
 mod serve;

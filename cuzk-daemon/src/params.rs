@@ -21,12 +21,11 @@ pub async fn generate(options: &Options, circuit: CircuitId) -> Result<Report, F
                      and with --params a directory that holds no production keys";
         return Err(Failure::BadInput(usage.into()));
     }
-    let (start, engine) = (Instant::now(), Engine::new(options.config())?);
+    let start = Instant::now();
+    let engine = Engine::new(options.config())?;
     engine.generate_insecure_params(circuit).await?;
-    let (seconds, path) = (
-        start.elapsed().as_secs_f64(),
-        options.params_dir().proving_key(circuit),
-    );
+    let seconds = start.elapsed().as_secs_f64();
+    let path = options.params_dir().proving_key(circuit);
     let bytes = path.metadata().map_or(0, |file| file.len());
     Ok(Report::new(
         format!(

@@ -56,11 +56,9 @@ pub async fn prove(
         })?;
     output.write(&proof.bytes)?;
 
-    let (seconds, bytes, device) = (
-        start.elapsed().as_secs_f64(),
-        proof.bytes.len(),
-        engine.device(),
-    );
+    let seconds = start.elapsed().as_secs_f64();
+    let bytes = proof.bytes.len();
+    let device = engine.device();
     Ok(Report::new(
         format!(
             "proved {circuit}: {bytes} bytes in {seconds:.1} s with the key's loading, on {device}"
@@ -76,13 +74,15 @@ pub async fn prove_remotely(
 ) -> Result<Report, Failure> {
     let output = Output::prepare(output, Some(&file.path))?;
     let (request, circuit) = read_request(file)?;
-    // The reply would not say whether a failure is the request's fault.
+    // The request is checked here because the daemon's reply does not say whether a failure is the
+    // request's fault, and the exit status depends on that.
     request
         .check()
         .map_err(|e| files::bad_file(&file.path, e))?;
     let result = Client::connect(address).await?.prove(request).await?;
     output.write(&result.proof)?;
-    let (seconds, bytes) = (result.total_ms as f64 / 1e3, result.proof.len());
+    let seconds = result.total_ms as f64 / 1e3;
+    let bytes = result.proof.len();
     Ok(Report::new(
         format!("proved {circuit}: {bytes} bytes in {seconds:.1} s, on the daemon at {address}"),
         json!({ "circuit": circuit.to_string(), "bytes": bytes, "seconds": seconds, "job_id": result.job_id }),
@@ -108,18 +108,18 @@ pub fn verify(options: &Options, file: &RequestFile, proof_path: &Path) -> Resul
     // The stock crates learn their key directory in no other way. They panic on some malformed
     // proofs, which is a rejection like any other.
     std::env::set_var("FIL_PROOFS_PARAMETER_CACHE", options.params_dir().path());
-    let usual_hook = panic::take_hook();
+    let previous_hook = panic::take_hook();
     panic::set_hook(Box::new(|_| ()));
     let verdict = panic::catch_unwind(AssertUnwindSafe(|| claim.verify_with_stock(&proof)));
-    panic::set_hook(usual_hook);
-    let objection = match verdict {
+    panic::set_hook(previous_hook);
+    let rejection = match verdict {
         Ok(Ok(true)) => None,
         Ok(Ok(false)) => Some("it does not hold for this request and key".into()),
         Ok(Err(error)) => Some(error.to_string()),
         Err(_) => Some("it is malformed".into()),
     };
 
-    let valid = objection.is_none();
+    let valid = rejection.is_none();
     let accepted =
         valid.then(|| format!("the stock Filecoin verifier accepts the {circuit} proof"));
     let rejects = |why| {
@@ -131,7 +131,7 @@ pub fn verify(options: &Options, file: &RequestFile, proof_path: &Path) -> Resul
     Ok(Report {
         text: accepted.unwrap_or_default(),
         json: json!({ "circuit": circuit.to_string(), "valid": valid }),
-        failure: objection.map(rejects).map(Failure::Other),
+        failure: rejection.map(rejects).map(Failure::Other),
     })
 }
 
@@ -147,10 +147,8 @@ pub async fn demo(options: &Options) -> Result<Report, Failure> {
     let circuit = "porep-2k"
         .parse()
         .map_err(|e| Failure::Other(format!("{e}")))?;
-    let (path, proof) = (
-        scratch.path().join("request.json"),
-        scratch.path().join("proof"),
-    );
+    let path = scratch.path().join("request.json");
+    let proof = scratch.path().join("proof");
     let file = RequestFile { path, miner: None };
     let step = |number: u8, report: Report| {
         if !options.json {

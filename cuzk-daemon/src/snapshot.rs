@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub struct Snapshot {
     pub version: String,
     pub phase: Phase,
-    /// Times below are seconds on this clock.
+    /// The seconds since the daemon started. All other times in the snapshot use the same clock.
     pub uptime: f64,
     pub process: Process,
     pub host_memory_used: u64,
@@ -44,7 +44,7 @@ pub struct Process {
 }
 
 impl Process {
-    /// This one's.
+    /// The usage of the current process.
     pub fn own() -> Self {
         let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
         let bytes = |name: &str| {

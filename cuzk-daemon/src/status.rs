@@ -24,10 +24,10 @@ pub async fn show(address: &Address) -> Result<Report, Failure> {
         waterfall(&now),
     ];
     let parts = parts.iter().filter(|lines| !lines.is_empty());
-    // All of it is the daemon's text, or its clients'.
-    let harmless = |line: &String| line.replace(char::is_control, "\u{fffd}");
+    // The text comes from the daemon and its clients, so it must not be able to control the terminal.
+    let sanitize = |line: &String| line.replace(char::is_control, "\u{fffd}");
     let parts: Vec<_> = parts
-        .map(|lines| lines.iter().map(harmless).collect::<Vec<_>>().join("\n"))
+        .map(|lines| lines.iter().map(sanitize).collect::<Vec<_>>().join("\n"))
         .collect();
     Ok(Report::new(parts.join("\n\n"), serde_json::json!(now)))
 }
@@ -108,11 +108,9 @@ fn devices(now: &Snapshot) -> Vec<String> {
 
 fn jobs(now: &Snapshot) -> Vec<String> {
     let line = |job: &cuzk_daemon::snapshot::Job| {
-        let (age, done, all) = (
-            now.uptime - job.admitted,
-            job.partitions_done(),
-            job.partitions.len(),
-        );
+        let age = now.uptime - job.admitted;
+        let done = job.partitions_done();
+        let all = job.partitions.len();
         format!(
             "{} {:<12} {done:>3}/{all:<3} {age:>6.0} s  {:?}",
             job.id, job.circuit, job.request_id
@@ -121,7 +119,7 @@ fn jobs(now: &Snapshot) -> Vec<String> {
     now.jobs.iter().map(line).collect()
 }
 
-/// A row for each worker, up to the last moment that any worked.
+/// Draws a row for each worker, up to the last moment at which any of them worked.
 fn waterfall(now: &Snapshot) -> Vec<String> {
     let ends = now.spans.iter().map(|span| span.end.unwrap_or(now.uptime));
     let (Some(first), Some(end)) = (now.spans.first(), ends.reduce(f64::max)) else {

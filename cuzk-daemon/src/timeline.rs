@@ -27,11 +27,11 @@ pub fn stage_names(stage: Stage) -> (&'static str, &'static str) {
 /// What a job is called.
 #[derive(Clone, Debug)]
 pub struct Label {
-    /// Letters, digits and dashes.
+    /// The job's id, which has only letters, digits and dashes.
     pub id: String,
-    /// Any text.
+    /// The client's name for the request, which may be any text.
     pub request_id: String,
-    /// What it proves.
+    /// The kind of proof.
     pub kind: Kind,
 }
 
@@ -60,7 +60,7 @@ impl Log {
         };
         let kind = label.map(|label| label.kind);
         let kind_name = kind.map_or("none", |kind| KINDS[index(kind)].1);
-        // The predecessor proves PoSt as a whole, and names no partition for it.
+        // Curio's cuzk proves PoSt as a whole, and names no partition for it.
         let is_whole = matches!(kind, Some(Kind::WindowPoSt | Kind::WinningPoSt));
         let partition = event
             .partition
@@ -71,10 +71,8 @@ impl Log {
         let milliseconds =
             |name, time: Option<Duration>| Some(format!("{name}={}", time?.as_millis()));
 
-        let (job, at) = (
-            label.map_or_else(|| format!("engine-{}", event.job), |l| l.id.clone()),
-            event.at - self.start,
-        );
+        let job = label.map_or_else(|| format!("engine-{}", event.job), |l| l.id.clone());
+        let at = event.at - self.start;
         let mut lines = String::new();
         let mut line = |name: &str, details: &[&Option<String>]| {
             let details: Vec<&str> = details
@@ -140,7 +138,7 @@ impl Log {
     }
 }
 
-/// Percent-encodes all that could end a field or a line, or steer a terminal.
+/// Percent-encodes every character that could end a field or a line, or control a terminal.
 fn escaped(text: &str) -> String {
     let byte = |byte: u8| match byte.is_ascii_alphanumeric() || b"-_.".contains(&byte) {
         true => char::from(byte).to_string(),

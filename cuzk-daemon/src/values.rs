@@ -67,7 +67,7 @@ pub fn count(value: &Value, range: RangeInclusive<usize>) -> Parsed<usize> {
 
 pub fn size(value: &Value) -> Parsed<ByteSize> {
     let size = text_or_number(value).parse::<ByteSize>().ok();
-    // Less is a number whose unit was forgotten.
+    // A smaller size is most likely a number whose unit was forgotten.
     let size = size.filter(|size| (ByteSize::mib(1)..=ByteSize::pib(1)).contains(size));
     size.ok_or_else(|| r#"expected a size from 1 MiB, like "64GiB", "64 GB" or "1.5TiB""#.into())
 }

@@ -23,7 +23,7 @@ pub const KINDS: [(Kind, &str, &str); 4] = [
     (Kind::WinningPoSt, "winning-post", "winning_post"),
 ];
 
-/// The kind with a number.
+/// The kind of proof that has this number on the wire.
 pub fn kind(number: i32) -> Option<Kind> {
     let index = usize::try_from(number).ok()?.checked_sub(1)?;
     KINDS.get(index).map(|&(kind, ..)| kind)
@@ -38,7 +38,7 @@ pub fn index(kind: Kind) -> usize {
 }
 
 impl SubmitProofRequest {
-    /// `None` if its kind is not one.
+    /// The request as the engine takes it, or `None` if `proof_kind` is not valid.
     pub fn into_request(self) -> Option<Request> {
         let mut request = Request::new(kind(self.proof_kind)?, self.registered_proof);
         request.request_id = self.request_id;

@@ -171,10 +171,8 @@ fn bad_keys_are_named_and_leave_no_output() {
         ("vk", "is not that of the .params file"),
     ] {
         let path = shell.key(extension);
-        let (name, good) = (
-            path.file_name().unwrap().to_str().unwrap(),
-            fs::read(&path).unwrap(),
-        );
+        let name = path.file_name().unwrap().to_str().unwrap();
+        let good = fs::read(&path).unwrap();
         let mut damaged = good.clone();
         damaged[good.len() - 9] ^= 1;
         for (content, cause) in [
@@ -201,7 +199,8 @@ fn bad_keys_are_named_and_leave_no_output() {
 #[test]
 fn nothing_of_the_users_is_overwritten() {
     let shell = Shell::new();
-    let (key, request) = (shell.key("params"), shell.path("request.json"));
+    let key = shell.key("params");
+    let request = shell.path("request.json");
     let before = [&key, &request].map(|path| fs::read(path).unwrap());
     shell.fails(
         &format!("params generate wpost-2k {KEYS}"),

@@ -6,11 +6,11 @@ use rayon::prelude::*;
 
 use crate::{CircuitId, Fault, RequestError, StockError};
 
-/// What each kind of proof supplies. All else is shared.
+/// The operations that differ between the kinds of proof.
 pub(crate) trait Statement: Send + Sync {
     fn partitions(&self) -> usize;
 
-    /// Derived from commitments and challenges alone, as a verifier does.
+    /// Derives a partition's public inputs from commitments and challenges alone, as a verifier does.
     fn public_inputs(&self, partition: usize) -> Vec<Scalar>;
 
     /// One trace for each instance of the compiled circuit.
@@ -55,14 +55,14 @@ impl Claim {
         self.witness_in(partition, None)
     }
 
-    /// The same, in the memory of a witness that has served, if there is one.
+    /// Like [`Self::witness`], but reuses the memory of a `recycled` witness if there is one.
     pub fn witness_in(
         &self,
         partition: usize,
-        spent: Option<Witness<Scalar>>,
+        recycled: Option<Witness<Scalar>>,
     ) -> Result<Witness<Scalar>, RequestError> {
         self.ensure_exists(partition)?;
-        Ok(Witness::join(self.statement.traces(partition)?, spent))
+        Ok(Witness::join(self.statement.traces(partition)?, recycled))
     }
 
     /// For a non-interactive PoRep, whose partitions are aggregated with SnarkPack, the bytes that

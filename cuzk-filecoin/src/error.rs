@@ -27,7 +27,7 @@ pub enum RequestError {
         number: u64,
         /// The lowest number of that kind.
         first: u64,
-        /// The highest.
+        /// The highest number of that kind.
         last: u64,
     },
     /// The payload belongs to another proof type than the request names.
@@ -35,7 +35,7 @@ pub enum RequestError {
     TypeMismatch {
         /// The request's type.
         number: u64,
-        /// What speaks against it.
+        /// The evidence that the payload has another type.
         evidence: String,
     },
     /// A PoSt request lists no sector.
@@ -82,7 +82,8 @@ impl Fault {
     }
 }
 
-/// Parsers quote their input, which may be long or hold control characters.
+/// Makes a message safe to print on one line. Parsers quote their input, which may be long or hold
+/// control characters.
 pub(crate) fn one_line(text: impl fmt::Display) -> String {
     const LIMIT: usize = 400;
     let mut line = String::new();

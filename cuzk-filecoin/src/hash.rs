@@ -8,11 +8,11 @@ use cuzk_synth::Sink;
 use ff::Field;
 use filecoin_hashers::{POSEIDON_CONSTANTS_11, POSEIDON_CONSTANTS_2, POSEIDON_CONSTANTS_8};
 
-type Lazy = LazyLock<Poseidon<Scalar>>;
+type LazyPoseidon = LazyLock<Poseidon<Scalar>>;
 
-static ARITY_2: Lazy = LazyLock::new(|| Poseidon::new(&POSEIDON_CONSTANTS_2));
-static ARITY_8: Lazy = LazyLock::new(|| Poseidon::new(&POSEIDON_CONSTANTS_8));
-static ARITY_11: Lazy = LazyLock::new(|| Poseidon::new(&POSEIDON_CONSTANTS_11));
+static ARITY_2: LazyPoseidon = LazyLock::new(|| Poseidon::new(&POSEIDON_CONSTANTS_2));
+static ARITY_8: LazyPoseidon = LazyLock::new(|| Poseidon::new(&POSEIDON_CONSTANTS_8));
+static ARITY_11: LazyPoseidon = LazyLock::new(|| Poseidon::new(&POSEIDON_CONSTANTS_11));
 
 /// The Poseidon hash of 2, 8 or 11 elements.
 pub(crate) fn poseidon(sink: &mut impl Sink<Scalar>, preimage: &[Scalar]) -> Scalar {
@@ -49,7 +49,7 @@ pub(crate) fn sha_node(sink: &mut impl Sink<Scalar>, left: Scalar, right: Scalar
     sha254(sink, words.as_flattened())
 }
 
-/// The element that the lowest 254 bits spell.
+/// The field element whose value is the lowest 254 bits.
 pub(crate) fn truncated(mut bytes: [u8; 32]) -> Scalar {
     bytes[31] &= 0x3f;
     Scalar::from_bytes_le(&bytes).unwrap_or(Scalar::ZERO)

@@ -21,63 +21,66 @@ const PRIORITIES: [&str; 5] = ["PRIORITY_UNSPECIFIED", "LOW", "NORMAL", "HIGH", 
 /// A number or an enum value: protobuf's JSON writes either as a number or as a string.
 #[derive(Debug, Serialize)]
 #[serde(untagged)]
-enum Token {
+enum NumberOrString {
     Number(u64),
     Text(String),
 }
 
-impl<'de> Deserialize<'de> for Token {
+impl<'de> Deserialize<'de> for NumberOrString {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Either;
+        struct NumberOrStringVisitor;
 
-        impl Visitor<'_> for Either {
-            type Value = Token;
+        impl Visitor<'_> for NumberOrStringVisitor {
+            type Value = NumberOrString;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str("an unsigned integer or a name")
             }
 
-            fn visit_u64<E: Error>(self, number: u64) -> Result<Token, E> {
-                Ok(Token::Number(number))
+            fn visit_u64<E: Error>(self, number: u64) -> Result<NumberOrString, E> {
+                Ok(NumberOrString::Number(number))
             }
 
             // Some encoders write every number with a point. Beyond 2^53 that has lost digits.
-            fn visit_f64<E: Error>(self, number: f64) -> Result<Token, E> {
+            fn visit_f64<E: Error>(self, number: f64) -> Result<NumberOrString, E> {
                 match number.fract() == 0.0 && (0.0..2f64.powi(53)).contains(&number) {
-                    true => Ok(Token::Number(number as u64)),
+                    true => Ok(NumberOrString::Number(number as u64)),
                     false => Err(E::invalid_value(Unexpected::Float(number), &self)),
                 }
             }
 
-            fn visit_str<E: Error>(self, text: &str) -> Result<Token, E> {
-                Ok(text
-                    .parse()
-                    .map_or_else(|_| Token::Text(text.into()), Token::Number))
+            fn visit_str<E: Error>(self, text: &str) -> Result<NumberOrString, E> {
+                Ok(text.parse().map_or_else(
+                    |_| NumberOrString::Text(text.into()),
+                    NumberOrString::Number,
+                ))
             }
         }
 
-        deserializer.deserialize_any(Either)
+        deserializer.deserialize_any(NumberOrStringVisitor)
     }
 }
 
-fn number<T: TryFrom<u64>>(field: &str, token: Option<Token>) -> Result<T, Fault> {
+fn number<T: TryFrom<u64>>(field: &str, token: Option<NumberOrString>) -> Result<T, Fault> {
     let out_of_range = |number| Fault::new(field, format_args!("{number} is out of range"));
-    match token.unwrap_or(Token::Number(0)) {
-        Token::Number(number) => number.try_into().map_err(|_| out_of_range(number)),
-        Token::Text(text) => Err(Fault::new(field, format_args!("{text:?} is not a number"))),
+    match token.unwrap_or(NumberOrString::Number(0)) {
+        NumberOrString::Number(number) => number.try_into().map_err(|_| out_of_range(number)),
+        NumberOrString::Text(text) => {
+            Err(Fault::new(field, format_args!("{text:?} is not a number")))
+        }
     }
 }
 
 /// One of `values`, which are numbered from 1, or `None` for the unspecified value 0.
 fn variant<T: Copy>(
     field: &str,
-    token: Option<Token>,
+    token: Option<NumberOrString>,
     names: [&str; 5],
     values: [T; 4],
 ) -> Result<Option<T>, Fault> {
-    let position = match token.unwrap_or(Token::Number(0)) {
-        Token::Number(number) => usize::try_from(number).ok().filter(|&n| n < names.len()),
-        Token::Text(text) => names.iter().position(|name| *name == text),
+    let position = match token.unwrap_or(NumberOrString::Number(0)) {
+        NumberOrString::Number(number) => usize::try_from(number).ok().filter(|&n| n < names.len()),
+        NumberOrString::Text(text) => names.iter().position(|name| *name == text),
     };
     let position = position.ok_or_else(|| not_one_of(field, names))?;
     Ok(position.checked_sub(1).map(|index| values[index]))
@@ -90,26 +93,26 @@ fn not_one_of(field: &str, names: [&str; 5]) -> Fault {
     )
 }
 
-/// Both formats in one, so that a file is parsed once. Null means absent.
+/// The fields of both formats, so that a file is parsed only once. A null counts as an absent field.
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, expecting = "a JSON object")]
 struct Fields {
     #[serde(alias = "requestId")]
     request_id: Option<String>,
     #[serde(alias = "proofKind")]
-    proof_kind: Option<Token>,
+    proof_kind: Option<NumberOrString>,
     #[serde(alias = "sectorSize", alias = "SectorSize")]
-    sector_size: Option<Token>,
+    sector_size: Option<NumberOrString>,
     #[serde(alias = "registeredProof")]
-    registered_proof: Option<Token>,
+    registered_proof: Option<NumberOrString>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    priority: Option<Token>,
+    priority: Option<NumberOrString>,
     #[serde(alias = "sectorNumber", alias = "SectorNum")]
-    sector_number: Option<Token>,
+    sector_number: Option<NumberOrString>,
     #[serde(alias = "minerId")]
-    miner_id: Option<Token>,
+    miner_id: Option<NumberOrString>,
     #[serde(alias = "partitionIndex")]
-    partition_index: Option<Token>,
+    partition_index: Option<NumberOrString>,
     #[serde(skip_serializing_if = "Option::is_none")]
     randomness: Option<Base64>,
     #[serde(alias = "commROld", skip_serializing_if = "Option::is_none")]
@@ -171,8 +174,8 @@ impl Request {
 
     /// Writes protobuf's JSON form.
     pub fn to_json(&self) -> Vec<u8> {
-        let number = |value: u64| Some(Token::Number(value));
-        let name = |names: [&str; 5], index: usize| Token::Text(names[index + 1].into());
+        let number = |value: u64| Some(NumberOrString::Number(value));
+        let name = |names: [&str; 5], index: usize| NumberOrString::Text(names[index + 1].into());
         let bytes = |field: &Vec<u8>| (!field.is_empty()).then(|| Base64(field.clone()));
         to_json(&Fields {
             request_id: Some(self.request_id.clone()),

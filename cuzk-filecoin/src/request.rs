@@ -103,7 +103,8 @@ impl Request {
 
     pub(crate) fn proof_type(&self) -> Result<ProofType, RequestError> {
         let proof_type = ProofType::new(self.kind, self.registered_proof)?;
-        let (stated, implied) = (self.sector_size, proof_type.circuit.sector_size());
+        let stated = self.sector_size;
+        let implied = proof_type.circuit.sector_size();
         if stated != 0 && stated != implied {
             let evidence = format!("sector_size is {stated}, but the type's is {implied}");
             return Err(self.type_mismatch(evidence));

@@ -97,7 +97,8 @@ fn every_change_to_a_porep_proof_is_refused() {
 #[test]
 fn a_changed_file_is_refused_or_still_satisfies_its_circuit() {
     let valid = sample("wpost-2k");
-    let (text, circuit) = (valid.to_json(), valid.circuit().unwrap().compile().unwrap());
+    let text = valid.to_json();
+    let circuit = valid.circuit().unwrap().compile().unwrap();
     proptest!(config(), |(at: Index, near_start: bool, how: u8, number: u64)| {
         let mut head = text.clone();
         let tail = head.split_off(if near_start { 250 } else { text.len() });

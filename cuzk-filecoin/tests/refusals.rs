@@ -81,7 +81,9 @@ fn every_bad_sector_is_named_and_no_other() {
 
 #[test]
 fn types_that_disagree_with_the_payload() {
-    let (porep, snap, window) = (&sample("porep-2k"), &sample("snap-2k"), &sample("wpost-2k"));
+    let porep = &sample("porep-2k");
+    let snap = &sample("snap-2k");
+    let window = &sample("wpost-2k");
     let retype = |kind, number| {
         move |r: &mut Request| (r.kind, r.registered_proof, r.sector_size) = (kind, number, 0)
     };

@@ -1,4 +1,4 @@
-//! A stretch of a circuit, stored once however often it repeats.
+//! Consecutive rows of a circuit, stored once however often it repeats.
 
 use bellpepper_core::Variable;
 use bytemuck::{Pod, Zeroable};

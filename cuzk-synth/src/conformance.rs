@@ -51,7 +51,7 @@ pub fn check_conformance<F: PrimeField>(
     progress: &(dyn Fn(usize) + Sync),
 ) -> Result<(), Mismatch> {
     compiled.check_shape(witness)?;
-    let mut judge = Judge {
+    let mut comparator = Comparator {
         compiled,
         witness,
         progress,
@@ -61,19 +61,19 @@ pub fn check_conformance<F: PrimeField>(
         aux: 0,
         mismatch: None,
     };
-    let outcome = original.synthesize(&mut judge);
-    for input in 0..judge.inputs {
+    let outcome = original.synthesize(&mut comparator);
+    for input in 0..comparator.inputs {
         let variable = Variable::new_unchecked(Index::Input(input));
-        judge.enforce(|| "", |lc| lc + variable, |lc| lc, |lc| lc);
+        comparator.enforce(|| "", |lc| lc + variable, |lc| lc, |lc| lc);
     }
-    if let Some(mismatch) = judge.mismatch {
+    if let Some(mismatch) = comparator.mismatch {
         return Err(mismatch);
     }
     outcome.map_err(SynthError::from)?;
     for (what, original, ours) in [
-        ("public variables", judge.inputs, compiled.inputs()),
-        ("auxiliary variables", judge.aux, compiled.aux()),
-        ("rows", judge.rows, compiled.rows()),
+        ("public variables", comparator.inputs, compiled.inputs()),
+        ("auxiliary variables", comparator.aux, compiled.aux()),
+        ("rows", comparator.rows, compiled.rows()),
     ] {
         if original != ours {
             return Err(Mismatch::Count {
@@ -86,7 +86,7 @@ pub fn check_conformance<F: PrimeField>(
     Ok(())
 }
 
-struct Judge<'a, F> {
+struct Comparator<'a, F> {
     compiled: &'a CompiledCircuit<F>,
     witness: &'a Witness<F>,
     progress: &'a (dyn Fn(usize) + Sync),
@@ -97,8 +97,8 @@ struct Judge<'a, F> {
     mismatch: Option<Mismatch>,
 }
 
-impl<F: PrimeField> Judge<'_, F> {
-    /// Surplus variables and rows pass here; the counts at the end report them.
+impl<F: PrimeField> Comparator<'_, F> {
+    /// Variables and rows beyond our counts are not reported here, but by comparing the counts at the end.
     fn compare_value(&mut self, index: Index, value: F) -> Result<Variable, SynthesisError> {
         let variable = Variable::new_unchecked(index);
         let column = column_of(variable, self.compiled.inputs());
@@ -139,7 +139,7 @@ impl<F: PrimeField> Judge<'_, F> {
     }
 }
 
-impl<F: PrimeField> ConstraintSystem<F> for Judge<'_, F> {
+impl<F: PrimeField> ConstraintSystem<F> for Comparator<'_, F> {
     type Root = Self;
 
     fn alloc<V, A, AR>(&mut self, _: A, value: V) -> Result<Variable, SynthesisError>

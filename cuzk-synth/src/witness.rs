@@ -28,7 +28,7 @@ impl<F> Sink<F> for Discard {
     fn input(&mut self, _: F) {}
 }
 
-/// The values of a stretch of a circuit. As a constraint system it takes any gadget's values.
+/// The values of consecutive variables of a circuit. As a constraint system it takes any gadget's values.
 #[derive(Clone, Debug, Default)]
 pub struct Trace<F> {
     inputs: Vec<F>,
@@ -120,15 +120,16 @@ impl<F: PrimeField> Witness<F> {
         Ok(Self::from_traces(vec![trace]))
     }
 
-    /// Joins the traces of consecutive stretches of a circuit.
+    /// Joins the traces of consecutive parts of a circuit.
     pub fn from_traces(traces: Vec<Trace<F>>) -> Self {
         Self::join(traces, None)
     }
 
-    /// The same, in the memory of a witness that has served, if there is one.
-    pub fn join(mut traces: Vec<Trace<F>>, spent: Option<Self>) -> Self {
-        let parts = |spent: Self| (spent.ones, spent.wide.into_bits(), spent.values);
-        let (ones, wide, mut values) = spent.map(parts).unwrap_or_default();
+    /// Joins the traces of consecutive parts of a circuit, reusing the memory of a `recycled` witness
+    /// if there is one.
+    pub fn join(mut traces: Vec<Trace<F>>, recycled: Option<Self>) -> Self {
+        let parts = |recycled: Self| (recycled.ones, recycled.wide.into_bits(), recycled.values);
+        let (ones, wide, mut values) = recycled.map(parts).unwrap_or_default();
         let mut public = Trace::default();
         public.any(F::ONE);
         for &input in traces.iter().flat_map(|trace| &trace.inputs) {
@@ -147,7 +148,7 @@ impl<F: PrimeField> Witness<F> {
             || RankedSet::new(join(wide, |t| &t.wide)),
         );
 
-        // Filled in parallel because touching gigabytes of fresh pages is most of the cost.
+        // The vector is filled in parallel because touching gigabytes of fresh pages is most of the cost.
         values.clear();
         values.par_extend((0..wide.count()).into_par_iter().map(|_| F::ZERO));
         let mut rest = values.as_mut_slice();
@@ -168,12 +169,12 @@ impl<F: PrimeField> Witness<F> {
         }
     }
 
-    /// Close to the memory that it takes.
+    /// The approximate number of bytes that it occupies.
     pub fn bytes(&self) -> usize {
         Self::bytes_for(self.ones.len(), self.values.capacity())
     }
 
-    /// The same for any witness of this many columns and wide values.
+    /// The approximate number of bytes of any witness with this many columns and wide values.
     pub fn bytes_for(columns: usize, wide: usize) -> usize {
         columns / 3 + wide * size_of::<F>()
     }

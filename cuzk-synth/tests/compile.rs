@@ -112,7 +112,8 @@ fn conformance_notices_a_wrong_import_coefficient_or_value() {
     assert_eq!(check(HONEST, &same_x), "row 2 of matrix A differs");
 
     let right = repeated(STEPS, &own_x).unwrap();
-    let (factor, first) = (4, 1);
+    let factor = 4;
+    let first = 1;
     let other_factor = check(Steps { factor, ..HONEST }, &right);
     assert_eq!(other_factor, "row 0 of matrix A differs");
     let other_values = check(Steps { first, ..HONEST }, &right);

@@ -95,7 +95,9 @@ impl Machine for Host {
                 (0..times).try_for_each(|_| transform(&mut values))
             })
         };
-        let (cpu, worker, root) = (cuzk_gpu::cpu(), Worker::new(), root_of_unity(log_n));
+        let cpu = cuzk_gpu::cpu();
+        let worker = Worker::new();
+        let root = root_of_unity(log_n);
         contend("cuzk", &|values| {
             Ok(G1Affine::on(&*cpu).ntt(values, Direction::Forward)?)
         })?;
@@ -115,7 +117,8 @@ impl Machine for Host {
     }
 
     fn msm(&self, bench: &mut Bench, problem: &Problem, log_n: u32) -> Result<()> {
-        let (scalars, expected) = (&problem.scalars[..1 << log_n], problem.sum(log_n));
+        let scalars = &problem.scalars[..1 << log_n];
+        let expected = problem.sum(log_n);
         let bases: Arc<Vec<_>> = Arc::new(
             problem
                 .bases

@@ -51,7 +51,7 @@ enum Stage {
 
 /// A machine's kernels, and those of its peers.
 pub trait Machine {
-    /// What it is.
+    /// One line that describes the machine.
     fn description(&self) -> String;
     /// The largest size by default.
     fn largest(&self) -> u32;
@@ -59,9 +59,9 @@ pub trait Machine {
     fn products_per_second(&self) -> [f64; 2];
     /// Times row evaluation.
     fn rows(&self, bench: &mut Bench, partition: &problem::Partition) -> Result<()>;
-    /// Times the transform of each size.
+    /// Times the NTT of this size.
     fn ntt(&self, bench: &mut Bench, problem: &Problem, log_n: u32) -> Result<()>;
-    /// Times the G1 multiplication of that size.
+    /// Times the MSM in G1 of this size.
     fn msm(&self, bench: &mut Bench, problem: &Problem, log_n: u32) -> Result<()>;
 }
 
@@ -75,7 +75,8 @@ pub struct Bench {
 
 impl Bench {
     fn start(&mut self, case: String) {
-        (self.case, self.ours) = (case, None);
+        self.case = case;
+        self.ours = None;
     }
 
     fn add(&mut self, name: &str, seconds: f64) {
@@ -97,7 +98,8 @@ impl Bench {
         patience: Duration,
         mut run: impl FnMut(u64) -> Result<()>,
     ) -> Result<()> {
-        let (mut samples, mut outcome) = (Vec::new(), Ok(()));
+        let mut samples = Vec::new();
+        let mut outcome = Ok(());
         let mut sample = |times: u64| {
             let start = Instant::now();
             if outcome.is_ok() {
@@ -112,7 +114,7 @@ impl Bench {
             group.sampling_mode(SamplingMode::Flat);
             group.bench_function(name, |bencher| bencher.iter_custom(&mut sample));
         }
-        // Those before the last ten were the warm-up.
+        // All samples before the last ten were the warm-up.
         let mut samples = samples.split_off(samples.len().saturating_sub(10));
         samples.sort_by(f64::total_cmp);
         self.add(name, samples[samples.len() / 2]);
@@ -158,8 +160,8 @@ pub fn run(arguments: &Arguments, machine: &dyn Machine) -> Result<Table> {
     }
 
     if wanted(Stage::Ntt) || wanted(Stage::Msm) {
-        let (problem, [in_fr, in_fp]) =
-            (Problem::new(*sizes.end())?, machine.products_per_second());
+        let problem = Problem::new(*sizes.end())?;
+        let [in_fr, in_fp] = machine.products_per_second();
         for log_n in sizes.clone().filter(|_| wanted(Stage::Ntt)) {
             bench.start(format!("NTT 2^{log_n}"));
             machine.ntt(&mut bench, &problem, log_n)?;

@@ -14,10 +14,10 @@ use rayon::prelude::*;
 
 use crate::msm::known_terms;
 
-/// Longer multiplications repeat these bases, each in memory of its own and with a new scalar.
+/// Larger MSMs repeat the bases. Each repetition has its own memory and its own scalar.
 const LOG_DIFFERENT_BASES: u32 = 20;
 const TASK: usize = 1 << 14;
-/// The value of a transform that is checked. It depends on every input and every pass.
+/// The index of the one NTT output that is checked. That output depends on every input and pass.
 const PROBE: usize = 0x2d2d_2d2d;
 
 /// A sample request's first partition, whose witness satisfies its circuit.
@@ -29,7 +29,8 @@ pub struct Partition {
 
 impl Partition {
     pub(super) fn new(id: CircuitId) -> Result<Self> {
-        let (claim, circuit) = (Request::sample(id, 0).check()?, id.compile()?);
+        let claim = Request::sample(id, 0).check()?;
+        let circuit = id.compile()?;
         let witness = claim.witness(0)?;
         ensure!(
             circuit.first_unsatisfied_row(&witness)?.is_none(),

@@ -1,8 +1,8 @@
-//! What a log's spans say.
+//! Explains a run from its spans: why devices were idle, and how load slows each stage.
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::spans::Span;
+use crate::spans::Span;
 
 /// A gap is blamed on what the job that ends it was doing: the first of these that applies.
 const CAUSES: [(&str, &str); 6] = [
@@ -20,7 +20,8 @@ pub fn device_time(spans: &[Span]) -> BTreeMap<String, f64> {
     spans
         .iter()
         .for_each(|span| by_job.entry(&span.job).or_default().push(span));
-    let (mut times, mut busy_until) = (BTreeMap::new(), HashMap::new());
+    let mut times = BTreeMap::new();
+    let mut busy_until = HashMap::new();
     for span in spans.iter().filter(|span| span.stage == "GPU") {
         let mut add = |what: &str, seconds: f64| {
             if seconds > 0.0 {
@@ -62,7 +63,7 @@ pub fn device_time(spans: &[Span]) -> BTreeMap<String, f64> {
 
 /// Each stage's median time while its job was alone, and while it was not, where there are both.
 pub fn slowdowns(spans: &[Span]) -> BTreeMap<String, [f64; 2]> {
-    // The predecessor logs no jobs, so there a job lasts while any of its stages does.
+    // Curio's cuzk logs no span for a whole job, so its jobs last as long as any of their stages.
     let has_jobs = spans.iter().any(|span| span.stage == "JOB");
     let presence: Vec<_> = spans
         .iter()
@@ -100,8 +101,8 @@ pub fn slowdowns(spans: &[Span]) -> BTreeMap<String, [f64; 2]> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::spans::parse;
     use super::*;
+    use crate::spans::parse;
 
     const LOG: &str = "\
         TIMELINE,0,JOB_START,a,kind=porep-c2

@@ -1,7 +1,6 @@
 //! Where the time goes: a picture, a trace, the devices' idle gaps, and what load does to each stage.
 
 mod analysis;
-pub mod spans;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -11,11 +10,11 @@ use cuzk_bench::table::Table;
 use cuzk_core::filecoin::CircuitId;
 use serde_json::{json, Value};
 
-use self::spans::Span;
 use crate::charts;
 use crate::clients::Clients;
-use crate::setting::{self, samples, verify_all, Setting};
-use crate::target::Local;
+use crate::harness::{self, samples, verify_all, Harness};
+use crate::spans::{self, Span};
+use crate::target::LocalEngine;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -25,7 +24,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE", conflicts_with = "circuit")]
     log: Option<PathBuf>,
     /// The requests in flight during a run
-    #[arg(long, default_value_t = 5, value_parser = setting::positive)]
+    #[arg(long, default_value_t = 5, value_parser = harness::positive)]
     concurrency: usize,
     /// How long those are held, at least
     #[arg(long, default_value_t = 15)]
@@ -40,7 +39,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
     #[command(flatten)]
-    options: setting::Options,
+    options: harness::Options,
 }
 
 pub fn run(arguments: &Arguments) -> Result<Table> {
@@ -81,19 +80,17 @@ pub fn run(arguments: &Arguments) -> Result<Table> {
 }
 
 fn record(arguments: &Arguments, table: &mut Table) -> Result<String> {
-    let setting = Setting::new(&arguments.options)?;
-    let (circuit, local) = (
-        setting.circuit(arguments.circuit)?,
-        Local::new(setting.config.clone())?,
-    );
+    let harness = Harness::new(&arguments.options)?;
+    let circuit = harness.circuit(arguments.circuit)?;
+    let local = LocalEngine::new(harness.config.clone())?;
     let requests = samples(circuit, arguments.concurrency + 2);
-    setting.load(&local.engine, circuit, table)?;
+    harness.load(&local.engine, circuit, table)?;
     local.take_timeline();
-    setting.runtime.block_on(async {
+    harness.runtime.block_on(async {
         let mut proofs = vec![local.target().prove(requests[0].clone()).await?];
         let mut clients = Clients::new(local.target(), &requests[1..]);
         clients
-            .hold(
+            .measure(
                 arguments.concurrency,
                 Duration::from_secs(arguments.seconds),
                 1,
@@ -111,10 +108,8 @@ fn trace(spans: &[Span]) -> Value {
     let mut lanes = std::collections::BTreeMap::new();
     let mut events = Vec::new();
     for span in spans {
-        let (lane, next) = (
-            span.lane().unwrap_or_else(|| format!("job {}", span.job)),
-            lanes.len() + 1,
-        );
+        let lane = span.lane().unwrap_or_else(|| format!("job {}", span.job));
+        let next = lanes.len() + 1;
         events.push(json!({
             "name": span.stage_name(), "ph": "X", "pid": 1, "tid": lanes.entry(lane).or_insert(next),
             "ts": 1e6 * span.start, "dur": 1e6 * span.seconds(),

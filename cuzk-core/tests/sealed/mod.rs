@@ -116,7 +116,8 @@ async fn posts(engine: &Engine, sectors: &[Sector]) {
         }
     }
 
-    let (registered, winner) = (PoSt::StackedDrgWinning2KiBV1, &sectors[2..3]);
+    let registered = PoSt::StackedDrgWinning2KiBV1;
+    let winner = &sectors[2..3];
     let proof = prove(
         engine,
         post_requests(Kind::WinningPoSt, registered, winner).remove(0),

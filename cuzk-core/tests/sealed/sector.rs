@@ -51,7 +51,8 @@ impl Sector {
     pub fn seal(root: &Path, seal: RegisteredSealProof, number: u64) -> Self {
         let directory = root.join(format!("sector {number}"));
         fs::create_dir(&directory).unwrap();
-        let (staged, replica) = (directory.join("staged"), directory.join("replica"));
+        let staged = directory.join("staged");
+        let replica = directory.join("replica");
         let pieces = [stage(seal, &staged, number)];
         File::create(&replica).unwrap();
         let id = number.into();
@@ -85,11 +86,9 @@ impl Sector {
     }
 
     pub fn porep_request(&self) -> Request {
-        let (id, sealed, pieces) = (
-            self.number.into(),
-            self.sealed.clone(),
-            [self.piece.clone()],
-        );
+        let id = self.number.into();
+        let sealed = self.sealed.clone();
+        let pieces = [self.piece.clone()];
         let output = seal::seal_commit_phase1(
             &self.directory,
             &self.replica(),
@@ -116,10 +115,12 @@ impl Sector {
         let registered = RegisteredUpdateProof::StackedDrg2KiBV1;
         let cache = self.directory.join("update");
         fs::create_dir(&cache).unwrap();
-        let (staged, replica) = (cache.join("staged"), cache.join("replica"));
+        let staged = cache.join("staged");
+        let replica = cache.join("replica");
         let pieces = [stage(self.sealed.registered_proof, &staged, 99)];
         fs::write(&replica, [0; 2048]).unwrap();
-        let (key, key_cache) = (self.replica(), &self.directory);
+        let key = self.replica();
+        let key_cache = &self.directory;
         let encoded = update::empty_sector_update_encode_into(
             registered, &replica, &cache, &key, key_cache, &staged, &pieces,
         )

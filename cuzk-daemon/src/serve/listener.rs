@@ -22,7 +22,7 @@ pub enum Listener {
     Tcp(TcpListener),
 }
 
-/// Removes our socket when dropped, and not one that has replaced it.
+/// Removes our socket file when dropped, unless another file has replaced it.
 pub struct SocketFile {
     path: PathBuf,
     inode: u64,
@@ -49,7 +49,7 @@ impl Listener {
         bound.map_err(|error| Failure::Other(format!("cannot listen on {address}: {error}")))
     }
 
-    /// With the port that the system chose, if it did.
+    /// The bound address. If port 0 was asked for, it has the port that the system chose.
     pub fn address(&self) -> io::Result<Address> {
         Ok(match self {
             Self::Unix(_, file) => Address::Unix(file.path.clone()),
@@ -63,7 +63,8 @@ impl Listener {
             Self::Unix(listener, _) => Ok(Ok(Box::new(listener.accept().await?.0))),
             Self::Tcp(listener) => {
                 let (stream, peer) = listener.accept().await?;
-                let (peer, _) = (peer.ip().to_canonical(), stream.set_nodelay(true));
+                let peer = peer.ip().to_canonical();
+                let _ = stream.set_nodelay(true);
                 match allowed.iter().any(|network| network.contains(&peer)) {
                     true => Ok(Ok(Box::new(stream))),
                     false => Ok(Err(peer)),
@@ -87,11 +88,13 @@ async fn bind_unix(path: &Path) -> io::Result<Listener> {
         },
         Err(_) => path.parent().map_or(Ok(()), std::fs::create_dir_all)?,
     }
-    // For owner and group from its first moment. Nothing else creates files this early.
+    // The umask restricts the socket to owner and group from the moment it exists. Changing it
+    // is safe because nothing else creates files this early.
     let usual = umask(Mode::from_raw_mode(0o117));
     let listener = UnixListener::bind(path);
     umask(usual);
-    let (listener, inode) = (listener?, path.symlink_metadata()?.ino());
+    let listener = listener?;
+    let inode = path.symlink_metadata()?.ino();
     Ok(Listener::Unix(
         listener,
         SocketFile {

@@ -1,4 +1,4 @@
-//! Prometheus metrics. Every label is one of our own words or numbers.
+//! Prometheus metrics. No label contains text from a client, so their number is bounded.
 
 use std::collections::VecDeque;
 use std::fmt::Write;
@@ -14,11 +14,11 @@ use prometheus::{
     Registry, Result, TextEncoder,
 };
 
-/// The proofs of each kind that the summary covers.
+/// How many recent proofs of each kind the summary of durations covers.
 const RECENT_PROOFS: usize = 1000;
 const SUMMARY: &str = "cuzk_proof_duration_seconds";
 
-/// Those that a snapshot does not hold.
+/// The metrics that cannot be derived from a snapshot.
 pub struct Metrics {
     pub refused: IntCounter,
     stages: HistogramVec,
@@ -230,7 +230,7 @@ impl Metrics {
         scrape.host(now)?;
         let mut text = TextEncoder::new().encode_to_string(&scrape.0.gather())?;
 
-        // The library has no summaries.
+        // The prometheus crate has no summary type, so this one is built by hand.
         let _ = writeln!(
             text,
             "# HELP {SUMMARY} The last {RECENT_PROOFS} proofs\n# TYPE {SUMMARY} summary"

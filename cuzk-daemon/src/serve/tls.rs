@@ -22,7 +22,7 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Failure> {
     }
 }
 
-/// `None` unless the settings ask for it.
+/// Builds the TLS acceptor, or returns `None` if the settings have no TLS listener.
 pub fn acceptor(tls: &Tls) -> Result<Option<TlsAcceptor>, Failure> {
     let (Some(certificate), Some(key), Some(client_ca)) =
         (&tls.certificate, &tls.key, &tls.client_ca)
@@ -35,7 +35,8 @@ pub fn acceptor(tls: &Tls) -> Result<Option<TlsAcceptor>, Failure> {
             .add(root)
             .map_err(|error| files::bad_file(client_ca, error))?;
     }
-    // Deprecated for lacking post-quantum key exchange, but the other provider takes minutes to build.
+    // rustls deprecates the ring provider for lacking post-quantum key exchange, but its other
+    // provider takes minutes to build.
     #[allow(deprecated)]
     let provider = Arc::new(ring::default_provider());
     let clients =

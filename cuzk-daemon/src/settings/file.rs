@@ -1,4 +1,4 @@
-//! Reads the configuration file. Every complaint names the file and the line.
+//! Reads the configuration file. Every error names the file and the line.
 
 use std::ops::Range;
 use std::path::Path;
@@ -32,7 +32,7 @@ fn entries(table: &dyn TableLike) -> impl Iterator<Item = (&Key, &Item)> {
         .filter_map(|(name, _)| table.get_key_value(name))
 }
 
-/// The same key in another section, or else the most similar name.
+/// Suggests a key for an unknown one: the same key in another section, or else the most similar.
 fn suggestion(section: &str, key: &str) -> String {
     let moved = names().filter(|name| name.ends_with(&format!(".{key}")));
     let name = format!("{section}.{key}");
@@ -63,7 +63,8 @@ pub fn parse(text: &str, file: &str) -> Result<Settings, String> {
         let sections = names().filter_map(|name| name.split('.').next());
         let is_known = sections.clone().any(|known| known == section.get());
         let Some(table) = content.as_table_like().filter(|_| is_known) else {
-            let (name, nearest) = (section.get(), nearest(section.get(), sections));
+            let name = section.get();
+            let nearest = nearest(section.get(), sections);
             let problem = match content.is_value() && !is_known && !content.is_inline_table() {
                 true => format!(
                     "unknown key {name:?}; the nearest is {}",

@@ -54,7 +54,7 @@ pub const KEYS: &[(&str, Setter)] = &keys! {
     "tls.client_ca" => tls.client_ca = path;
 };
 
-/// The predecessor's keys that have no meaning here.
+/// The keys of Curio's cuzk that have no meaning here.
 pub const IGNORED: &[&str] = &[
     "memory.safety_margin",
     "memory.pinned_budget",

@@ -49,7 +49,7 @@ pub struct Settings {
     pub threads: usize,
     pub log_filter: String,
     pub json_logs: bool,
-    /// About settings that were accepted and do nothing.
+    /// Warnings about settings that were accepted but have no effect.
     pub warnings: Vec<String>,
     params: Option<PathBuf>,
     insecure_params: bool,
@@ -155,7 +155,7 @@ impl Settings {
             Failure::BadInput(format!("{name}={text:?}: {problem}"))
         };
         if let Some(filter) = variable("RUST_LOG") {
-            // Unchecked: other programs read it too, and it may name their modules.
+            // It is not validated, because other programs read it too and it may name their modules.
             self.log_filter = filter;
         }
         if let Some(text) = variable("CUZK_GPU_THREADS") {

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tonic::transport::Channel;
 use tonic::Code;
 
-use crate::rig::{holds, sample, until, Daemon, SLOW};
+use crate::harness::{sample, until, verifies, Daemon, SLOW};
 
 type Engine = ProvingEngineClient<Channel>;
 
@@ -46,7 +46,8 @@ async fn cancel(engine: &mut Engine, job_id: &str) -> Result<bool, Code> {
 
 #[tokio::test]
 async fn identity_comes_from_content_and_jobs_time_out_and_cancel() {
-    let (first, mut second) = (sample("snap-2k", 1), sample("snap-2k", 2));
+    let first = sample("snap-2k", 1);
+    let mut second = sample("snap-2k", 2);
     let mut renamed = first.clone();
     renamed.request_id = "another name".into();
     second.request_id = first.request_id.clone();
@@ -99,7 +100,8 @@ async fn a_deadline_or_a_disconnect_ends_a_job_that_no_one_else_awaits() {
     with_deadline().await;
     cancelled(1).await;
 
-    let (client, same) = (daemon.client().await, request.clone());
+    let client = daemon.client().await;
+    let same = request.clone();
     let patient = tokio::spawn(async move { client.prove(same).await });
     let logged = |message: &str| {
         daemon
@@ -126,7 +128,8 @@ async fn results_are_kept_for_a_time_and_a_count() {
         ("limits.keep_results = 0", [false; 3]),
     ] {
         let daemon = Daemon::start(&[limit]).await;
-        let (client, mut results) = (daemon.client().await, Vec::new());
+        let client = daemon.client().await;
+        let mut results = Vec::new();
         for request in &requests {
             results.push(client.prove(request.clone()).await.unwrap());
         }
@@ -186,12 +189,10 @@ async fn keys_are_preloaded_and_evicted_and_bad_requests_fail_alone() {
     request.randomness[0] ^= 1;
     let bad = submit(engine, &request).await.job_id;
     request.randomness[0] ^= 1;
-    let (good, bad) = (
-        wait(engine, &good, 0).await.unwrap(),
-        wait(engine, &bad, 0).await.unwrap(),
-    );
+    let good = wait(engine, &good, 0).await.unwrap();
+    let bad = wait(engine, &bad, 0).await.unwrap();
     assert!(
-        holds(&request, &good.proof)
+        verifies(&request, &good.proof)
             && good.srs_load_ms > 0
             && good.total_ms >= good.gpu_compute_ms
     );
@@ -213,7 +214,8 @@ async fn keys_are_preloaded_and_evicted_and_bad_requests_fail_alone() {
 #[tokio::test]
 async fn every_view_shows_the_work_and_request_ids_stay_text() {
     const NAME: &str = "x\"}\nTIMELINE,1,GPU_END,forged,\u{1b}[2J<img src=x>";
-    let (mut window, mut slow) = (sample("wpost-2k", 1), sample("snap-2k", 1));
+    let mut window = sample("wpost-2k", 1);
+    let mut slow = sample("snap-2k", 1);
     (window.request_id, slow.request_id) = (NAME.into(), NAME.into());
     let daemon = Daemon::start(&[SLOW]).await;
     std::fs::write(daemon.path("request.json"), window.to_json()).unwrap();
@@ -222,7 +224,7 @@ async fn every_view_shows_the_work_and_request_ids_stay_text() {
         daemon.address
     ));
     assert!(
-        remote.status.success() && holds(&window, &std::fs::read(daemon.path("proof")).unwrap())
+        remote.status.success() && verifies(&window, &std::fs::read(daemon.path("proof")).unwrap())
     );
     let id = submit(&mut daemon.engine().await, &slow).await.job_id;
     assert_eq!(

@@ -92,7 +92,8 @@ fn our_file_has_every_field_and_method_as_curio_has_it() {
     );
     let names = "SubmitProof AwaitProof Prove CancelProof GetStatus GetMetrics PreloadSRS EvictSRS";
     for (i, name) in names.split(' ').enumerate() {
-        let (method, stem) = (&file.service[0].method[i], name.replace("SRS", "Srs"));
+        let method = &file.service[0].method[i];
+        let stem = name.replace("SRS", "Srs");
         assert_eq!(
             [method.name(), method.input_type(), method.output_type()],
             [

@@ -1,4 +1,4 @@
-//! With programs that share no code with the daemon: grpcurl as the client, HAProxy in between.
+//! The daemon with programs that share no code with it: grpcurl as the client, HAProxy in between.
 
 use std::fs;
 use std::process::{Command, Stdio};
@@ -12,7 +12,7 @@ use rustix::process::Signal;
 use serde_json::{json, Value};
 use tokio::task::JoinSet;
 
-use crate::rig::{holds, sample, until, Daemon, Process, SLOW, TCP};
+use crate::harness::{sample, until, verifies, Daemon, Process, SLOW, TCP};
 
 fn grpcurl(flags: &[&str], address: &str, method: &str, message: &Value) -> Result<Value, String> {
     let mut command = Command::new("grpcurl");
@@ -91,8 +91,8 @@ async fn the_stock_verifiers_accept_all_four_kinds_over_both_transports() {
         assert!(requests
             .iter()
             .zip(&proofs)
-            .all(|(request, proof)| holds(request, proof)));
-        assert!(!holds(&requests[2], &proofs[3]));
+            .all(|(request, proof)| verifies(request, proof)));
+        assert!(!verifies(&requests[2], &proofs[3]));
     }
 }
 
@@ -112,10 +112,8 @@ async fn the_tls_port_wants_a_certificate_from_its_authority() {
         let root = CertifiedIssuer::self_signed(root, KeyPair::generate().unwrap()).unwrap();
         fs::write(path(authority), root.pem()).unwrap();
         for holder in holders {
-            let (key, leaf) = (
-                KeyPair::generate().unwrap(),
-                CertificateParams::new(["127.0.0.1".into()]).unwrap(),
-            );
+            let key = KeyPair::generate().unwrap();
+            let leaf = CertificateParams::new(["127.0.0.1".into()]).unwrap();
             fs::write(
                 path(holder),
                 leaf.signed_by(&key, &root).unwrap().pem() + &key.serialize_pem(),
@@ -123,7 +121,8 @@ async fn the_tls_port_wants_a_certificate_from_its_authority() {
             .unwrap();
         }
     }
-    let (ours, server) = (path("ours"), path("server"));
+    let ours = path("ours");
+    let server = path("server");
     let tls = format!("tls = {{ listen = '127.0.0.1:0', certificate = {server:?}, key = {server:?}, client_ca = {ours:?} }}");
     let mut daemon = Daemon::start(&[&tls]).await;
     let address = daemon.listens("gRPC over TLS").await;
@@ -197,7 +196,7 @@ async fn behind_haproxy_every_request_outlives_a_killed_daemon() {
         clients.spawn_blocking(move || {
             // Curio's task engine runs a failed task again.
             let proof = (0..100).find_map(|_| prove(&front, &request).ok());
-            assert!(holds(&request, &proof.expect("a proof")));
+            assert!(verifies(&request, &proof.expect("a proof")));
         });
     }
     let is_proving = |span: &Span| span.stage == "device" && span.end.is_none();

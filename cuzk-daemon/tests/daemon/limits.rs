@@ -1,4 +1,4 @@
-//! Floods, garbage, and clients that do not get on with it.
+//! Floods, garbage, and slow clients.
 
 use std::future::poll_fn;
 
@@ -12,7 +12,7 @@ use tonic::codegen::tokio_stream::{self, StreamExt};
 use tonic::codegen::{http, Service};
 use tonic::{Code, Status};
 
-use crate::rig::{holds, sample, until, Daemon, SLOW, TCP};
+use crate::harness::{sample, until, verifies, Daemon, SLOW, TCP};
 
 const MIB: usize = 1 << 20;
 
@@ -53,9 +53,10 @@ async fn a_flood_leaves_memory_bounded_and_post_admitted() {
         "limits = { queued_jobs = 4, queued_bytes = '16MiB' }",
     ])
     .await;
-    let (client, engine) = (daemon.client().await, daemon.engine().await);
+    let client = daemon.client().await;
+    let engine = daemon.engine().await;
 
-    // Before any key is loaded, so that the peak is the flood's: 800 MiB for 16 of room.
+    // No key is loaded yet, so the peak is the flood's: 800 MiB are sent against a limit of 16 MiB.
     let before = client.snapshot().await.unwrap().process.peak_resident_bytes;
     let mut calls = JoinSet::new();
     for i in 0..100 {
@@ -104,7 +105,7 @@ async fn a_flood_leaves_memory_bounded_and_post_admitted() {
         [Code::ResourceExhausted; 36]
     );
     for post in posts {
-        assert!(holds(
+        assert!(verifies(
             &post,
             &client.prove(post.clone()).await.unwrap().proof
         ));
@@ -136,7 +137,7 @@ async fn slow_senders_give_way_and_are_cut_off() {
         .when(|now| now.queued_bytes > message.len() as u64)
         .await;
     let proved = until(async || client.prove(second.clone()).await.ok()).await;
-    assert!(holds(&request, &proved.proof));
+    assert!(verifies(&request, &proved.proof));
     assert_eq!(hog.await.unwrap(), Code::ResourceExhausted);
 
     let daemon = Daemon::start(&["limits.stall = '200ms'"]).await;
@@ -148,7 +149,8 @@ async fn slow_senders_give_way_and_are_cut_off() {
 
 #[tokio::test]
 async fn idle_connections_make_room_and_busy_ones_stay() {
-    let (slow, request) = (sample("snap-2k", 1), sample("wpost-2k", 1));
+    let slow = sample("snap-2k", 1);
+    let request = sample("wpost-2k", 1);
     let daemon = Daemon::start(&[SLOW, TCP, "limits.connections = 4"]).await;
     let client = daemon.client().await;
     let busy = tokio::spawn(async move { client.prove(slow).await });

@@ -2,7 +2,7 @@
 
 mod calls;
 mod contract;
+mod harness;
 mod interop;
-mod life;
+mod lifecycle;
 mod limits;
-mod rig;

@@ -30,7 +30,8 @@ impl Shape {
 
     pub fn replica(circuit: CircuitId) -> Self {
         let bits = circuit.nodes().ilog2() as usize;
-        let (sub, top) = (bits >= 30, bits == 31);
+        let sub = bits >= 30;
+        let top = bits == 31;
         let base = bits / 3 - usize::from(sub);
         Self::Replica { base, sub, top }
     }

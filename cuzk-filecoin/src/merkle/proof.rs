@@ -49,7 +49,8 @@ pub(crate) struct MerkleProof {
 
 impl MerkleProof {
     pub fn new(shape: Shape, leaf: Scalar, root: Scalar, levels: Vec<Level>) -> Self {
-        let (leaf, root) = (Element(leaf), Element(root));
+        let leaf = Element(leaf);
+        let root = Element(root);
         let mut levels = levels.into_iter();
         let [base_proof, sub_proof, top_proof] = shape.parts().map(|count| Path {
             path: levels.by_ref().take(count).collect(),
@@ -106,12 +107,12 @@ impl MerkleProof {
         }
     }
 
-    /// From the leaf up.
+    /// The path's levels, from the leaf up.
     pub fn levels(&self) -> impl Iterator<Item = &Level> + Clone {
         self.parts().into_iter().flatten()
     }
 
-    /// Checks all that needs no hashing: that this is a path of `shape` from `node` to `root`.
+    /// Checks everything that needs no hashing: that this is a path of `shape` from `node` to `root`.
     pub fn check_path(&self, shape: Shape, node: u64, root: Scalar) -> Result<(), Fault> {
         for (levels, expected) in self.parts().into_iter().zip(shape.parts()) {
             ensure_count("path", levels.len(), expected)?;
@@ -130,7 +131,7 @@ impl MerkleProof {
         ensure(self.root() == root, "root", "is not the commitment")
     }
 
-    /// Blames the request's type if this replica proof is as long as another sector size's.
+    /// Reports a wrong proof type if this replica proof has the length for another sector size.
     pub fn check_sector_size(&self, request: &Request) -> Result<(), RequestError> {
         let fits = |circuit: &CircuitId| {
             circuit.kind == request.kind

@@ -60,7 +60,8 @@ impl SampleTree {
     pub fn open(&mut self, leaf: u64) -> MerkleProof {
         let shape = self.shape;
         let level = |height| {
-            let (at, arity) = (leaf / shape.span(height), shape.arity(height) as u64);
+            let at = leaf / shape.span(height);
+            let arity = shape.arity(height) as u64;
             let index = at % arity;
             let siblings = (at - index..at - index + arity).filter(|&other| other != at);
             let hashes = siblings.map(|at| Element(self.node(height, at))).collect();

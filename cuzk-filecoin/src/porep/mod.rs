@@ -72,10 +72,8 @@ pub(crate) fn check(
     }
     ensure_count("vanilla_proofs", proofs.len(), parameters.partitions).within(PAYLOAD)?;
     for (k, partition) in proofs.iter().enumerate() {
-        let (field, expected) = (
-            format!("vanilla_proofs[{k}]"),
-            parameters.challenges_per_partition(),
-        );
+        let field = format!("vanilla_proofs[{k}]");
+        let expected = parameters.challenges_per_partition();
         ensure_count(&field, partition.len(), expected).within(PAYLOAD)?;
     }
 
@@ -126,7 +124,8 @@ fn check_identity(
         let evidence = format!("the sector was sealed as type {}", other.number);
         return Err(request.type_mismatch(evidence));
     }
-    let (miner, sector) = (request.miner_id, request.sector_number);
+    let miner = request.miner_id;
+    let sector = request.sector_number;
     let problem =
         format!("does not follow from miner {miner}, sector {sector}, the ticket and comm_d");
     Ok(Err(Fault::new("replica_id", problem)).within(PAYLOAD)?)

@@ -79,7 +79,8 @@ impl Sector {
 
         let encoded = labels[self.layers - 1] + data;
         sink.field(encoded);
-        let (path, tree) = (&proof.comm_r_last_proof, Shape::replica(self.circuit));
+        let path = &proof.comm_r_last_proof;
+        let tree = Shape::replica(self.circuit);
         trace_inclusion(sink, path, tree, (node, encoded), self.comm_r_last)
             .within("comm_r_last_proof")?;
         self.trace_column(sink, &columns.c_x, node, &labels)

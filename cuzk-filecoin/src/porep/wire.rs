@@ -100,7 +100,7 @@ pub(super) struct ColumnProof {
 pub(super) struct Column {
     pub index: u64,
     pub rows: List<Element, 11>,
-    /// A null that the stock decoder insists on.
+    /// This is always null, but the stock decoder requires the field.
     #[serde(rename = "_h", skip_deserializing)]
     pub marker: (),
 }

@@ -123,7 +123,7 @@ impl PoSt {
         })
     }
 
-    /// Tells a request of the wrong type from one whose sectors are all bad.
+    /// Distinguishes a request with the wrong proof type from one whose sectors are all bad.
     fn check_type(&self, request: &Request, sector: &Sector) -> Result<(), RequestError> {
         let proofs = &sector.proof.inclusion_proofs;
         let other = match (proofs.len(), request.kind) {
@@ -147,7 +147,8 @@ impl PoSt {
     fn run<S: Sink<Scalar> + Default + Send>(&self, sector: &Sector) -> Result<Vec<S>, Fault> {
         let proofs = &sector.proof.inclusion_proofs;
         ensure_count("inclusion_proofs", proofs.len(), sector.leaves.len())?;
-        let (comm_c, root) = (sector.proof.comm_c.0, sector.proof.comm_r_last.0);
+        let comm_c = sector.proof.comm_c.0;
+        let root = sector.proof.comm_r_last.0;
         let shape = Shape::replica(self.proof_type.circuit);
         let per_slot = self.slots.params.challenge_count;
         in_parallel((0..self.slots.per_sector).into_par_iter().map(|slot| {
@@ -199,7 +200,7 @@ impl Statement for PoSt {
 
     fn verify_with_stock(&self, proof: &[u8]) -> anyhow::Result<bool> {
         // Before version 1.2 the challenges depend on the partition's index, and the stock entry
-        // point takes only whole proofs. Its last step, the Groth16 check, judges a later partition.
+        // point takes only whole proofs. Its last step, the Groth16 check, therefore verifies a later partition.
         if self.partition_index > 0 && self.slots.params.api_version < ApiVersion::V1_2_0 {
             return stock::verify_partition(self.proof_type.circuit, &self.public_inputs(0), proof);
         }
@@ -209,7 +210,8 @@ impl Statement for PoSt {
             (sector.id.into(), info)
         };
         let replicas = self.sectors.iter().map(replica).collect();
-        let (randomness, prover) = (self.randomness.to_bytes_le(), prover_id(self.miner));
+        let randomness = self.randomness.to_bytes_le();
+        let prover = prover_id(self.miner);
         match self.proof_type.circuit.kind {
             Kind::WinningPoSt => verify_winning_post(&randomness, proof, &replicas, prover),
             _ => verify_window_post(&randomness, &[(registered, proof)], &replicas, prover),

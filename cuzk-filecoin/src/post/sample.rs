@@ -16,7 +16,8 @@ use crate::Request;
 pub(crate) fn fill_sample(request: &mut Request, proof_type: ProofType, rng: &mut ChaCha8Rng) {
     let slots = Slots::of(proof_type);
     let randomness = random_node(rng);
-    let (first_sector, seed) = (rng.gen_range(1..1 << 20), rng.gen());
+    let first_sector = rng.gen_range(1..1 << 20);
+    let seed = rng.gen();
     let entry = |position: usize| {
         let rng = &mut ChaCha8Rng::from_seed(seed);
         rng.set_stream(position as u64);
@@ -27,7 +28,8 @@ pub(crate) fn fill_sample(request: &mut Request, proof_type: ProofType, rng: &mu
             .map(|&leaf| (leaf, random_node(rng)))
             .collect();
         let mut tree = SampleTree::sparse(Shape::replica(proof_type.circuit), leaves, rng);
-        let (comm_c, comm_r_last) = (random_node(rng), tree.root());
+        let comm_c = random_node(rng);
+        let comm_r_last = tree.root();
         to_bincode(&SectorEntry {
             sector_id,
             comm_r: Element(poseidon(&mut Discard, &[comm_c, comm_r_last])),

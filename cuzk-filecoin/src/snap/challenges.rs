@@ -21,7 +21,7 @@ pub(crate) struct Dimensions {
     pub params: PublicParams,
     /// The numbers of a node's high bits that the circuit can derive its factor rho from.
     pub(super) hs: [usize; 6],
-    /// The one that the network uses.
+    /// The number of high bits that the network uses.
     pub h: usize,
     /// The bits of a challenge that are not the partition's number.
     pub(super) random_bits: usize,
@@ -79,14 +79,14 @@ impl Dimensions {
         (0..self.params.challenge_count).map(challenge).collect()
     }
 
-    /// Each challenge reads its own stretch of the digests' bits; all else it reads is shared.
+    /// Each challenge reads its own range of the digests' bits. All its other variables are shared.
     pub fn import(&self, import: Import) -> Variable {
         let last_bits = import.prefix_aux - Scalar::NUM_BITS as usize;
         let first_bits = last_bits - (self.digests - 1) * self.digest_aux;
         match import.variable.get_unchecked() {
             Index::Aux(index) if index >= first_bits => {
-                let (digest, place) =
-                    (import.copy / self.per_digest, import.copy % self.per_digest);
+                let digest = import.copy / self.per_digest;
+                let place = import.copy % self.per_digest;
                 let shift = digest * self.digest_aux + place * self.random_bits;
                 Variable::new_unchecked(Index::Aux(index + shift))
             }

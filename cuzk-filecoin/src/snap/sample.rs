@@ -26,7 +26,8 @@ pub(crate) fn fill_sample(request: &mut Request, proof_type: ProofType, rng: &mu
         let pattern = |_| std::array::from_fn(|_| random_node(rng));
         (0..1 << dimensions.h).map(pattern).collect()
     };
-    let (old, data) = (patterns(), patterns());
+    let old = patterns();
+    let data = patterns();
     let mut tree_r_old = SampleTree::periodic(Shape::replica(circuit), old.clone());
     let mut tree_d = SampleTree::periodic(Shape::data(circuit), data.clone());
     let comm_r_old = poseidon(&mut Discard, &[comm_c, tree_r_old.root()]);

@@ -27,7 +27,8 @@ struct Shared<'a> {
 impl Snap {
     /// Traces the prefix and each challenge of a partition into a sink of its own.
     pub(super) fn run<S: Sink<Scalar> + Default + Send>(&self, k: usize) -> Result<Vec<S>, Fault> {
-        let (params, proof) = (&self.dimensions.params, &self.partitions[k]);
+        let params = &self.dimensions.params;
+        let proof = &self.partitions[k];
         ensure_count("apex_leafs", proof.apex_leafs.len(), params.apex_leaf_count)?;
         ensure_count(
             "challenge_proofs",
@@ -136,7 +137,8 @@ impl Snap {
     ) -> Result<(), Fault> {
         let high = self.trace_high_bits(sink, node);
         let rho = PRF.hash(sink, &[shared.phi, high]);
-        let (old, data) = (proof.proof_r_old.leaf(), proof.proof_d_new.leaf());
+        let old = proof.proof_r_old.leaf();
+        let data = proof.proof_d_new.leaf();
         let new = old + data * rho;
         for value in [old, data, data * rho, new] {
             sink.field(value);
@@ -183,7 +185,8 @@ impl Snap {
         node: u64,
         proof: &MerkleProof,
     ) -> Result<(), Fault> {
-        let (shape, height) = (Shape::data(self.circuit), self.dimensions.apex_height());
+        let shape = Shape::data(self.circuit);
+        let height = self.dimensions.apex_height();
         proof.check_path(shape, node, self.comm_d_new)?;
         let mut candidates = apex;
         while candidates.len() > 1 {

@@ -39,18 +39,18 @@ pub enum ConformanceError {
     Mismatch(#[from] Mismatch),
 }
 
-struct Ours<'a> {
+struct OurPartition<'a> {
     circuit: &'a CompiledCircuit<Scalar>,
     witness: Witness<Scalar>,
     inputs: Vec<Scalar>,
     progress: &'a (dyn Fn(usize) + Sync),
 }
 
-/// The outer error is the stock crates'.
-type Verdict = anyhow::Result<Result<(), ConformanceError>>;
+/// The outer error is a failure of the stock crates, and the inner one is a difference from ours.
+type ComparisonResult = anyhow::Result<Result<(), ConformanceError>>;
 
-impl Ours<'_> {
-    fn compare(&self, circuit: impl Circuit<Scalar>, inputs: Vec<Scalar>) -> Verdict {
+impl OurPartition<'_> {
+    fn compare(&self, circuit: impl Circuit<Scalar>, inputs: Vec<Scalar>) -> ComparisonResult {
         if inputs != self.inputs || inputs != self.witness.public_inputs() {
             return Ok(Err(ConformanceError::PublicInputs));
         }
@@ -70,8 +70,9 @@ impl Request {
         partition: usize,
         progress: &(dyn Fn(usize) + Sync),
     ) -> Result<(), ConformanceError> {
-        let (claim, proof_type) = (self.check()?, self.proof_type()?);
-        let ours = Ours {
+        let claim = self.check()?;
+        let proof_type = self.proof_type()?;
+        let ours = OurPartition {
             circuit,
             witness: claim.witness(partition)?,
             inputs: claim.public_inputs(partition)?,
@@ -91,8 +92,8 @@ fn compare_porep<T: Tree>(
     request: &Request,
     proof_type: ProofType,
     k: usize,
-    ours: &Ours<'_>,
-) -> Verdict {
+    ours: &OurPartition<'_>,
+) -> ComparisonResult {
     let output = porep::stock_output(request)?;
     let proofs: Vec<Vec<stacked::Proof<T, DefaultPieceHasher>>> =
         output.vanilla_proofs.try_into()?;
@@ -120,8 +121,8 @@ fn compare_snap<T: Tree>(
     request: &Request,
     proof_type: ProofType,
     k: usize,
-    ours: &Ours<'_>,
-) -> Verdict {
+    ours: &OurPartition<'_>,
+) -> ComparisonResult {
     let config = proof_type.update().as_v1_config();
     let params = update::PublicParams::from_sector_size(config.sector_size.into());
     let public = update::PublicInputs {
@@ -140,7 +141,11 @@ fn compare_snap<T: Tree>(
     )
 }
 
-fn compare_post<T: Tree>(request: &Request, proof_type: ProofType, ours: &Ours<'_>) -> Verdict {
+fn compare_post<T: Tree>(
+    request: &Request,
+    proof_type: ProofType,
+    ours: &OurPartition<'_>,
+) -> ComparisonResult {
     use filecoin_proofs::parameters::{window_post_public_params, winning_post_public_params};
 
     let config = proof_type.post().as_v1_config();

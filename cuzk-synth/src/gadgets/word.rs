@@ -95,7 +95,9 @@ impl Word {
             return Self::variable(value);
         }
         Self::from_bits(|i| {
-            let (a, b, c) = (a.bit(i), b.bit(i), c.bit(i));
+            let a = a.bit(i);
+            let b = b.bit(i);
+            let c = c.bit(i);
             match (a.known(), b.known(), c.known()) {
                 (Some(false), _, _) => c,
                 (_, Some(false), _) => a.not().and(sink, c),
@@ -117,7 +119,9 @@ impl Word {
             return Self::variable(value);
         }
         Self::from_bits(|i| {
-            let (a, b, c) = (a.bit(i), b.bit(i), c.bit(i));
+            let a = a.bit(i);
+            let b = b.bit(i);
+            let c = c.bit(i);
             match (a.known(), b.known(), c.known()) {
                 (Some(false), _, _) => b.and(sink, c),
                 (_, Some(false), _) => a.and(sink, c),

@@ -14,7 +14,7 @@ use rayon::prelude::*;
 
 use crate::conformance::check_key_size;
 use crate::programs;
-use crate::target::Proved;
+use crate::target::{CompletedProof, RequestJson};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -32,7 +32,7 @@ pub fn positive(text: &str) -> Result<usize> {
     Ok(text.parse::<std::num::NonZeroUsize>()?.get())
 }
 
-pub struct Setting {
+pub struct Harness {
     pub config: Config,
     pub params: ParamsDir,
     pub runtime: tokio::runtime::Runtime,
@@ -40,15 +40,12 @@ pub struct Setting {
     scratch: Option<tempfile::TempDir>,
 }
 
-/// A request as it arrives.
-pub type Json = Arc<Vec<u8>>;
-
-impl Setting {
+impl Harness {
     pub fn new(options: &Options) -> Result<Self> {
         let scratch = tempfile::tempdir()?;
         let params =
             ParamsDir::new(options.params.as_deref().unwrap_or(scratch.path())).insecure(true);
-        // For the stock verifier.
+        // The stock verifier finds its keys through this variable.
         std::env::set_var("FIL_PROOFS_PARAMETER_CACHE", params.path());
         let config = Config::default()
             .device(options.device.parse()?)
@@ -103,11 +100,11 @@ impl Setting {
             .iter()
             .filter(|key| key.name == circuit.to_string())
         {
-            let place = key.placement;
+            let placement = key.placement;
             let parts = [
-                ("  on the device", place.device),
-                ("  in host memory", place.host),
-                ("  in its file", place.file),
+                ("  on the device", placement.device),
+                ("  in host memory", placement.host),
+                ("  in its file", placement.file),
             ];
             parts
                 .into_iter()
@@ -117,7 +114,7 @@ impl Setting {
         Ok(())
     }
 
-    /// Frees the room of a key that is temporary.
+    /// Deletes a key if it is temporary, to free its disk space.
     pub fn discard(&self, circuit: CircuitId) -> Result<()> {
         if self.scratch.is_some() {
             std::fs::remove_file(self.params.proving_key(circuit))?;
@@ -127,12 +124,12 @@ impl Setting {
     }
 }
 
-pub fn samples(circuit: CircuitId, count: usize) -> Vec<Json> {
+pub fn samples(circuit: CircuitId, count: usize) -> Vec<RequestJson> {
     let sample = |seed| Arc::new(Request::sample(circuit, seed).to_json());
     (0..count as u64).into_par_iter().map(sample).collect()
 }
 
-/// Waits until no work is left, of cancelled jobs either.
+/// Waits until the engine has no work left, including that of cancelled jobs.
 pub async fn idle(engine: &Engine) {
     while engine.status().jobs > 0 {
         tokio::time::sleep(Duration::from_millis(1)).await;
@@ -140,7 +137,7 @@ pub async fn idle(engine: &Engine) {
 }
 
 /// Fails unless the stock verifier accepts every proof.
-pub fn verify_all(proofs: &[Proved], table: &mut Table) -> Result<()> {
+pub fn verify_all(proofs: &[CompletedProof], table: &mut Table) -> Result<()> {
     // The verifier holds a lock while it uses the global pool, so only the checks are parallel.
     for some in proofs.chunks(rayon::current_num_threads()) {
         let claims = some
@@ -161,7 +158,7 @@ pub fn verify_all(proofs: &[Proved], table: &mut Table) -> Result<()> {
     Ok(())
 }
 
-/// Nothing on a device is freed while its keys stay loaded, so the present is its peak.
+/// A device frees nothing while its keys stay loaded, so its current use is also its peak.
 pub fn add_peak_memory(engine: &Engine, table: &mut Table) {
     table.add_size(
         "peak host memory of this run so far",

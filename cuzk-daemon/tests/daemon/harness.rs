@@ -41,7 +41,8 @@ pub fn keys() -> &'static Path {
 /// A request whose key exists.
 pub fn sample(circuit: &str, seed: u64) -> Request {
     static GENERATING: Mutex<()> = Mutex::new(());
-    let (id, params) = (circuit.parse().unwrap(), ParamsDir::new(keys()));
+    let id = circuit.parse().unwrap();
+    let params = ParamsDir::new(keys());
     let _alone = (!params.verifying_key(id).exists()).then(|| GENERATING.lock().unwrap());
     if !params.verifying_key(id).exists() {
         let _ = fs::remove_file(params.proving_key(id));
@@ -58,7 +59,7 @@ pub fn sample(circuit: &str, seed: u64) -> Request {
     Request::sample(id, seed)
 }
 
-pub fn holds(request: &Request, proof: &[u8]) -> bool {
+pub fn verifies(request: &Request, proof: &[u8]) -> bool {
     request.check().unwrap().verify_with_stock(proof).unwrap()
 }
 
@@ -112,7 +113,9 @@ impl Daemon {
             ));
         }
         fs::write(directory.path().join("cuzk.toml"), lines.join("\n")).unwrap();
-        let (process, address, http) = (spawn(directory.path()), String::new(), String::new());
+        let process = spawn(directory.path());
+        let address = String::new();
+        let http = String::new();
         let mut daemon = Self {
             process,
             directory,
@@ -180,7 +183,7 @@ impl Daemon {
     /// Whether a new connection gets a valid proof.
     pub async fn proves(&self, request: &Request) -> bool {
         let result = self.client().await.prove(request.clone()).await;
-        holds(request, &result.unwrap().proof)
+        verifies(request, &result.unwrap().proof)
     }
 
     pub async fn when(&self, reached: impl Fn(&Snapshot) -> bool) -> Snapshot {
@@ -190,7 +193,8 @@ impl Daemon {
 
     /// The whole reply, which is empty if the connection was turned away.
     pub fn get(&self, path: &str) -> String {
-        let (mut stream, mut reply) = (TcpStream::connect(&self.http).unwrap(), String::new());
+        let mut stream = TcpStream::connect(&self.http).unwrap();
+        let mut reply = String::new();
         let _ = stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes());
         let _ = stream.read_to_string(&mut reply);
         reply

@@ -12,7 +12,7 @@ use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 use tonic_health::pb::HealthCheckRequest;
 
-use crate::rig::{cuzk, holds, keys, sample, until, Daemon, SLOW, TCP};
+use crate::harness::{cuzk, keys, sample, until, verifies, Daemon, SLOW, TCP};
 
 async fn health(daemon: &Daemon) -> ServingStatus {
     let mut health = HealthClient::new(daemon.client().await.0);
@@ -55,7 +55,7 @@ async fn it_serves_once_warm_and_drains_on_sigterm() {
         client.prove(sample("winning-2k", 2)).await
     };
     let (proved, late) = tokio::join!(client.prove(request.clone()), meanwhile);
-    assert!(holds(&request, &proved.unwrap().proof));
+    assert!(verifies(&request, &proved.unwrap().proof));
     assert!(
         matches!(late, Err(ClientError::Call(status)) if status.code() == tonic::Code::Unavailable)
     );

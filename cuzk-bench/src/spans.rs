@@ -38,10 +38,12 @@ impl Span {
     }
 }
 
-/// In the order of their starts.
+/// Returns a log's spans in the order of their starts.
 pub fn parse(log: &str) -> Vec<Span> {
-    let (mut open, mut kinds, mut spans) = (HashMap::new(), HashMap::new(), Vec::new());
-    // A journal puts its own text before each line.
+    let mut open = HashMap::new();
+    let mut kinds = HashMap::new();
+    let mut spans = Vec::new();
+    // journald puts its own text before each line.
     for line in log.lines().filter_map(|line| line.split_once("TIMELINE,")) {
         let fields: Vec<&str> = line.1.trim_end().split(',').collect();
         let [time, event, job, details @ ..] = &fields[..] else {
@@ -56,11 +58,9 @@ pub fn parse(log: &str) -> Vec<Span> {
                 .find_map(|detail| detail.strip_prefix(name)?.strip_prefix('='))
         };
         let number = |name| detail(name).and_then(|text| text.parse::<usize>().ok());
-        let (time, partition, device) = (
-            time as f64 / 1e3,
-            number("partition"),
-            number("device").unwrap_or(0),
-        );
+        let time = time as f64 / 1e3;
+        let partition = number("partition");
+        let device = number("device").unwrap_or(0);
         let key = (*job, stage, partition, device, number("worker"));
         if let Some(kind) = detail("kind").filter(|kind| kind.chars().all(|c| c.is_ascii_graphic()))
         {

@@ -1,18 +1,18 @@
 //! Progress bars. They go to standard error, and only if that is a terminal.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use cuzk_core::Progress;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use parking_lot::Mutex;
 
 /// Shows a bar for each task under way, and clears it when the task ends or is abandoned.
 pub fn observer() -> impl Fn(Progress<'_>) + Send + Sync {
     let screen = MultiProgress::new();
     let bars: Mutex<HashMap<String, ProgressBar>> = Mutex::default();
     move |progress| {
-        let mut bars = bars.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut bars = bars.lock();
         if progress.done >= progress.total {
             bars.remove(progress.task);
         } else {
