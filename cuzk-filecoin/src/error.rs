@@ -1,3 +1,5 @@
+//! Why a request is refused, or a call of the stock crates failed.
+
 use std::fmt;
 
 use crate::Kind;
@@ -79,6 +81,17 @@ impl Fault {
             field: one_line(field),
             problem: one_line(problem),
         }
+    }
+}
+
+/// An error from the stock Filecoin crates.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct StockError(String);
+
+impl From<anyhow::Error> for StockError {
+    fn from(error: anyhow::Error) -> Self {
+        Self(one_line(format_args!("{error:#}")))
     }
 }
 

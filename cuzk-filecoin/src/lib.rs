@@ -8,6 +8,7 @@
 
 mod circuit_id;
 mod claim;
+mod dispatch;
 mod error;
 mod hash;
 mod json;
@@ -22,6 +23,7 @@ mod wire;
 
 pub use circuit_id::{most_wide_values, CircuitId, Kind, UnknownCircuit};
 pub use claim::Claim;
-pub use error::{Fault, RequestError};
-pub use request::{partitions, Request};
-pub use stock::{ConformanceError, KeyFile, StockError};
+pub use dispatch::partitions;
+pub use error::{Fault, RequestError, StockError};
+pub use request::Request;
+pub use stock::{ConformanceError, KeyFile};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cuzk_core::filecoin::Request;
-use cuzk_daemon::wire::await_proof_response::Status as Ending;
+use cuzk_daemon::wire::await_proof_response::Status as JobStatus;
 use cuzk_daemon::wire::proving_engine_client::ProvingEngineClient;
 use cuzk_daemon::wire::*;
 use serde_json::Value;
@@ -45,6 +45,29 @@ async fn cancel(engine: &mut Engine, job_id: &str) -> Result<bool, Code> {
 }
 
 #[tokio::test]
+async fn a_full_queue_refuses_until_a_job_is_cancelled() {
+    let first = sample("snap-2k", 1);
+    let second = sample("snap-2k", 2);
+    let daemon = Daemon::start(&[SLOW, "limits.queued_jobs = 1"]).await;
+    let engine = &mut daemon.engine().await;
+
+    let running = submit(engine, &first).await;
+    let message = SubmitProofRequest::from(second.clone());
+    let refusal = engine.submit_proof(message).await.unwrap_err();
+    assert_eq!(refusal.code(), Code::ResourceExhausted);
+    assert_eq!(refusal.message(), "1 PoRep and SnapDeals jobs wait or run");
+    let metrics = engine.get_metrics(GetMetricsRequest {}).await.unwrap();
+    assert!(metrics
+        .get_ref()
+        .prometheus_text
+        .contains("\ncuzk_requests_refused_total 1\n"));
+
+    // The slot is free at once, although the engine may still be compiling for the cancelled job.
+    assert_eq!(cancel(engine, &running.job_id).await, Ok(true));
+    assert_eq!(submit(engine, &second).await.queue_position, 0);
+}
+
+#[tokio::test]
 async fn identity_comes_from_content_and_jobs_time_out_and_cancel() {
     let first = sample("snap-2k", 1);
     let mut second = sample("snap-2k", 2);
@@ -62,7 +85,7 @@ async fn identity_comes_from_content_and_jobs_time_out_and_cancel() {
 
     assert_eq!(
         wait(engine, &one.job_id, 20).await.unwrap().status(),
-        Ending::Timeout
+        JobStatus::Timeout
     );
     let mut beside = engine.clone();
     let (awaited, was_running) = tokio::join!(
@@ -71,12 +94,12 @@ async fn identity_comes_from_content_and_jobs_time_out_and_cancel() {
     );
     assert_eq!(
         (awaited.unwrap().status(), was_running),
-        (Ending::Cancelled, Ok(true))
+        (JobStatus::Cancelled, Ok(true))
     );
     assert_eq!(cancel(engine, &one.job_id).await, Ok(false));
     assert_eq!(
         wait(engine, &other.job_id, 1).await.unwrap().status(),
-        Ending::Timeout
+        JobStatus::Timeout
     );
     assert_eq!(cancel(engine, &first.request_id).await, Err(Code::NotFound));
 
@@ -197,7 +220,7 @@ async fn keys_are_preloaded_and_evicted_and_bad_requests_fail_alone() {
             && good.total_ms >= good.gpu_compute_ms
     );
     assert!(
-        bad.status() == Ending::Failed && bad.error_message.contains("sector"),
+        bad.status() == JobStatus::Failed && bad.error_message.contains("sector"),
         "{bad:?}"
     );
     let status = engine

@@ -58,7 +58,7 @@ impl Shape {
     }
 
     /// The number of leaves under a node at `level`.
-    fn span(self, level: usize) -> u64 {
+    fn leaves_under(self, level: usize) -> u64 {
         (0..level).map(|below| self.arity(below) as u64).product()
     }
 

@@ -60,7 +60,7 @@ impl SampleTree {
     pub fn open(&mut self, leaf: u64) -> MerkleProof {
         let shape = self.shape;
         let level = |height| {
-            let at = leaf / shape.span(height);
+            let at = leaf / shape.leaves_under(height);
             let arity = shape.arity(height) as u64;
             let index = at % arity;
             let siblings = (at - index..at - index + arity).filter(|&other| other != at);
@@ -73,11 +73,11 @@ impl SampleTree {
 
     /// The node at `height` above the leaves that is `at` places from the left.
     pub fn node(&mut self, height: usize, mut at: u64) -> Scalar {
-        let span = self.shape.span(height);
+        let span = self.shape.leaves_under(height);
         let first_leaf = at * span;
         let mut given = None;
         if let Content::Periodic(patterns) = &self.content {
-            let range = self.shape.span(self.shape.height()) / patterns.len() as u64;
+            let range = self.shape.leaves_under(self.shape.height()) / patterns.len() as u64;
             let phase = first_leaf % Self::PERIOD as u64;
             at = (first_leaf - first_leaf % range + phase) / span;
             given = (height == 0).then(|| patterns[(first_leaf / range) as usize][phase as usize]);

@@ -2,6 +2,7 @@
 
 mod challenges;
 mod sample;
+mod verify;
 mod wire;
 
 use std::collections::BTreeMap;
@@ -23,7 +24,7 @@ use crate::hash::{poseidon, publish};
 use crate::merkle::{trace_inclusion, Shape};
 use crate::proof_type::{prover_id, ProofType};
 use crate::wire::{bytes32, from_bincode, Element};
-use crate::{stock, Fault, Kind, Request, RequestError};
+use crate::{Fault, Kind, Request, RequestError};
 
 /// The sectors in the largest partition.
 pub(crate) const MAX_SECTORS: usize = 2349;
@@ -200,9 +201,14 @@ impl Statement for PoSt {
 
     fn verify_with_stock(&self, proof: &[u8]) -> anyhow::Result<bool> {
         // Before version 1.2 the challenges depend on the partition's index, and the stock entry
-        // point takes only whole proofs. Its last step, the Groth16 check, therefore verifies a later partition.
+        // point takes only whole proofs. A later partition therefore gets only that entry point's
+        // last step, the Groth16 check.
         if self.partition_index > 0 && self.slots.params.api_version < ApiVersion::V1_2_0 {
-            return stock::verify_partition(self.proof_type.circuit, &self.public_inputs(0), proof);
+            return verify::verify_partition(
+                self.proof_type.circuit,
+                &self.public_inputs(0),
+                proof,
+            );
         }
         let registered = self.proof_type.post();
         let replica = |sector: &Sector| {

@@ -16,10 +16,10 @@ use storage_proofs_porep::stacked::{self, StackedDrg};
 use storage_proofs_post::fallback;
 use storage_proofs_update::{self as update, EmptySectorUpdate};
 
-use super::{with_tree, PoRep, PoSt, Snap, StockError, Tree};
+use super::{with_tree, PoRep, PoSt, Snap, Tree};
 use crate::proof_type::{prover_id, ProofType};
 use crate::wire::bytes32;
-use crate::{porep, Kind, Request, RequestError};
+use crate::{porep, Kind, Request, RequestError, StockError};
 
 /// How our circuit or witness differs from the stock one.
 #[derive(Debug, thiserror::Error)]

@@ -4,14 +4,9 @@ mod compile;
 mod conformance;
 mod keys;
 
-use bellperson::groth16::{prepare_verifying_key, verify_proof, Proof, VerifyingKey};
-use blstrs::{Bls12, Scalar};
-use storage_proofs_core::parameter_cache::parameter_cache_dir;
-
 pub use conformance::ConformanceError;
 pub use keys::KeyFile;
 
-use crate::error::one_line;
 use crate::CircuitId;
 
 /// Calls a function that is generic over the tree type with the one that `$circuit` has.
@@ -51,31 +46,4 @@ fn porep_params<T: Tree>(circuit: CircuitId) -> storage_proofs_porep::stacked::P
         .as_v1_config();
     let params = filecoin_proofs::parameters::public_params(&config);
     params.expect("a registered seal type has valid parameters")
-}
-
-/// An error from the stock Filecoin crates.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct StockError(String);
-
-impl From<anyhow::Error> for StockError {
-    fn from(error: anyhow::Error) -> Self {
-        Self(one_line(format_args!("{error:#}")))
-    }
-}
-
-/// Has bellperson verify one partition with the key in the stock crates' directory.
-pub(crate) fn verify_partition(
-    circuit: CircuitId,
-    inputs: &[Scalar],
-    proof: &[u8],
-) -> anyhow::Result<bool> {
-    let file = std::fs::read(parameter_cache_dir().join(circuit.verifying_key().name()))?;
-    let key = VerifyingKey::<Bls12>::read(file.as_slice())?;
-    let proof = Proof::read_many(proof, 1)?;
-    Ok(verify_proof(
-        &prepare_verifying_key(&key),
-        &proof[0],
-        inputs,
-    )?)
 }

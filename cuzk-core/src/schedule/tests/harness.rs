@@ -39,8 +39,16 @@ pub struct DeviceControls {
     pub proofs: AtomicUsize,
 }
 
-struct TestDevice(Arc<dyn Device>, Arc<DeviceControls>);
-struct TestKey(Box<dyn LoadedKey>, Arc<DeviceControls>);
+/// The CPU, behaving as its controls say.
+struct TestDevice {
+    inner: Arc<dyn Device>,
+    controls: Arc<DeviceControls>,
+}
+
+struct TestKey {
+    inner: Box<dyn LoadedKey>,
+    controls: Arc<DeviceControls>,
+}
 
 fn take_one(count: &AtomicUsize) -> bool {
     count
@@ -56,8 +64,8 @@ fn wait_while(paused: impl Fn() -> bool, token: &JobToken) {
 
 impl<G: Group> Compute<G> for TestDevice {
     fn msm(&self, bases: &[G], scalars: &[G::Scalar]) -> Result<G::Curve, DeviceError> {
-        let sum = G::on(&*self.0).msm(bases, scalars)?;
-        Ok(if self.1.broken.load(SeqCst) {
+        let sum = G::on(&*self.inner).msm(bases, scalars)?;
+        Ok(if self.controls.broken.load(SeqCst) {
             sum.double()
         } else {
             sum
@@ -65,13 +73,13 @@ impl<G: Group> Compute<G> for TestDevice {
     }
 
     fn ntt(&self, values: &mut [G::Scalar], direction: Direction) -> Result<(), DeviceError> {
-        G::on(&*self.0).ntt(values, direction)
+        G::on(&*self.inner).ntt(values, direction)
     }
 }
 
 impl Device for TestDevice {
     fn description(&self) -> String {
-        self.0.description()
+        self.inner.description()
     }
 
     fn memory_in_use(&self) -> Option<u64> {
@@ -83,7 +91,7 @@ impl Device for TestDevice {
     }
 
     fn host_bytes_per_proof(&self, shape: &KeyShape, wide: usize) -> usize {
-        self.0.host_bytes_per_proof(shape, wide)
+        self.inner.host_bytes_per_proof(shape, wide)
     }
 
     fn load(
@@ -92,18 +100,21 @@ impl Device for TestDevice {
         source: Arc<dyn KeySource>,
         request: LoadRequest<'_>,
     ) -> Result<Box<dyn LoadedKey>, DeviceError> {
-        wait_while(|| self.1.loads_paused.load(SeqCst), request.token);
-        let key = self.0.load(shape, source, request)?;
-        self.1.loads.fetch_add(1, SeqCst);
-        Ok(Box::new(TestKey(key, self.1.clone())))
+        wait_while(|| self.controls.loads_paused.load(SeqCst), request.token);
+        let key = self.inner.load(shape, source, request)?;
+        self.controls.loads.fetch_add(1, SeqCst);
+        Ok(Box::new(TestKey {
+            inner: key,
+            controls: self.controls.clone(),
+        }))
     }
 
     fn plan(&self, shape: &KeyShape, request: LoadRequest<'_>) -> Result<Placement, DeviceError> {
-        self.0.plan(shape, request)
+        self.inner.plan(shape, request)
     }
 
     fn fixed_base(&self, count: usize) -> Result<Box<dyn FixedBase>, DeviceError> {
-        self.0.fixed_base(count)
+        self.inner.fixed_base(count)
     }
 }
 
@@ -116,28 +127,28 @@ impl LoadedKey for TestKey {
         started: &dyn Fn(),
     ) -> Result<(Vec<QuerySums>, StageTimes), DeviceError> {
         let is_first = std::cell::Cell::new(true);
-        let (mut sums, times) = self.0.prove(witnesses, part, token, &|| {
+        let (mut sums, times) = self.inner.prove(witnesses, part, token, &|| {
             if !is_first.replace(false) {
                 return;
             }
             started();
-            self.1.proofs.fetch_add(1, SeqCst);
+            self.controls.proofs.fetch_add(1, SeqCst);
             wait_while(
-                || self.1.paused.load(SeqCst) && !take_one(&self.1.passes),
+                || self.controls.paused.load(SeqCst) && !take_one(&self.controls.passes),
                 token,
             );
         })?;
-        if take_one(&self.1.bit_flips) {
+        if take_one(&self.controls.bit_flips) {
             sums[0].c.as_mut().x.l[2] ^= 1;
         }
-        if self.1.broken.load(SeqCst) {
+        if self.controls.broken.load(SeqCst) {
             sums.iter_mut().for_each(|sums| sums.c = sums.c.double());
         }
         Ok((sums, times))
     }
 
     fn placement(&self) -> Placement {
-        self.0.placement()
+        self.inner.placement()
     }
 }
 
@@ -160,7 +171,10 @@ impl Harness {
     pub async fn new(devices: usize, config: Config) -> Self {
         let devices: Vec<Arc<DeviceControls>> = (0..devices).map(|_| Arc::default()).collect();
         let test_device = |controls: &Arc<DeviceControls>| {
-            Arc::new(TestDevice(cuzk_gpu::cpu(), controls.clone())) as _
+            Arc::new(TestDevice {
+                inner: cuzk_gpu::cpu(),
+                controls: controls.clone(),
+            }) as _
         };
         let events = Arc::<Mutex<Vec<Event>>>::default();
         let log = events.clone();
