@@ -9,7 +9,7 @@ use cuzk_synth::Witness;
 use group::Group as _;
 use pasta_curves::{pallas, vesta};
 
-use crate::{Budget, DeviceError, Group, JobToken, KeyShape, Query};
+use crate::{Budget, DeviceError, G1Ntt, Group, JobToken, KeyShape, Query};
 
 /// A GPU, or the host's processors.
 pub trait Device:
@@ -42,6 +42,11 @@ pub trait Device:
 
     /// Prepares to make about `count` points of a new key.
     fn fixed_base(&self, count: usize) -> Result<Box<dyn FixedBase>, DeviceError>;
+
+    /// The NTTs over G1 that derive a key. Unless a device has its own, they run on the host.
+    fn g1_ntt(&self) -> &dyn G1Ntt {
+        &crate::host::g1_ntt::HostG1Ntt
+    }
 }
 
 /// A GPU's memory, in bytes.
@@ -65,6 +70,17 @@ pub enum Direction {
     Forward,
     /// From those values back to the coefficients.
     Inverse,
+}
+
+impl Direction {
+    /// The root of unity that a transform of `2^log_size` values uses: ω or its inverse.
+    pub fn root<F: ff::PrimeField>(self, log_size: u32) -> F {
+        let root: F = crate::root_of_unity(log_size);
+        match self {
+            Self::Forward => root,
+            Self::Inverse => root.invert().unwrap_or(F::ZERO),
+        }
+    }
 }
 
 /// A device's two primitives over one group.

@@ -59,6 +59,14 @@ pub enum DeviceError {
     /// A transform has a size that there is no root of unity for.
     #[error("a transform's size must be a power of two up to 2^31, not {0}")]
     TransformSize(usize),
+    /// A tile's points do not fill its rows evenly.
+    #[error("{points} points do not make {rows} rows of equal length")]
+    TileShape {
+        /// The number of points.
+        points: usize,
+        /// The number of rows.
+        rows: usize,
+    },
     /// The witness is not one of the key's circuit.
     #[error(transparent)]
     Witness(#[from] SynthError),

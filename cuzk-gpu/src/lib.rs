@@ -8,6 +8,7 @@ mod budget;
 mod cuda;
 mod device;
 mod error;
+mod g1_ntt;
 mod groups;
 mod host;
 mod job_token;
@@ -26,8 +27,10 @@ pub use device::{
     Placement, ProofPart, QuerySums, StageTimes,
 };
 pub use error::DeviceError;
+pub use g1_ntt::{G1Ntt, G1Tile};
 pub use groups::{root_of_unity, Group, ScalarField};
 pub use host::g2::G2Pool;
+pub use host::points::{identities, normalize, read_points};
 pub use job_token::{JobToken, Priority, QueueOrder};
 pub use lease::lock;
 pub use reference::Reference;

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use rustix::thread::{sched_getaffinity, sched_setaffinity, CpuSet};
 
-use super::key::read;
+use super::points::read_query;
 use super::msm::{times_witness, Spread};
 use crate::budget::Reservation;
 use crate::job_token::PoolThrottle;
@@ -74,7 +74,7 @@ impl G2Pool {
             rest: device.load(shape.clone(), source.clone(), request)?,
             bases: request
                 .token
-                .compute(|| read(&shape, &*source, Query::BG2))?,
+                .compute(|| read_query(&shape, &*source, Query::BG2))?,
             pool: self.clone(),
             shape,
             memory,

@@ -5,15 +5,16 @@ use std::time::Instant;
 
 use blstrs::{G1Affine, G2Affine, Scalar};
 use cuzk_synth::{Side, Witness};
-use group::UncompressedEncoding;
+use ff::Field;
 use rayon::prelude::*;
 
 use super::msm::{msm, times_witness, Spread};
-use super::ntt::quotient;
+use super::ntt::{derived_scalars, quotient};
+use super::points::read_query;
 use crate::budget::Reservation;
 use crate::lease::Leased;
 use crate::{
-    DeviceError, Group, JobToken, KeyShape, KeySource, LoadRequest, LoadedKey, Placement, Priority,
+    DeviceError, JobToken, KeyForm, KeyShape, KeySource, LoadRequest, LoadedKey, Placement, Priority,
     ProofPart, Query, QuerySums, StageTimes,
 };
 
@@ -36,14 +37,14 @@ impl HostKey {
     ) -> Result<Self, DeviceError> {
         let memory = request.host.take(shape.bytes(request.queries()), 0)?;
         request.token.compute(|| {
-            read::<G1Affine>(&shape, source, Query::BG1)?;
+            read_query::<G1Affine>(&shape, source, Query::BG1)?;
             Ok(Self {
-                h: read(&shape, source, Query::H)?,
-                l: read(&shape, source, Query::L)?,
-                a: read(&shape, source, Query::A)?,
+                h: read_query(&shape, source, Query::H)?,
+                l: read_query(&shape, source, Query::L)?,
+                a: read_query(&shape, source, Query::A)?,
                 b: request
                     .with_g2
-                    .then(|| read(&shape, source, Query::BG2))
+                    .then(|| read_query(&shape, source, Query::BG2))
                     .transpose()?,
                 shape,
                 leases,
@@ -68,13 +69,24 @@ impl HostKey {
         let (mut sums, spread) = (QuerySums::default(), Spread::Pooled);
         if part != ProofPart::Witness {
             let circuit = self.shape.circuit();
-            let a = circuit.evaluate(Side::A, witness)?;
-            let b = circuit.evaluate(Side::B, witness)?;
+            let mut a = circuit.evaluate(Side::A, witness)?;
+            let mut b = circuit.evaluate(Side::B, witness)?;
+            if let Some(reference) = self.shape.reference() {
+                reference.subtract_from(circuit, Side::A, &mut a);
+                reference.subtract_from(circuit, Side::B, &mut b);
+            }
             times.rows += lap()?;
-            let h = quotient(a, b);
+            let scalars = match self.shape.form() {
+                KeyForm::Stock => quotient(a, b),
+                KeyForm::Derived => derived_scalars(a, b),
+            };
             times.ntt += lap()?;
+            let terms = scalars.into_par_iter().zip(&self.h);
+            let (scalars, bases): (Vec<Scalar>, Vec<&G1Affine>) = terms
+                .filter(|(scalar, _)| !scalar.is_zero_vartime())
+                .unzip();
             // Without bases a multiplication ends quickly.
-            sums.c = msm(&h, spread, |i| token.check().is_ok().then(|| &self.h[i]));
+            sums.c = msm(&scalars, spread, |i| token.check().is_ok().then(|| bases[i]));
             times.msm_h += lap()?;
         }
         if part != ProofPart::Quotient {
@@ -88,38 +100,6 @@ impl HostKey {
         }
         Ok(sums)
     }
-}
-
-pub(super) fn read<G: Group + UncompressedEncoding>(
-    shape: &KeyShape,
-    source: &dyn KeySource,
-    query: Query,
-) -> Result<Vec<G>, DeviceError> {
-    const POINTS_PER_READ: usize = 1 << 12;
-    const FLAG_BITS: u8 = 0xe0;
-    let mut points = Vec::new();
-    points.par_extend(
-        (0..shape.points(query))
-            .into_par_iter()
-            .map(|_| G::identity()),
-    );
-    let parts = points.par_chunks_mut(POINTS_PER_READ).enumerate();
-    parts.try_for_each(|(part, points)| {
-        let first = part * POINTS_PER_READ;
-        let mut bytes = vec![0; points.len() * query.point_bytes()];
-        source.read(query, first, &mut bytes)?;
-        let mut encoding = G::Uncompressed::default();
-        for (i, bytes) in bytes.chunks(query.point_bytes()).enumerate() {
-            encoding.as_mut().copy_from_slice(bytes);
-            // "Unchecked" leaves out the subgroup check only; blst does check the curve's equation.
-            let point: Option<G> = G::from_uncompressed_unchecked(&encoding).into();
-            let index = first + i;
-            points[i] = (point.filter(|_| bytes[0] & FLAG_BITS == 0))
-                .ok_or(DeviceError::BadPoint { query, index })?;
-        }
-        Ok::<_, DeviceError>(())
-    })?;
-    Ok(points)
 }
 
 impl LoadedKey for HostKey {

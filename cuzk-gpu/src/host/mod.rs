@@ -2,10 +2,12 @@
 
 mod affine;
 pub(crate) mod fixed_base;
+pub(crate) mod g1_ntt;
 pub(crate) mod g2;
 mod key;
 mod msm;
 mod ntt;
+pub(crate) mod points;
 
 use std::sync::Arc;
 

@@ -4,7 +4,7 @@ use ff::PrimeField;
 use rayon::prelude::*;
 
 use crate::groups::{inverse_power_of_two, quotient_scales};
-use crate::{root_of_unity, Direction};
+use crate::Direction;
 
 /// Less work than this is not worth another task.
 const TASK: usize = 1 << 11;
@@ -13,11 +13,7 @@ const TASK: usize = 1 << 11;
 fn twiddles<F: PrimeField>(count: usize, direction: Direction) -> Vec<F> {
     let mut table = vec![F::ONE; count.max(1)];
     for level in 0..table.len().ilog2() {
-        let root: F = root_of_unity(level + 2);
-        let root = match direction {
-            Direction::Forward => root,
-            Direction::Inverse => root.invert().unwrap_or(F::ZERO),
-        };
+        let root: F = direction.root(level + 2);
         let (known, rest) = table.split_at_mut(1 << level);
         let pairs = rest.par_iter_mut().zip(known).with_min_len(TASK);
         pairs.for_each(|(new, known)| *new = *known * root);
@@ -70,9 +66,14 @@ fn recurse<F: PrimeField, const SPLIT: bool>(values: &mut [F], twiddles: &[F], n
     }
 }
 
+/// The lowest `bits` bits of `index`, in reverse order.
+pub(super) fn reverse_bits(index: usize, bits: u32) -> usize {
+    index.reverse_bits().unbounded_shr(usize::BITS - bits)
+}
+
 fn undo_bit_reversal<F>(values: &mut [F], log_n: u32) {
     for i in 1..values.len() {
-        let j = i.reverse_bits() >> (usize::BITS - log_n);
+        let j = reverse_bits(i, log_n);
         if i < j {
             values.swap(i, j);
         }
@@ -123,4 +124,29 @@ pub(super) fn quotient<F: PrimeField>(mut a: Vec<F>, mut b: Vec<F>) -> Vec<F> {
     undo_bit_reversal(&mut d, log_n);
     d.truncate(n - 1);
     d
+}
+
+/// The scalars `Da∘b + a∘Db` for a derived key's query H, where D is `X·d/dX` on evaluations:
+/// `Dv = NTT(i·INTT(v)ᵢ)`. The reference has already been subtracted from `a` and `b`.
+pub(super) fn derived_scalars<F: PrimeField>(mut a: Vec<F>, b: Vec<F>) -> Vec<F> {
+    let log_n = a.len().ilog2();
+    let forward = twiddles(a.len() / 2, Direction::Forward);
+    let inverse = twiddles(a.len() / 2, Direction::Inverse);
+    let over_n: F = inverse_power_of_two(log_n);
+    let differentiate = |values: &mut [F]| {
+        recurse::<F, true>(values, &inverse, 0);
+        let coefficients = values.par_iter_mut().enumerate().with_min_len(TASK);
+        coefficients.for_each(|(position, coefficient)| {
+            *coefficient *= F::from(reverse_bits(position, log_n) as u64) * over_n;
+        });
+        recurse::<F, false>(values, &forward, 0);
+    };
+
+    let mut scalars = b.clone();
+    differentiate(&mut scalars);
+    multiply(&mut scalars, &a);
+    differentiate(&mut a);
+    let terms = scalars.par_iter_mut().zip(a).zip(b).with_min_len(TASK);
+    terms.for_each(|((scalar, da), b)| *scalar += da * b);
+    scalars
 }
