@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use bellpepper_core::Circuit;
 use blstrs::Scalar;
-use cuzk_gpu::{Device, KeyShape};
-use cuzk_synth::CompiledCircuit;
+use cuzk_gpu::{Device, KeyShape, Reference};
+use cuzk_synth::{CompiledCircuit, Witness};
 
+use crate::derived::{agrees_with_stock_key, Derivation};
 use crate::key::{self, KeyFile};
 use crate::schedule::{blocking, preload_key, G2Location, Job, RegisteredCircuit, Scheduler};
 use crate::{
@@ -143,6 +144,55 @@ impl Engine {
             let shape = KeyShape::new(CompiledCircuit::compile(blank)?);
             key::generate(engine.config(), engine.first_device()?, &shape, &file)?;
             file.finish()
+        })
+        .await
+    }
+
+    /// Derives from a circuit's key one that gives the same proofs with less work, and writes it to
+    /// `derived`. It needs no trapdoor, and so no new trust. An existing file is never replaced.
+    ///
+    /// The more rows of a witness have the same small values as those of `sample`, the faster its
+    /// proof is. Those values are stored in the file, so the sample should hold no secret.
+    ///
+    /// The work has the lowest priority, and takes about 350 bytes of host memory for each row of
+    /// the domain. If it is interrupted, the same call resumes it from the directory
+    /// `<derived>.work`. The file appears only once it has been checked against the key.
+    pub async fn derive_key<C>(
+        &self,
+        blank: C,
+        sample: Option<C>,
+        key: impl AsRef<Path>,
+        derived: impl AsRef<Path>,
+    ) -> Result<(), Error>
+    where
+        C: Circuit<Scalar> + Send + 'static,
+    {
+        let caller = Job::admit(&self.scheduler, Priority::Low)?;
+        let path = key.as_ref().to_owned();
+        let compile = move || {
+            let stock = Arc::new(KeyFile::open(&path)?);
+            let shape = KeyShape::new(CompiledCircuit::compile(blank)?);
+            let reference = match sample.map(Witness::synthesize).transpose()? {
+                Some(sample) => Reference::from_sample(shape.circuit(), &sample)?,
+                None => Reference::zero(shape.circuit()),
+            };
+            Ok((stock, shape, reference))
+        };
+        let (stock, shape, reference) = caller.prepare(Stage::Compile, compile).await?;
+        let engine = self.clone();
+        let job = Arc::clone(&caller);
+        let output = derived.as_ref().to_owned();
+        blocking(move || {
+            let _memory = (job.scheduler.memory.keys).take(Derivation::host_bytes(&shape), 0)?;
+            let derivation = Derivation {
+                config: engine.config(),
+                device: engine.first_device()?,
+                token: &job.token,
+                stock: &stock,
+                shape: &shape,
+                reference: &reference,
+            };
+            derivation.write(&output, |key| agrees_with_stock_key(&derivation, &key))
         })
         .await
     }

@@ -44,6 +44,25 @@ pub enum Error {
         /// The system's reason.
         cause: io::Error,
     },
+    /// A disk has too little room for the files that would be written.
+    #[error(
+        "{path:?} needs {} MiB of disk space, but {} MiB are free",
+        .needed.div_ceil(1 << 20), .free >> 20
+    )]
+    DiskFull {
+        /// Where the files would be.
+        path: PathBuf,
+        /// The bytes needed.
+        needed: u64,
+        /// The bytes free.
+        free: u64,
+    },
+    /// A key that has just been derived does not give the proofs of its stock key.
+    #[error("{path:?} was not written, because the derived key disagrees with the stock key: the device or the host's memory is faulty, or the stock key is damaged")]
+    WrongDerivation {
+        /// The file that was to be written.
+        path: PathBuf,
+    },
     /// The witness satisfies the circuit, yet twice its proof did not verify.
     #[error("the proof did not verify: {key:?} is damaged or for another circuit, or the device is faulty")]
     Rejected {
@@ -89,12 +108,14 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::QueueFull { .. } | Self::ShuttingDown => ErrorKind::Busy,
-            Self::Rejected { .. } | Self::NoDevice | Self::Device(DeviceError::Cuda(_)) => {
-                ErrorKind::BrokenDevice
-            }
-            Self::Write { .. } | Self::Aborted(_) | Self::Device(DeviceError::Cancelled) => {
-                ErrorKind::Other
-            }
+            Self::Rejected { .. }
+            | Self::WrongDerivation { .. }
+            | Self::NoDevice
+            | Self::Device(DeviceError::Cuda(_)) => ErrorKind::BrokenDevice,
+            Self::Write { .. }
+            | Self::DiskFull { .. }
+            | Self::Aborted(_)
+            | Self::Device(DeviceError::Cancelled) => ErrorKind::Other,
             _ => ErrorKind::BadInput,
         }
     }
@@ -153,6 +174,29 @@ pub enum KeyProblem {
         /// The manifest's.
         official: String,
     },
+    /// It should be a derived key, but is something else.
+    #[error("the file is not a derived key")]
+    NotDerived,
+    /// It is in a version of its format that this program does not know.
+    #[error("the file has format version {found}, but this cuzk reads version {supported}; upgrade cuzk, or delete the file and derive it again")]
+    Version {
+        /// The file's version.
+        found: u32,
+        /// The version that this program reads.
+        supported: u32,
+    },
+    /// It was derived for another circuit, or for this one as another release compiled it.
+    #[error("the key was derived for another circuit; delete it and derive it again")]
+    StaleCircuit,
+    /// It was derived from another stock key of the same circuit.
+    #[error("the key was not derived from {stock:?}; delete it and derive it again")]
+    OtherStockKey {
+        /// The stock key that it was to be used with.
+        stock: PathBuf,
+    },
+    /// It was to be derived, but another derivation is at work on it.
+    #[error("the key is already being derived; wait for that to end")]
+    BeingDerived,
     /// It was to be generated, but exists.
     #[error("the file exists, and keys are never overwritten")]
     Exists,

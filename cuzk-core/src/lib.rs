@@ -26,6 +26,7 @@
 
 mod config;
 mod contention;
+mod derived;
 mod engine;
 mod error;
 #[cfg(feature = "filecoin")]

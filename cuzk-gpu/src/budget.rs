@@ -15,7 +15,7 @@ pub struct Budget {
 
 /// Bytes of a budget, which return to it when this is dropped.
 #[derive(Debug)]
-pub(crate) struct Reservation {
+pub struct Reservation {
     budget: Budget,
     bytes: usize,
 }
@@ -42,7 +42,7 @@ impl Budget {
     }
 
     /// Takes `bytes`, if `spare` more are then still free.
-    pub(crate) fn take(&self, bytes: usize, spare: usize) -> Result<Reservation, DeviceError> {
+    pub fn take(&self, bytes: usize, spare: usize) -> Result<Reservation, DeviceError> {
         let mut used = lock(&self.used);
         let free = (self.total - *used).saturating_sub(spare);
         if bytes > free {

@@ -45,7 +45,8 @@ impl Reference {
                 continue;
             };
             let product = |&term: &Term| {
-                block.coefficients()[term.coefficient as usize] * sample.value(instance.column(term))
+                block.coefficients()[term.coefficient as usize]
+                    * sample.value(instance.column(term))
             };
             for (rows, side) in sides.iter_mut().zip([Side::A, Side::B]) {
                 rows.par_iter_mut().enumerate().for_each(|(row, value)| {
@@ -86,7 +87,12 @@ impl Reference {
     }
 
     /// Subtracts the reference for a matrix from that matrix's rows, which span the domain.
-    pub fn subtract_from(&self, circuit: &CompiledCircuit<Scalar>, side: Side, rows: &mut [Scalar]) {
+    pub fn subtract_from(
+        &self,
+        circuit: &CompiledCircuit<Scalar>,
+        side: Side,
+        rows: &mut [Scalar],
+    ) {
         let pairs = rows.par_iter_mut().zip(self.on_domain(circuit, side));
         pairs.for_each(|(row, value)| *row -= Self::scalar(value));
     }

@@ -67,10 +67,13 @@ impl Reader {
     pub fn bytes_at(&self, offset: u64, length: u64) -> Result<Vec<u8>, Error> {
         self.check_reaches(offset + length)?;
         let mut bytes = vec![0; length as usize];
-        self.file
-            .read_exact_at(&mut bytes, offset)
-            .map_err(|error| self.fault(error))?;
+        self.read_at(offset, &mut bytes)?;
         Ok(bytes)
+    }
+
+    pub fn read_at(&self, offset: u64, bytes: &mut [u8]) -> Result<(), Error> {
+        let read = self.file.read_exact_at(bytes, offset);
+        read.map_err(|error| self.fault(error))
     }
 
     /// A big-endian 32-bit count.
@@ -123,7 +126,6 @@ impl KeyFile {
     }
 
     /// What the `.vk` file of this key holds.
-    #[cfg(feature = "filecoin")]
     pub fn verifying_bytes(&self) -> Result<Vec<u8>, Error> {
         self.reader.bytes_at(0, self.layout.verifying_bytes())
     }
@@ -152,6 +154,13 @@ impl KeyFile {
     }
 }
 
+impl KeySource for KeyFile {
+    fn read(&self, query: Query, first: usize, bytes: &mut [u8]) -> io::Result<()> {
+        let offset = self.layout.point_offset(query, first);
+        self.reader.file.read_exact_at(bytes, offset)
+    }
+}
+
 fn read_verifying_key(reader: &Reader, layout: Layout) -> Result<VerifyingKey<Bls12>, Error> {
     VerifyingKey::read(reader.bytes_at(0, layout.verifying_bytes())?.as_slice()).map_err(|_| {
         let problem = "a point of its verifying key is not in its group";
@@ -174,8 +183,7 @@ struct Points {
 
 impl KeySource for Points {
     fn read(&self, query: Query, first: usize, bytes: &mut [u8]) -> io::Result<()> {
-        let offset = self.key.layout.point_offset(query, first);
-        self.key.reader.file.read_exact_at(bytes, offset)?;
+        self.key.read(query, first, bytes)?;
         self.task.advance(bytes.len() as u64);
         Ok(())
     }

@@ -5,8 +5,8 @@ mod layout;
 mod new_file;
 mod setup;
 
-pub(crate) use file::KeyFile;
 #[cfg(feature = "filecoin")]
-pub(crate) use file::{check_verifying_file, Reader};
+pub(crate) use file::check_verifying_file;
+pub(crate) use file::{KeyFile, Reader};
 pub(crate) use new_file::NewFile;
-pub(crate) use setup::generate;
+pub(crate) use setup::{generate, Trapdoor};

@@ -20,20 +20,37 @@ fn failure(path: &Path, cause: io::Error) -> Error {
 }
 
 impl NewFile {
+    /// The extension of a file that is still being written.
+    pub const PARTIAL_EXTENSION: &str = "partial";
+
+    pub fn check_absent(path: &Path) -> Result<(), Error> {
+        match path.symlink_metadata() {
+            Ok(_) => Err(KeyProblem::Exists.of(path)),
+            Err(_) => Ok(()),
+        }
+    }
+
     /// Fails at once if `path` exists, so that no long work is wasted.
     pub fn create(path: &Path) -> Result<Self, Error> {
-        if path.symlink_metadata().is_ok() {
-            return Err(KeyProblem::Exists.of(path));
-        }
-        let directory = path.parent().unwrap_or(path);
+        Self::create_in(path, path.parent().unwrap_or(path))
+    }
+
+    /// The same, with the unfinished file in another directory of the same file system.
+    pub fn create_in(path: &Path, directory: &Path) -> Result<Self, Error> {
+        Self::check_absent(path)?;
         let partial = tempfile::Builder::new()
             .prefix("cuzk-")
-            .suffix(".partial")
+            .suffix(&format!(".{}", Self::PARTIAL_EXTENSION))
             .permissions(Permissions::from_mode(0o666))
             .tempfile_in(directory)
             .map_err(|cause| failure(path, cause))?;
         let path = path.into();
         Ok(Self { path, partial })
+    }
+
+    /// Where the content can be read before the file is finished.
+    pub fn partial_path(&self) -> &Path {
+        self.partial.path()
     }
 
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<(), Error> {

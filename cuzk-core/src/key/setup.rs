@@ -26,18 +26,24 @@ const POINTS_AT_ONCE: usize = 1 << 18;
 /// A column's polynomials u, v and w at τ.
 type Column = [Scalar; 3];
 
+/// The secrets of a key, from which anyone could forge its proofs.
+pub(crate) struct Trapdoor {
+    tau: Scalar,
+    alpha: Scalar,
+    beta: Scalar,
+    gamma: Scalar,
+    over_gamma: Scalar,
+    delta: Scalar,
+    over_delta: Scalar,
+}
+
 struct Setup<'a> {
     shape: &'a KeyShape,
     layout: Layout,
     file: &'a NewFile,
     points: Box<dyn FixedBase>,
     task: Task,
-    tau: Scalar,
-    alpha: Scalar,
-    beta: Scalar,
-    over_delta: Scalar,
-    /// The vanishing polynomial `τⁿ − 1`.
-    t: Scalar,
+    trapdoor: &'a Trapdoor,
 }
 
 /// Writes a whole key to `file`, and returns its verifying key's bytes.
@@ -47,53 +53,104 @@ pub(crate) fn generate(
     shape: &KeyShape,
     file: &NewFile,
 ) -> Result<Vec<u8>, Error> {
-    let layout = Layout::of(shape);
-    let [(tau, _), (alpha, _), (beta, _), (gamma, over_gamma), (delta, over_delta)] =
-        std::array::from_fn(|_| random_unit());
-    let setup = Setup {
-        shape,
-        layout,
-        file,
-        task: config.task("generating the key", layout.point_bytes()),
-        points: device.fixed_base(layout.points.iter().sum())?,
-        tau,
-        alpha,
-        beta,
-        over_delta,
-        t: tau.pow_vartime([shape.circuit().domain_size() as u64]) - Scalar::ONE,
-    };
-    let inputs = setup.write_variables()?;
-    setup.write_h()?;
-
-    let g1 = |scalars: &[Scalar]| setup.points.multiply(Query::A, scalars);
-    let g2 = |scalars: &[Scalar]| setup.points.multiply(Query::BG2, scalars);
-    let count = |count: usize| (count as u32).to_be_bytes().to_vec();
-    let ic: Vec<Scalar> = inputs
-        .iter()
-        .map(|column| setup.combine(column) * over_gamma)
-        .collect();
-    let verifying = [
-        g1(&[alpha, beta])?,
-        g2(&[beta, gamma])?,
-        g1(&[delta])?,
-        g2(&[delta])?,
-        count(ic.len()),
-        g1(&ic)?,
-    ]
-    .concat();
-    file.write_at(0, &verifying)?;
-    for query in Query::ALL {
-        file.write_at(layout.count_offset(query), &count(shape.points(query)))?;
-    }
-    Ok(verifying)
+    Trapdoor::random().write_key(config, device, shape, file, None)
 }
 
-impl Setup<'_> {
+impl Trapdoor {
+    pub fn random() -> Self {
+        let (gamma, over_gamma) = random_unit();
+        let (delta, over_delta) = random_unit();
+        Self {
+            tau: random_unit().0,
+            alpha: random_unit().0,
+            beta: random_unit().0,
+            gamma,
+            over_gamma,
+            delta,
+            over_delta,
+        }
+    }
+
+    /// Writes a whole key to `file`, and returns its verifying key's bytes. If `l_multipliers` has an
+    /// entry for each column, those of the auxiliary variables get the multipliers of the query L.
+    pub fn write_key(
+        &self,
+        config: &Config,
+        device: &dyn Device,
+        shape: &KeyShape,
+        file: &NewFile,
+        l_multipliers: Option<&mut [Scalar]>,
+    ) -> Result<Vec<u8>, Error> {
+        let layout = Layout::of(shape);
+        let setup = Setup {
+            shape,
+            layout,
+            file,
+            task: config.task("generating the key", layout.point_bytes()),
+            points: device.fixed_base(layout.points.iter().sum())?,
+            trapdoor: self,
+        };
+        let inputs = setup.write_variables(l_multipliers)?;
+        setup.write_h()?;
+
+        let g1 = |scalars: &[Scalar]| setup.points.multiply(Query::A, scalars);
+        let g2 = |scalars: &[Scalar]| setup.points.multiply(Query::BG2, scalars);
+        let count = |count: usize| (count as u32).to_be_bytes().to_vec();
+        let ic: Vec<Scalar> = inputs
+            .iter()
+            .map(|column| self.combine(column) * self.over_gamma)
+            .collect();
+        let verifying = [
+            g1(&[self.alpha, self.beta])?,
+            g2(&[self.beta, self.gamma])?,
+            g1(&[self.delta])?,
+            g2(&[self.delta])?,
+            count(ic.len()),
+            g1(&ic)?,
+        ]
+        .concat();
+        file.write_at(0, &verifying)?;
+        for query in Query::ALL {
+            file.write_at(layout.count_offset(query), &count(shape.points(query)))?;
+        }
+        Ok(verifying)
+    }
+
+    /// The multipliers of the query H times `scale`, and a zero that pads them to the domain's size.
+    pub fn padded_h(&self, n: usize, scale: Scalar) -> Vec<Scalar> {
+        let mut values = vec![Scalar::ZERO; n];
+        let parts = values[..n - 1].par_chunks_mut(POINTS_AT_ONCE).enumerate();
+        parts.for_each(|(part, values)| {
+            let multipliers = self.h_multipliers(n, part * POINTS_AT_ONCE);
+            for (value, multiplier) in values.iter_mut().zip(multipliers) {
+                *value = multiplier * scale;
+            }
+        });
+        values
+    }
+
+    /// The vanishing polynomial `t = τⁿ − 1`.
+    fn vanishing(&self, n: usize) -> Scalar {
+        self.tau.pow_vartime([n as u64]) - Scalar::ONE
+    }
+
+    /// `τⁱ·t/δ` for each coefficient of the quotient from `first` on.
+    fn h_multipliers(&self, n: usize, first: usize) -> impl Iterator<Item = Scalar> + '_ {
+        let start = self.tau.pow_vartime([first as u64]) * self.vanishing(n) * self.over_delta;
+        successors(Some(start), |power| Some(power * self.tau))
+    }
+
     /// `βu + αv + w`.
     fn combine(&self, [u, v, w]: &Column) -> Scalar {
         self.beta * u + self.alpha * v + w
     }
 
+    fn l_multiplier(&self, column: &Column) -> Scalar {
+        self.combine(column) * self.over_delta
+    }
+}
+
+impl Setup<'_> {
     fn write(&self, query: Query, first: usize, scalars: &[Scalar]) -> Result<(), Error> {
         let bytes = self.points.multiply(query, scalars)?;
         self.file
@@ -102,15 +159,14 @@ impl Setup<'_> {
         Ok(())
     }
 
-    /// `τⁱ·t/δ` for each coefficient of the quotient.
     fn write_h(&self) -> Result<(), Error> {
+        let n = self.shape.circuit().domain_size();
         let count = self.shape.points(Query::H);
         (0..count)
             .into_par_iter()
             .step_by(POINTS_AT_ONCE)
             .try_for_each(|first| {
-                let start = self.tau.pow_vartime([first as u64]) * self.t * self.over_delta;
-                let powers = successors(Some(start), |power| Some(power * self.tau));
+                let powers = self.trapdoor.h_multipliers(n, first);
                 let scalars: Vec<Scalar> = powers.take(POINTS_AT_ONCE.min(count - first)).collect();
                 self.write(Query::H, first, &scalars)
             })
@@ -120,7 +176,10 @@ impl Setup<'_> {
     ///
     /// Instances link only to inputs and to earlier instances. Going backwards, a column is
     /// therefore complete once its own instance has been added.
-    fn write_variables(&self) -> Result<Vec<Column>, Error> {
+    fn write_variables(
+        &self,
+        mut l_multipliers: Option<&mut [Scalar]>,
+    ) -> Result<Vec<Column>, Error> {
         let circuit = self.shape.circuit();
         let mut linked: HashMap<usize, Column> = HashMap::new();
         let mut rest = circuit.instances();
@@ -141,6 +200,10 @@ impl Setup<'_> {
                 add(&mut columns[index - first], &column);
             }
             self.write_columns(first, &columns)?;
+            if let Some(multipliers) = &mut l_multipliers {
+                let pairs = multipliers[first..].par_iter_mut().zip(&columns);
+                pairs.for_each(|(kept, column)| *kept = self.trapdoor.l_multiplier(column));
+            }
         }
         let input = |index| linked.remove(&index).unwrap_or_default();
         let inputs: Vec<Column> = (0..circuit.inputs()).map(input).collect();
@@ -171,7 +234,8 @@ impl Setup<'_> {
         let n = self.shape.circuit().domain_size();
         let omega: Scalar = root_of_unity(n.ilog2());
         let over_omega = omega.pow_vartime([n as u64 - 1]);
-        let n_over_t = Scalar::from(n as u64) * self.t.invert().unwrap_or(Scalar::ZERO);
+        let t = self.trapdoor.vanishing(n);
+        let n_over_t = Scalar::from(n as u64) * t.invert().unwrap_or(Scalar::ZERO);
 
         let mut values = vec![Scalar::ZERO; count];
         values
@@ -180,7 +244,7 @@ impl Setup<'_> {
             .for_each(|(part, values)| {
                 // The inverse is (n/t)·τ/ωⁱ − n/t.
                 let row = first + part * ROWS_PER_INVERSION;
-                let mut term = n_over_t * self.tau * over_omega.pow_vartime([row as u64]);
+                let mut term = n_over_t * self.trapdoor.tau * over_omega.pow_vartime([row as u64]);
                 for value in values.iter_mut() {
                     *value = term - n_over_t;
                     term *= over_omega;
@@ -207,7 +271,7 @@ impl Setup<'_> {
                     return Ok(());
                 };
                 let multiplier = |(_, column): (usize, &Column)| match query {
-                    Query::L => self.combine(column) * self.over_delta,
+                    Query::L => self.trapdoor.l_multiplier(column),
                     Query::A => column[0],
                     _ => column[1],
                 };

@@ -11,8 +11,8 @@ use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use rustix::thread::{sched_getaffinity, sched_setaffinity, CpuSet};
 
-use super::points::read_query;
 use super::msm::{times_witness, Spread};
+use super::points::read_query;
 use crate::budget::Reservation;
 use crate::job_token::PoolThrottle;
 use crate::{

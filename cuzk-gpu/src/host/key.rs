@@ -14,8 +14,8 @@ use super::points::read_query;
 use crate::budget::Reservation;
 use crate::lease::Leased;
 use crate::{
-    DeviceError, JobToken, KeyForm, KeyShape, KeySource, LoadRequest, LoadedKey, Placement, Priority,
-    ProofPart, Query, QuerySums, StageTimes,
+    DeviceError, JobToken, KeyForm, KeyShape, KeySource, LoadRequest, LoadedKey, Placement,
+    Priority, ProofPart, Query, QuerySums, StageTimes,
 };
 
 pub(super) struct HostKey {
@@ -86,7 +86,9 @@ impl HostKey {
                 .filter(|(scalar, _)| !scalar.is_zero_vartime())
                 .unzip();
             // Without bases a multiplication ends quickly.
-            sums.c = msm(&scalars, spread, |i| token.check().is_ok().then(|| bases[i]));
+            sums.c = msm(&scalars, spread, |i| {
+                token.check().is_ok().then(|| bases[i])
+            });
             times.msm_h += lap()?;
         }
         if part != ProofPart::Quotient {

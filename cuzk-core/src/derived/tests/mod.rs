@@ -1,0 +1,5 @@
+mod circuits;
+mod derivation;
+mod file;
+mod keys;
+mod proofs;
