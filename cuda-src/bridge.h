@@ -7,6 +7,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <stdexcept>
+#include <string>
 
 #include "rust/cxx.h"
 
@@ -15,17 +17,24 @@ struct CUevent_st;
 
 namespace cuzk {
 
+enum class CudaErrorKind : uint8_t;
 enum class Curve : uint8_t;
-struct Bases;
-struct BlockSpans;
+struct Accumulation;
+struct BlockRegions;
+struct ColumnRange;
 struct DeviceInfo;
-struct MsmPlan;
-struct MsmSize;
-struct MsmStep;
-struct PatternStep;
+struct MsmLayout;
 struct Region;
-struct SetSpans;
-struct WitnessSpans;
+struct RowOutput;
+struct SetRegions;
+struct WindowBatch;
+struct WitnessRegions;
+
+// The only exception that this code throws.
+class Error : public std::runtime_error {
+ public:
+  Error(CudaErrorKind kind, const std::string& message);
+};
 
 // Each owner below frees its resource on its own device, and cannot be copied.
 class OnDevice {
@@ -49,14 +58,9 @@ class Stream : public OnDevice {
   // Waits for the queued work without sleeping.
   void spin() const;
   CUstream_st* handle() const { return handle_; }
-  unsigned multiprocessors() const { return multiprocessors_; }
-  // The most shared memory that one block can have.
-  size_t shared_bytes() const { return shared_bytes_; }
 
  private:
   CUstream_st* handle_ = nullptr;
-  unsigned multiprocessors_ = 0;
-  size_t shared_bytes_ = 0;
 };
 
 class Event : public OnDevice {
@@ -94,40 +98,58 @@ class PinnedMemory : public OnDevice {
 };
 
 // launch/runtime.cu
+CudaErrorKind take_error_kind();
 int32_t device_count();
 DeviceInfo device_info(int32_t device);
+size_t free_memory(int32_t device);
+void reserve_stacks(int32_t device, size_t bytes);
 std::unique_ptr<Stream> new_stream(int32_t device, bool urgent);
 std::unique_ptr<Event> record_event(const Stream& stream);
 std::unique_ptr<Memory> allocate(int32_t device, size_t bytes);
 std::unique_ptr<PinnedMemory> allocate_pinned(int32_t device, size_t bytes);
 void fill(const Stream& stream, Region region, uint8_t byte);
+void copy_on_device(const Stream& stream, Region to, Region from);
 // These two wait, so the host's bytes are free again when they return.
 void upload(const Stream& stream, Region to, rust::Slice<const uint8_t> from);
 void download(const Stream& stream, rust::Slice<uint8_t> to, Region from);
 
 // launch/rows.cu
-void evaluate_rows(const Stream& stream, Region out, const BlockSpans& block,
-                   const WitnessSpans& witness);
-void find_wide_bases(const Stream& stream, Region out, SetSpans wide, SetSpans density);
+void evaluate_rows(const Stream& stream, const RowOutput& output, const BlockRegions& block,
+                   const WitnessRegions& witness);
 
-// launch/ntt.cu. The field is that of the curve's scalars.
+// launch/ntt.cu. The field is that of the curve's scalars, or else of BLS12-381's.
 void ntt(const Stream& stream, Curve curve, Region data, Region roots, bool inverse);
 void reorder(const Stream& stream, Curve curve, Region data, rust::Slice<const uint8_t> scale);
-void quotient(const Stream& stream, Region a, Region b, Region spare, Region roots,
+void interpolate(const Stream& stream, Region out, Region values, Region factor, Region roots,
+                 bool coset);
+void evaluate(const Stream& stream, Region data, Region roots, bool coset);
+void quotient(const Stream& stream, Region out, Region d, Region c, uint32_t log_n, Region roots,
               rust::Slice<const uint8_t> d_scale, rust::Slice<const uint8_t> c_scale);
+void pointwise(const Stream& stream, Region out, Region other, bool add);
+
+// launch/recode.cu
+void recode(const Stream& stream, const MsmLayout& layout, Region scratch, Region scalars,
+            size_t first, size_t count, uint32_t reversed_bits);
+void recode_nonzero(const Stream& stream, const MsmLayout& layout, Region scratch, Region scalars,
+                    rust::Slice<const uint8_t> scale);
+void recode_witness(const Stream& stream, const MsmLayout& layout, Region scratch,
+                    const WitnessRegions& witness, const ColumnRange& columns, size_t bases,
+                    bool is_gathered);
 
 // launch/msm.cu
-MsmPlan plan_msm(const Stream& stream, const MsmSize& size);
-void msm_step(const Stream& stream, const MsmSize& size, const MsmStep& step, Region scratch);
-void pattern_step(const Stream& stream, const MsmSize& size, const PatternStep& step,
-                  Region scratch);
-void msm_finish(const Stream& stream, const MsmSize& size, Region out, Region scratch);
-void gather_bases(const Stream& stream, Curve curve, Region out, Bases bases, Region listed);
-void bit_sum(const Stream& stream, Curve curve, Region out, Bases bases, Region ones,
-             SetSpans density, Region scratch);
+void add_windows(const Stream& stream, const MsmLayout& layout, Region scratch, Region bases,
+                 const WindowBatch& batch, const Accumulation& accumulation);
+void add_patterns(const Stream& stream, const MsmLayout& layout, Region scratch, Region bases,
+                  const ColumnRange& columns, Region ones, const Accumulation& accumulation);
+void reduce_buckets(const Stream& stream, const MsmLayout& layout, Region scratch, Region out);
+void gather_bases(const Stream& stream, Curve curve, Region out, Region bases,
+                  const ColumnRange& columns, SetRegions wide);
+void bit_sum(const Stream& stream, Curve curve, Region out, Region bases,
+             const ColumnRange& columns, Region ones, Region block_sums);
 
 // launch/key.cu
-void decode_points(const Stream& stream, Curve curve, Region points, Region first_bad);
+void decode_points(const Stream& stream, Curve curve, Region points, bool admits_identity,
+                   Region first_bad);
 void multiply_generator(const Stream& stream, Curve curve, Region out, Region scalars, Region table,
                         Region scratch);
 

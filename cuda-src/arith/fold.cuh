@@ -51,13 +51,23 @@ CUZK_INLINE void load_transposed(uint32_t* v, uint32_t address) {
                : "r"(address));
 }
 
-// sums += 16 rows of 32 bytes, times 8 columns.
+// sums += 16 rows of 32 bytes, times 8 columns. Turing multiplies 8 rows of 16 bytes at a time, and
+// deals each such quarter to the lanes in the same way.
 CUZK_INLINE void multiply(uint32_t* sums, const uint32_t* rows, const uint32_t* columns) {
+#if __CUDA_ARCH__ >= 800
   asm volatile(
       "mma.sync.aligned.m16n8k32.row.col.s32.u8.u8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, "
       "%9}, {%0, %1, %2, %3};"
       : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
       : "r"(rows[0]), "r"(rows[1]), "r"(rows[2]), "r"(rows[3]), "r"(columns[0]), "r"(columns[1]));
+#else
+#pragma unroll
+  for (int quarter = 0; quarter < 4; quarter++) {
+    asm volatile("mma.sync.aligned.m8n8k16.row.col.s32.u8.u8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+                 : "+r"(sums[quarter % 2 * 2]), "+r"(sums[quarter % 2 * 2 + 1])
+                 : "r"(rows[quarter]), "r"(columns[quarter / 2]));
+  }
+#endif
 }
 
 CUZK_INLINE void load_constants(uint32_t* v, const uint32_t* from) {

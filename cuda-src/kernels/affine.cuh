@@ -10,7 +10,7 @@
 
 namespace cuzk {
 
-// A step is an entry's value. This flag marks one whose key is not its predecessor's in the run.
+// An addend is an entry's value. This flag marks one whose key is not its predecessor's in the run.
 constexpr uint32_t kBreakFlag = 1u << 30, kNoBase = kBreakFlag - 1;
 
 // The most threads of run_sums_kernel's one block on a multiprocessor.
@@ -24,9 +24,10 @@ struct Runs {
   uint32_t* live;
 };
 
-// Maths:  steps[s·count + r] = entry s of run r. Each run's sum will be an entry in turn, with its
+// Maths:  addends[s·count + r] = entry s of run r. Each run's sum will be an entry in turn, with
+// its
 //         last key. *live starts as zero.
-static __global__ void runs_kernel(uint32_t* steps, uint32_t* run_keys, uint32_t* run_values,
+static __global__ void runs_kernel(uint32_t* addends, uint32_t* run_keys, uint32_t* run_values,
                                    const uint32_t* __restrict__ keys,
                                    const uint32_t* __restrict__ values, uint32_t entries, Runs runs,
                                    uint32_t skip) {
@@ -38,7 +39,7 @@ static __global__ void runs_kernel(uint32_t* steps, uint32_t* run_keys, uint32_t
   for (uint32_t s = 0; s < runs.length; s++, i++) {
     const uint32_t before = key;
     key = key_at(i);
-    steps[s * runs.count + r] =
+    addends[s * runs.count + r] =
         (key == skip ? kNoBase : values[i]) | (key != before ? kBreakFlag : 0);
   }
   run_keys[r] = key;
@@ -71,18 +72,18 @@ struct Interleaved {
     for (uint32_t i = 0; i < kVectors; i++) first[32 * i] = vectors.at[i];
   }
 
-  CUZK_INLINE void set_later(Interleaved from) const {
+  CUZK_INLINE void set_async(Interleaved from) const {
 #pragma unroll
-    for (uint32_t i = 0; i < kVectors; i++) copy_later(first + 32 * i, from.first + 32 * i);
+    for (uint32_t i = 0; i < kVectors; i++) copy_async(first + 32 * i, from.first + 32 * i);
   }
 };
 
 // What a warp needs next, on its way from global memory while the warp computes.
 template <class F>
-struct Inbox {
+struct Prefetched {
   Affine<F> bases[32], sums[32];
   F next_xs[32], partial_products[32];
-  // The following run's step, this run's next one, and this step's key.
+  // The following run's addend, this run's next one, and this addend's key.
   uint32_t following[32], next[32], keys[32];
 
   static CUZK_INLINE void await() {
@@ -94,13 +95,13 @@ struct Inbox {
 // Starts copying the front of each lane's base to to[lane], or zeros for kNoBase. Neighbouring
 // lanes copy parts of one base, which makes one request of them.
 template <class T, class F>
-CUZK_INLINE void gather_later(T* to, const Affine<F>* bases, uint32_t step) {
+CUZK_INLINE void gather_async(T* to, const Affine<F>* bases, uint32_t addend) {
   constexpr uint32_t kVectors = sizeof(T) / sizeof(uint4);
 #pragma unroll
   for (uint32_t i = 0; i < kVectors; i++) {
     const uint32_t vector = 32 * i + threadIdx.x % 32;
-    const uint32_t base = __shfl_sync(0xffffffff, step % kBreakFlag, vector / kVectors);
-    copy_later(reinterpret_cast<uint4*>(to) + vector,
+    const uint32_t base = __shfl_sync(0xffffffff, addend % kBreakFlag, vector / kVectors);
+    copy_async(reinterpret_cast<uint4*>(to) + vector,
                reinterpret_cast<const uint4*>(bases + base) + vector % kVectors, base != kNoBase);
   }
 }
@@ -138,7 +139,7 @@ CUZK_INLINE Affine<F> affine_sum(const Affine<F>& a, const Affine<F>& b, const F
 template <class F>
 struct RunProblem {
   Runs runs;
-  const uint32_t *steps, *keys;
+  const uint32_t *addends, *keys;
   const Affine<F>* bases;
   // What each run ends with; and for each bucket that ends inside a run, its part of that run.
   Affine<F>*sums, *tails;
@@ -149,16 +150,16 @@ struct RunProblem {
 //         the inverse of their product, and builds the product for pass s + 1 in the other
 //         direction.
 // Layout: the blocks share the live runs equally. Tails start as zeros. Sums are interleaved until
-//         the last pass. Shared memory holds an Inbox for each warp.
+//         the last pass. Shared memory holds a Prefetched for each warp.
 // Bound:  arithmetic, at 5 products and a square an entry; it moves about 5 points' worth of
 // memory.
 template <class F>
 __global__ void __launch_bounds__(kRunThreads<F>, 1) run_sums_kernel(RunProblem<F> problem) {
-  extern __shared__ uint4 inboxes[];
-  Inbox<F>& inbox = reinterpret_cast<Inbox<F>*>(inboxes)[threadIdx.x / 32];
+  extern __shared__ uint4 all_prefetched[];
+  Prefetched<F>& prefetched = reinterpret_cast<Prefetched<F>*>(all_prefetched)[threadIdx.x / 32];
   const uint32_t lane = threadIdx.x % 32;
-  const Interleaved<Affine<F>> sum_in(inbox.sums, lane);
-  const Interleaved<F> product_in(inbox.partial_products, lane);
+  const Interleaved<Affine<F>> sum_in(prefetched.sums, lane);
+  const Interleaved<F> product_in(prefetched.partial_products, lane);
 
   const Runs runs = problem.runs;
   const uint32_t tiles = (*runs.live + blockDim.x - 1) / blockDim.x;
@@ -171,52 +172,52 @@ __global__ void __launch_bounds__(kRunThreads<F>, 1) run_sums_kernel(RunProblem<
   for (uint32_t s = 0; s < runs.length; s++) {
     const bool is_last = s + 1 == runs.length;
     const uint32_t stride = s % 2 == 0 ? blockDim.x : 0 - blockDim.x;
-    const uint32_t* steps = problem.steps + s * runs.count;
-    const auto fetch = [&](uint32_t run, uint32_t step, bool has_following) {
-      gather_later(inbox.bases, problem.bases, step);
-      copy_later(inbox.following + lane, steps + (run + stride), has_following);
-      copy_later(inbox.next + lane, steps + runs.count + run, !is_last);
+    const uint32_t* addends = problem.addends + s * runs.count;
+    const auto fetch = [&](uint32_t run, uint32_t addend, bool has_following) {
+      gather_async(prefetched.bases, problem.bases, addend);
+      copy_async(prefetched.following + lane, addends + (run + stride), has_following);
+      copy_async(prefetched.next + lane, addends + runs.count + run, !is_last);
       if (s == 0) return;
-      sum_in.set_later({problem.sums, run});
-      product_in.set_later({problem.partial_products, run});
+      sum_in.set_async({problem.sums, run});
+      product_in.set_async({problem.partial_products, run});
     };
-    uint32_t step = steps[r];
+    uint32_t addend = addends[r];
     __syncwarp();
-    fetch(r, step, rounds > 1);
+    fetch(r, addend, rounds > 1);
     F inverse = s > 0 ? product.inverse() : product;
     product = F::one();
 #pragma unroll 1
     for (uint32_t left = rounds; left-- > 0;) {
       // The scheduler favours some warps, and the rest alone would not keep the multiplier busy.
       if (left % 8 == 0) __syncthreads();
-      inbox.await();
-      Affine<F> sum = inbox.bases[lane];
-      sum.y = sum.y.negated(step & kSignFlag);
+      prefetched.await();
+      Affine<F> sum = prefetched.bases[lane];
+      sum.y = sum.y.negated(addend & kSignFlag);
       const Affine<F> before = sum_in.get();
       const F partial_product = product_in.get();
-      const uint32_t next = inbox.next[lane];
-      step = inbox.following[lane];
+      const uint32_t next = prefetched.next[lane];
+      addend = prefetched.following[lane];
       __syncwarp();
-      gather_later(inbox.next_xs, problem.bases, is_last ? kNoBase : next);
-      copy_later(inbox.keys + lane, problem.keys + r * runs.length + s, next & kBreakFlag);
-      if (left > 0) fetch(r + stride, step, left > 1);
+      gather_async(prefetched.next_xs, problem.bases, is_last ? kNoBase : next);
+      copy_async(prefetched.keys + lane, problem.keys + r * runs.length + s, next & kBreakFlag);
+      if (left > 0) fetch(r + stride, addend, left > 1);
 
       if (s > 0) {
         const F own_inverse = inverse * partial_product;
         inverse = inverse * slope_divisor(before, sum.x);
         sum = affine_sum(before, sum, own_inverse);
       }
-      inbox.await();
+      prefetched.await();
       if (is_last) {
         problem.sums[r] = sum;
       } else {
         if (next & kBreakFlag) {
-          problem.tails[inbox.keys[lane]] = sum;
+          problem.tails[prefetched.keys[lane]] = sum;
           sum = {};
         }
         Interleaved<Affine<F>>(problem.sums, r).set(sum);
         Interleaved<F>(problem.partial_products, r).set(product);
-        product = product * slope_divisor(sum, inbox.next_xs[lane]);
+        product = product * slope_divisor(sum, prefetched.next_xs[lane]);
       }
       if (left > 0) r += stride;
     }

@@ -6,25 +6,27 @@
 
 namespace cuzk {
 
-// Maths:  out[block] = the block's share of Σ bases[rank of c], over columns c in both sets.
+// Maths:  out[block] = the block's share of the sum of the bases of those columns whose bit is 1.
 // Layout: threads take words in turn. All lanes add together; only the search for a bit diverges.
 // Bound:  arithmetic, at one mixed addition per set bit.
 template <class F>
 __global__ void __launch_bounds__(kPointThreads, kPointBlocks<F>)
-    bit_sum_kernel(Point<F>* out, const uint64_t* ones, RankedSet density, size_t words,
+    bit_sum_kernel(Point<F>* out, const uint64_t* ones, Columns columns,
                    const Affine<F>* __restrict__ bases) {
   const uint32_t step = gridDim.x * kPointThreads;
-  uint32_t next = thread_index(), word = 0;
+  const uint32_t words = columns.end / 64;
+  uint32_t next = columns.first / 64 + thread_index(), word = 0;
   uint64_t pending = 0;
   Point<F> sum{};
   for (;;) {
     for (; pending == 0 && next < words; next += step) {
       word = next;
-      pending = ones[word] & density.words[word];
+      pending = ones[word] & columns.density.words[word];
     }
     if (__all_sync(0xffffffff, pending == 0)) break;
     if (pending != 0) {
-      const Affine<F> base = bases[density.rank(size_t{word} * 64 + __ffsll(pending) - 1)];
+      const uint32_t index = columns.base(size_t{word} * 64 + __ffsll(pending) - 1);
+      const Affine<F> base = index == kNone ? Affine<F>{} : bases[index];
       sum.add(base);
       pending &= pending - 1;
     }

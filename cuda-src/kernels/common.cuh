@@ -16,17 +16,28 @@ CUZK_INLINE uint32_t reverse_bits(uint32_t value, uint32_t bits) {
   return bits == 0 ? 0 : __brev(value) >> (32 - bits);
 }
 
-// Starts copying 4 or 16 bytes from global to shared memory, or zeros unless `exists`.
+// Starts copying 4 or 16 bytes from global to shared memory, or zeros unless `exists`. Turing has
+// no asynchronous copies, so there the copy is done when this returns.
 template <class T>
-CUZK_INLINE void copy_later(T* to, const T* from, bool exists = true) {
+CUZK_INLINE void copy_async(T* to, const T* from, bool exists = true) {
+#if __CUDA_ARCH__ >= 800
   const uint32_t address = __cvta_generic_to_shared(to), bytes = exists ? sizeof(T) : 0;
   asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(address), "l"(from),
                "n"(sizeof(T)), "r"(bytes)
                : "memory");
+#else
+  T value{};
+  if (exists) value = *from;
+  *to = value;
+#endif
 }
 
 // Waits for this thread's copies.
-CUZK_INLINE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+CUZK_INLINE void await_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
 
 // Layout: one bit per column, 64 to a word; for each word, the members before it.
 struct RankedSet {
@@ -37,6 +48,21 @@ struct RankedSet {
   CUZK_INLINE uint32_t rank(size_t column) const {
     const uint64_t word = words[column / 64], bit = uint64_t{1} << (column % 64);
     return word & bit ? ranks[column / 64] + __popcll(word & (bit - 1)) : kNone;
+  }
+};
+
+// A range of columns, and the `bases` consecutive bases of a query that belong to it.
+struct Columns {
+  // The columns that the whole query has bases for.
+  RankedSet density;
+  // Multiples of 64.
+  size_t first, end;
+  uint32_t first_base, bases;
+
+  // The position of a column's base among those bases, or kNone.
+  CUZK_INLINE uint32_t base(size_t column) const {
+    const uint32_t rank = column < end ? density.rank(column) : kNone;
+    return rank != kNone && rank - first_base < bases ? rank - first_base : kNone;
   }
 };
 

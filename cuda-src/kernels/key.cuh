@@ -43,13 +43,23 @@ CUZK_INLINE F curve_b() {
   }
 }
 
+// The identity is encoded as a flag in the first byte, and zeros.
+constexpr uint8_t kIdentityFlag = 0x40;
+
 // Maths:  decodes points in place; *first_bad becomes the least index with y² ≠ x³ + b.
 template <class F>
-__global__ void decode_points_kernel(Affine<F>* points, size_t count, uint32_t* first_bad) {
+__global__ void decode_points_kernel(Affine<F>* points, size_t count, bool admits_identity,
+                                     uint32_t* first_bad) {
   const size_t i = thread_index();
   if (i >= count) return;
   bool valid = true;
   const Affine<F> stored = points[i];
+  auto unflagged = same_bytes<Limbs<sizeof(F) / 4>>(stored.x);
+  unflagged.at[0] ^= kIdentityFlag;
+  if (admits_identity && same_bytes<F>(unflagged).is_zero() && stored.y.is_zero()) {
+    points[i] = {};
+    return;
+  }
   const F x = decode(stored.x, valid), y = decode(stored.y, valid);
   points[i] = {x, y};
   if (!valid || !(x.square() * x + curve_b<F>() - y.square()).is_zero()) {
@@ -101,7 +111,7 @@ __global__ void __launch_bounds__(kPointThreads)
     const Point<F> point = points[i];
     if (point.is_identity()) {
       out[i] = {};
-      *reinterpret_cast<uint8_t*>(out + i) = 0x40;
+      *reinterpret_cast<uint8_t*>(out + i) = kIdentityFlag;
       continue;
     }
     const F over_zzz = inverse * out[i].x;

@@ -6,106 +6,58 @@
 
 #include "arith/curve.cuh"
 #include "kernels/common.cuh"
+#include "kernels/windows.cuh"
 
 namespace cuzk {
 
-// Cuts the 255 bits of a recoded scalar into windows whose widths differ by at most one.
-struct Windows {
-  uint32_t count, narrow_width, wide_count;
-
-  __host__ __device__ uint32_t width(uint32_t w) const { return narrow_width + (w < wide_count); }
-  __host__ __device__ uint32_t wide_before(uint32_t w) const {
-    return w < wide_count ? w : wide_count;
-  }
-  __host__ __device__ uint32_t first_bit(uint32_t w) const {
-    return w * narrow_width + wide_before(w);
-  }
-  // A window has a bucket for each digit magnitude from 1 to 2^(width − 1).
-  __host__ __device__ uint32_t first_bucket(uint32_t w) const {
-    return (w + wide_before(w)) << (narrow_width - 1);
-  }
-};
-
-// Scalar i of a step is values[first + i], or lies at that index with its bits reversed.
-template <class S>
-struct Scalars {
-  const S* values;
-  uint32_t first, reversed_bits;
-
-  CUZK_INLINE S operator[](uint32_t i) const {
-    return values[reversed_bits == 0 ? first + i : reverse_bits(first + i, reversed_bits)];
-  }
-};
-
-struct Bias {
-  uint32_t limbs[8];
-};
-
-// Maths:  writes min(s, −s) + bias, below 2^255, with the sign in bit 255. The bias has the top
-//         bit of every window but the last, so that each signed digit can be read on its own.
-// Layout: limb k of scalar i goes to planes[k·n + i]; a window then reads two planes, not eight.
-template <class S>
-__global__ void recode_kernel(uint32_t* planes, Scalars<S> scalars, size_t n, Bias bias) {
-  const size_t i = thread_index();
-  if (i >= n) return;
-  const S plain = scalars[i].from_montgomery();
-  const bool negative = plain.negated().limbs[7] < plain.limbs[7];
-  const S magnitude = plain.negated(negative);
-  uint64_t carry = 0;
-#pragma unroll
-  for (int k = 0; k < 8; k++) {
-    carry += uint64_t{magnitude.limbs[k]} + bias.limbs[k];
-    planes[k * n + i] = static_cast<uint32_t>(carry) | (k == 7 && negative ? kSignFlag : 0);
-    carry >>= 32;
-  }
-}
-
 // Maths:  the entries of window `first` + blockIdx.y: a bucket, counted from the batch's first, and
-//         a base with its sign. The base of scalar i is i or listed[i]. A zero digit, or a base of
-//         kNone, gets the key `skip`, which sorts last.
+//         a base with its sign. The base of scalar i is i or listed[i]. A zero digit gets the key
+//         `skip`, which sorts last.
+// Layout: the n scalars lie in planes of `stride` limbs, as recode.cuh writes them.
 // Bound:  memory, at 20 bytes per entry.
 static __global__ void digits_kernel(uint32_t* keys, uint32_t* values, const uint32_t* planes,
-                                     size_t n, const uint32_t* listed, Windows windows,
-                                     uint32_t first, uint32_t skip) {
+                                     size_t stride, size_t n, const uint32_t* listed,
+                                     Windows windows, uint32_t first, uint32_t skip) {
   const size_t i = thread_index();
   if (i >= n) return;
   const uint32_t w = first + blockIdx.y, width = windows.width(w);
   const uint32_t limb = windows.first_bit(w) / 32, shift = windows.first_bit(w) % 32;
-  const uint32_t above = shift + width > 32 ? planes[(limb + 1) * n + i] : 0;
-  int32_t digit = __funnelshift_r(planes[limb * n + i], above, shift) % (1u << width);
+  const uint32_t above = shift + width > 32 ? planes[(limb + 1) * stride + i] : 0;
+  int32_t digit = __funnelshift_r(planes[limb * stride + i], above, shift) % (1u << width);
   if (w + 1 < windows.count) digit -= 1 << (width - 1);
 
   const uint32_t base = listed == nullptr ? i : listed[i];
   const uint32_t bucket = windows.first_bucket(w) - windows.first_bucket(first) + abs(digit) - 1;
-  keys[blockIdx.y * n + i] = digit == 0 || base == kNone ? skip : bucket;
-  values[blockIdx.y * n + i] = base | ((planes[7 * n + i] ^ digit) & kSignFlag);
+  keys[blockIdx.y * n + i] = digit == 0 ? skip : min(bucket, skip);
+  values[blockIdx.y * n + i] = base | ((planes[7 * stride + i] ^ digit) & kSignFlag);
 }
 
-// Maths:  an entry for each column of `density` from word `first`. Bit k of its key is the column's
-//         bit in witness k, so a base is added once for all witnesses. Its base counts from `base`.
+// Maths:  an entry for each column that has a base. Bit k of its key is the column's bit in witness
+//         k, so a base is added once for all witnesses.
 // Layout: each witness's bits take `stride` words.
 static __global__ void patterns_kernel(uint32_t* keys, uint32_t* values, const uint64_t* ones,
-                                       size_t stride, uint32_t witnesses, RankedSet density,
-                                       size_t first, size_t end, uint32_t base) {
-  const size_t column = 64 * first + thread_index();
-  const uint32_t rank = column / 64 < end ? density.rank(column) : kNone;
-  if (rank == kNone) return;
+                                       size_t stride, uint32_t witnesses, Columns columns) {
+  const size_t column = columns.first + thread_index();
+  const uint32_t base = columns.base(column);
+  if (base == kNone) return;
   uint32_t pattern = 0;
   for (uint32_t k = 0; k < witnesses; k++) {
     pattern |= (ones[k * stride + column / 64] >> column % 64 & 1) << k;
   }
-  keys[rank - base] = pattern == 0 ? 1 << witnesses : pattern;
-  values[rank - base] = rank - base;
+  keys[base] = pattern == 0 ? 1 << witnesses : pattern;
+  values[base] = base;
 }
 
-// Maths:  out[i] = bases[listed[i]], or the identity for kNone.
-// Layout: a thread per 16 bytes.
-static __global__ void gather_kernel(uint4* out, const uint4* bases, uint32_t vectors,
-                                     const uint32_t* listed, size_t count) {
-  const size_t i = thread_index() / vectors;
-  if (i >= count) return;
-  const size_t base = listed[i];
-  out[thread_index()] = base == kNone ? uint4{} : bases[base * vectors + thread_index() % vectors];
+// Maths:  out[j] = the base of the j-th wide value, if it has one among these columns.
+// Layout: a thread per column. A base takes `vectors` times 16 bytes, and `out` has room for
+// `count`.
+static __global__ void gather_kernel(uint4* out, uint32_t count, const uint4* bases,
+                                     uint32_t vectors, RankedSet wide, Columns columns) {
+  const size_t column = columns.first + thread_index();
+  const size_t rank = column < columns.end ? wide.rank(column) : kNone;
+  const size_t base = rank < count ? columns.base(column) : kNone;
+  if (base == kNone) return;
+  for (uint32_t i = 0; i < vectors; i++) out[rank * vectors + i] = bases[base * vectors + i];
 }
 
 // The sum with which a segment continues its predecessor's last bucket, if it does.
@@ -170,14 +122,14 @@ __global__ void __launch_bounds__(kPointThreads)
   if (span >= heads.count) buckets[key] = Point<F>::sum(buckets[key], heads.sums[t]);
 }
 
-// Maths:  for chunk i of `length` buckets B_j: plain[i] = Σ B_j, weighted[i] = Σ (j + 1)·B_j.
+// Maths:  for strip i of `length` buckets B_j: plain[i] = Σ B_j, weighted[i] = Σ (j + 1)·B_j.
 // Bound:  arithmetic, at two full additions per bucket.
 template <class F>
 __global__ void __launch_bounds__(kPointThreads)
-    chunk_sums_kernel(Point<F>* plain, Point<F>* weighted, const Point<F>* buckets, size_t chunks,
+    strip_sums_kernel(Point<F>* plain, Point<F>* weighted, const Point<F>* buckets, size_t strips,
                       uint32_t length) {
   const size_t i = thread_index();
-  if (i >= chunks) return;
+  if (i >= strips) return;
   Point<F> running{}, total{};
   for (uint32_t j = length; j-- > 0;) {
     running = Point<F>::sum(running, buckets[i * length + j]);
@@ -195,9 +147,9 @@ __global__ void __launch_bounds__(kPointThreads)
     window_sums_kernel(Jacobian<F>* out, const Point<F>* plain, const Point<F>* weighted,
                        Windows windows, uint32_t length, uint32_t first_sum) {
   const uint32_t first = windows.first_bucket(blockIdx.y) / length;
-  const uint32_t chunks = windows.first_bucket(blockIdx.y + 1) / length - first;
+  const uint32_t strips = windows.first_bucket(blockIdx.y + 1) / length - first;
   const uint32_t bit = (1u << (first_sum + blockIdx.x)) / 2;
-  const uint32_t terms = bit == 0 ? chunks : (bit < chunks ? chunks / 2 : 0);
+  const uint32_t terms = bit == 0 ? strips : (bit < strips ? strips / 2 : 0);
   Point<F> sum{};
   for (uint32_t j = threadIdx.x; j < terms; j += kPointThreads) {
     sum = Point<F>::sum(

@@ -58,7 +58,7 @@ struct Tile {
   CUZK_INLINE void fetch(uint32_t index, const F* from) {
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-      copy_later(&halves[half][slot(index)], reinterpret_cast<const uint4*>(from) + half);
+      copy_async(&halves[half][slot(index)], reinterpret_cast<const uint4*>(from) + half);
     }
   }
 
@@ -124,15 +124,18 @@ struct Pass {
   // Whether the values are those on the coset gH, g² = ω. Coefficient k is then scaled by g^k, of
   // which each pass takes the factor for its own bits of k into its twiddles.
   bool coset;
+  // Whether this pass, the lowest of a DIT on H itself, first multiplies coefficient k by k/2^256.
+  // Its twiddles would all be 1.
+  bool differentiates;
 
-  struct Place {
+  struct Element {
     // The angle is that of the twiddle which joins this pass to the one below.
     uint32_t in_tile, global, angle;
     bool exists;
   };
 
   // Where the block's i-th element lives. Neighbouring i are neighbours in global memory.
-  CUZK_INLINE Place place(uint32_t i) const {
+  CUZK_INLINE Element element(uint32_t i) const {
     const uint32_t column_bits = kTileBits - bits;
     const uint32_t row = first == 0 ? i % (1 << bits) : i >> column_bits;
     const uint32_t column = first == 0 ? i >> bits : i % (1 << column_bits);
@@ -144,34 +147,34 @@ struct Pass {
   }
 };
 
-// Calls `action` with each of the thread's places and the root at its angle. In the order taken
+// Calls `action` with each of the thread's elements and the root at its angle. In the order taken
 // here the angles are evenly spaced, so roots too fine for the table cost one product each.
 template <class F, class Action>
 CUZK_INLINE void with_twiddles(Pass pass, Roots<F> roots, Action action) {
   const bool is_fine = pass.first + pass.bits + pass.coset > kCoarseBits;
   F root, step;
   if (is_fine) {
-    const uint32_t angle = pass.place(threadIdx.x).angle;
+    const uint32_t angle = pass.element(threadIdx.x).angle;
 #pragma unroll 1
     for (int i = 0; i < 2; i++) {
       step = root;
-      root = roots.any(i == 0 ? pass.place(threadIdx.x + kTileSize / 2).angle - angle : angle);
+      root = roots.any(i == 0 ? pass.element(threadIdx.x + kTileSize / 2).angle - angle : angle);
     }
   } else {
-    step = roots.coarse(pass.place(threadIdx.x).angle);
+    step = roots.coarse(pass.element(threadIdx.x).angle);
   }
 #pragma unroll 1
   for (uint32_t i = 0; i < 8; i++) {
-    const auto place = [&](uint32_t i) {
-      return pass.place(threadIdx.x + kTileThreads * reverse_bits(i, 3));
+    const auto element = [&](uint32_t i) {
+      return pass.element(threadIdx.x + kTileThreads * reverse_bits(i, 3));
     };
     if (!is_fine) {
       root = step;
-      step = roots.coarse(place(i + 1).angle);
+      step = roots.coarse(element(i + 1).angle);
     } else if (i > 0) {
       root = times(root, step);
     }
-    action(place(i), root);
+    action(element(i), root);
   }
 }
 
@@ -186,20 +189,21 @@ __global__ void __launch_bounds__(kTileThreads, 4)
   __shared__ Tile<F> tile;
 #pragma unroll
   for (uint32_t i = 0; i < kTileSize; i += kTileThreads) {
-    const Pass::Place place = pass.place(threadIdx.x + i);
-    tile.fetch(place.in_tile, in + (place.exists ? place.global : 0));
+    const Pass::Element element = pass.element(threadIdx.x + i);
+    tile.fetch(element.in_tile, in + (element.exists ? element.global : 0));
   }
   await_copies();
   if (kDit) {
-    with_twiddles(pass, roots, [&](Pass::Place place, const F& root) {
-      tile.set(place.in_tile, times(tile.get(place.in_tile), root));
+    with_twiddles(pass, roots, [&](Pass::Element element, const F& root) {
+      const F weight = pass.differentiates ? F{{reverse_bits(element.global, pass.log_n)}} : root;
+      tile.set(element.in_tile, times(tile.get(element.in_tile), weight));
     });
   } else if (factor != nullptr) {
 #pragma unroll 1
     for (uint32_t i = 0; i < kTileSize; i += kTileThreads) {
-      const Pass::Place place = pass.place(threadIdx.x + i);
-      tile.set(place.in_tile,
-               times(tile.get(place.in_tile), factor[place.exists ? place.global : 0]));
+      const Pass::Element element = pass.element(threadIdx.x + i);
+      tile.set(element.in_tile,
+               times(tile.get(element.in_tile), factor[element.exists ? element.global : 0]));
     }
   }
   __syncthreads();
@@ -214,32 +218,43 @@ __global__ void __launch_bounds__(kTileThreads, 4)
   }
 
   if (!kDit && pass.first != 0) {
-    with_twiddles(pass, roots, [&](Pass::Place place, const F& root) {
-      out[place.global] = times(tile.get(place.in_tile), root);
+    with_twiddles(pass, roots, [&](Pass::Element element, const F& root) {
+      out[element.global] = times(tile.get(element.in_tile), root);
     });
   } else {
 #pragma unroll 2
     for (uint32_t i = 0; i < kTileSize; i += kTileThreads) {
-      const Pass::Place place = pass.place(threadIdx.x + i);
-      if (place.exists) out[place.global] = tile.get(place.in_tile);
+      const Pass::Element element = pass.element(threadIdx.x + i);
+      if (element.exists) out[element.global] = tile.get(element.in_tile);
     }
   }
 }
 
-// Maths:  d[i] = d[i]·t·d_scale − c[i]·c_scale, where t is the twiddle that d's lowest pass, of
+// Maths:  out[i] = d[i]·t·d_scale − c[i]·c_scale, where t is the twiddle that d's lowest pass, of
 //         `bits` bits, has left out. `roots` are the inverse ones.
-// Layout: n elements each. The grid is a multiple of 2^bits threads, so each thread has one t.
+// Layout: n elements each, from a multiple of 2^bits; `out` may be either input. The grid is a
+//         multiple of 2^bits threads, so each thread has one t.
 // Bound:  two products per element.
 template <class F>
 __global__ void __launch_bounds__(kTileThreads)
-    quotient_kernel(F* d, const F* c, F d_scale, F c_scale, size_t n, uint32_t bits,
+    quotient_kernel(F* out, const F* d, const F* c, F d_scale, F c_scale, size_t n, uint32_t bits,
                     Roots<F> roots) {
   const F factor = times(roots.coarse(__brev(thread_index() % (1 << bits)) >> 1), d_scale);
   for (size_t first = 0; first < n; first += size_t{gridDim.x} * kTileThreads) {
     const size_t i = min(first + thread_index(), n - 1);
     const F h = times(d[i], factor) - times(c[i], c_scale);
-    if (first + thread_index() < n) d[i] = h;
+    if (first + thread_index() < n) out[i] = h;
   }
+}
+
+// Maths:  out[i] = out[i]·other[i], or their sum with `add`.
+// Bound:  memory, at 96 bytes per element.
+template <class F>
+__global__ void pointwise_kernel(F* out, const F* other, size_t n, bool add) {
+  const size_t i = thread_index();
+  if (i >= n) return;
+  const F left = out[i], right = other[i];
+  out[i] = add ? left + right : left * right;
 }
 
 // Maths:  undoes bit-reversed order in place, and multiplies by `scale`.

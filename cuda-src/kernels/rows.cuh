@@ -20,10 +20,20 @@ struct RowProblem {
   // Each instance takes `stride` words: its first row, its first column, then its links.
   const uint32_t* instances;
   uint32_t stride;
-  // The witness.
+  // The witness. After the first `linked_values` of its wide values, `omitted_values` are left out.
   const uint64_t* ones;
   RankedSet wide;
   const F* values;
+  uint32_t linked_values, omitted_values;
+  // If there is a reference, each row's is subtracted. It indexes a table of 256 field elements.
+  const uint8_t* reference;
+  const F* reference_values;
+  // The result, of `out_rows` elements. If there is a factor, each row is multiplied by its own.
+  F* out;
+  const F* factor;
+  uint32_t out_rows;
+  // Whether that product is added to `out`, and does not replace it.
+  bool accumulates;
 
   CUZK_INLINE const uint32_t* instance() const { return instances + size_t{blockIdx.y} * stride; }
 
@@ -37,32 +47,44 @@ struct RowProblem {
       if (ones[column / 64] >> (column % 64) & 1) {
         total = total + coefficients[term.y];
       } else if (const uint32_t rank = wide.rank(column); rank != kNone) {
-        const F value = values[rank];
+        const F value = values[rank < linked_values ? rank : rank - omitted_values];
         total = total + (term.y > kMinusOne ? value * coefficients[term.y]
                                             : value.negated(term.y != kPlusOne));
       }
     }
     return total;
   }
+
+  CUZK_INLINE void store(uint32_t row, F value) const {
+    const uint32_t index = instance()[0] + row;
+    if (index >= out_rows) return;
+    if (reference != nullptr) value = value - reference_values[reference[row]];
+    if (value.is_zero()) {
+      if (accumulates) return;
+    } else {
+      if (factor != nullptr) value = value * factor[index];
+      if (accumulates) value = value + out[index];
+    }
+    out[index] = value;
+  }
 };
 
-// Maths:  out[first row + i] = row i · witness, for the short rows.
+// Maths:  stores row i · witness at the instance's first row + i, for the short rows.
 // Layout: a thread per row; blockIdx.y is the instance.
 // Bound:  memory, at 32 bytes written per row.
 template <class F>
-__global__ void short_rows_kernel(F* out, RowProblem<F> problem) {
+__global__ void short_rows_kernel(RowProblem<F> problem) {
   const size_t row = thread_index();
   if (row >= problem.rows) return;
   const uint32_t begin = problem.starts[row], end = problem.starts[row + 1];
   if (end - begin > problem.short_limit) return;
-  out[problem.instance()[0] + row] = problem.sum(begin, end, 1);
+  problem.store(row, problem.sum(begin, end, 1));
 }
 
 // Maths:  the same, for the listed rows.
 // Layout: a warp per row, so that one long row does not hold up 31 short ones.
 template <class F>
-__global__ void long_rows_kernel(F* out, RowProblem<F> problem, const uint32_t* rows,
-                                 size_t count) {
+__global__ void long_rows_kernel(RowProblem<F> problem, const uint32_t* rows, size_t count) {
   if (thread_index() / 32 >= count) return;
   const uint32_t row = rows[thread_index() / 32], lane = threadIdx.x % 32;
   F total = problem.sum(problem.starts[row] + lane, problem.starts[row + 1], 32);
@@ -74,16 +96,7 @@ __global__ void long_rows_kernel(F* out, RowProblem<F> problem, const uint32_t* 
     }
     total = total + other;
   }
-  if (lane == 0) out[problem.instance()[0] + row] = total;
-}
-
-// Maths:  for the j-th wide variable, out[j] = its position among a query's bases, or kNone.
-// Layout: a thread per column.
-static __global__ void wide_bases_kernel(uint32_t* out, RankedSet wide, RankedSet density,
-                                         size_t columns) {
-  const size_t column = thread_index();
-  if (column >= columns) return;
-  if (const uint32_t rank = wide.rank(column); rank != kNone) out[rank] = density.rank(column);
+  if (lane == 0) problem.store(row, total);
 }
 
 }  // namespace cuzk

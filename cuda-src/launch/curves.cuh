@@ -19,7 +19,7 @@ auto with_fields(Curve curve, Action action) {
     case Curve::Vesta:
       return action(PastaFq{}, PastaFp{});
   }
-  throw std::invalid_argument("unknown curve");
+  throw Error(CudaErrorKind::WrongCall, "choosing a curve: it is unknown");
 }
 
 // The same for the two groups of a Groth16 key, with the coordinate alone.

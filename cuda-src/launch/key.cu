@@ -3,12 +3,13 @@
 
 namespace cuzk {
 
-void decode_points(const Stream& stream, Curve curve, Region points, Region first_bad) {
+void decode_points(const Stream& stream, Curve curve, Region points, bool admits_identity,
+                   Region first_bad) {
   with_key_field(curve, [&](auto coordinate) {
     using F = decltype(coordinate);
     const size_t count = count_of<Affine<F>>(points);
     launch(stream, {count, kPointThreads}, decode_points_kernel<F>, as<Affine<F>>(points), count,
-           as<uint32_t>(first_bad, 1));
+           admits_identity, as<uint32_t>(first_bad, 1));
   });
 }
 

@@ -3,7 +3,7 @@
 
 #include <cuda_runtime.h>
 
-#include <stdexcept>
+#include <cstring>
 #include <string>
 
 #include "bridge.h"
@@ -11,15 +11,11 @@
 
 namespace cuzk {
 
-inline void check(cudaError_t status, const char* what) {
-  if (status == cudaSuccess) return;
-  // Clears an error that does not poison the context, lest a later launch report it again.
-  cudaGetLastError();
-  throw std::runtime_error(std::string(what) + ": " + cudaGetErrorString(status));
-}
+// Throws unless a call of the CUDA runtime succeeded. `what` completes "CUDA failed while".
+void check(cudaError_t status, const char* what);
 
 inline void require(bool holds, const char* what) {
-  if (!holds) throw std::invalid_argument(what);
+  if (!holds) throw Error(CudaErrorKind::WrongCall, std::string("checking a call: ") + what);
 }
 
 constexpr size_t ceil_div(size_t a, size_t b) { return (a + b - 1) / b; }
@@ -39,23 +35,13 @@ T* as(Region region, size_t count = 0) {
   return reinterpret_cast<T*>(region.address);
 }
 
-// Hands out parts of one region. Without a region, it only adds up their sizes.
-class Arena {
- public:
-  explicit Arena(size_t address = 0) : start_(address) {}
-
-  template <class T>
-  T* take(size_t count) {
-    const size_t address = start_ + used_;
-    used_ += ceil_div(count * sizeof(T), 256) * 256;
-    return reinterpret_cast<T*>(address);
-  }
-
-  size_t used() const { return used_; }
-
- private:
-  size_t start_, used_ = 0;
-};
+template <class F>
+F field_element(rust::Slice<const uint8_t> bytes) {
+  require(bytes.size() == sizeof(F), "a field element has the wrong size");
+  F value;
+  std::memcpy(&value, bytes.data(), sizeof(F));
+  return value;
+}
 
 // At least `threads` threads in blocks of `block`, `copies` times over in y.
 struct Grid {

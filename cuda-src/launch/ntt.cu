@@ -1,19 +1,10 @@
 #include <algorithm>
-#include <cstring>
 
 #include "kernels/ntt.cuh"
 #include "launch/curves.cuh"
 
 namespace cuzk {
 namespace {
-
-template <class F>
-F element(rust::Slice<const uint8_t> bytes) {
-  require(bytes.size() == sizeof(F), "a field element has the wrong size");
-  F value;
-  std::memcpy(&value, bytes.data(), sizeof(F));
-  return value;
-}
 
 template <class F>
 uint32_t log_size(Region data) {
@@ -25,10 +16,10 @@ uint32_t log_size(Region data) {
 template <class F>
 class Transforms {
  public:
-  Transforms(const Stream& stream, Region data, Region roots)
+  Transforms(const Stream& stream, uint32_t log_n, Region roots)
       : stream_(stream),
-        log_n_(log_size<F>(data)),
-        passes_(ceil_div(log_n_, kPassBits)),
+        log_n_(log_n),
+        passes_(ceil_div(log_n, kPassBits)),
         roots_(as<F>(roots, kRootCount)) {}
 
   size_t size() const { return size_t{1} << log_n_; }
@@ -41,18 +32,20 @@ class Transforms {
     }
   }
 
-  // From coefficients in bit-reversed order to values on the coset, in natural order.
-  void coset_dit(F* data) const {
+  // From coefficients in bit-reversed order to values in natural order: those of the polynomial on
+  // the coset, or else those of X times its derivative on the domain.
+  void dit(F* data, bool coset) const {
     for (uint32_t index = 0; index < passes_; index++) {
-      launch(stream_, grid(), ntt_pass_kernel<true, F>, data, data, nullptr, pass(index, true),
-             roots(false));
+      Pass next = pass(index, coset);
+      next.differentiates = !coset && index == 0;
+      launch(stream_, grid(), ntt_pass_kernel<true, F>, data, data, nullptr, next, roots(false));
     }
   }
 
-  void combine(F* d, const F* c, F d_scale, F c_scale) const {
-    const Grid grid{ceil_div(size(), 8 * kTileSize) * kTileSize, kTileThreads};
-    launch(stream_, grid, quotient_kernel<F>, d, c, d_scale, c_scale, size(), pass(0, true).bits,
-           roots(true));
+  void quotient(F* out, const F* d, const F* c, size_t count, F d_scale, F c_scale) const {
+    const Grid grid{ceil_div(count, 8 * kTileSize) * kTileSize, kTileThreads};
+    launch(stream_, grid, quotient_kernel<F>, out, d, c, d_scale, c_scale, count,
+           pass(0, true).bits, roots(true));
   }
 
  private:
@@ -64,7 +57,7 @@ class Transforms {
     const auto first = [&](uint32_t index) {
       return std::min<uint32_t>(3 * (index * ceil_div(log_n_, 3) / std::max(passes_, 1u)), log_n_);
     };
-    return {log_n_, first(index), first(index + 1) - first(index), coset};
+    return {log_n_, first(index), first(index + 1) - first(index), coset, false};
   }
 
   const Stream& stream_;
@@ -77,32 +70,47 @@ class Transforms {
 void ntt(const Stream& stream, Curve curve, Region data, Region roots, bool inverse) {
   with_fields(curve, [&](auto, auto scalar) {
     using F = decltype(scalar);
-    Transforms<F>(stream, data, roots).dif(as<F>(data), as<F>(data), nullptr, inverse);
+    Transforms<F>(stream, log_size<F>(data), roots).dif(as<F>(data), as<F>(data), nullptr, inverse);
   });
 }
 
 void reorder(const Stream& stream, Curve curve, Region data, rust::Slice<const uint8_t> scale) {
   with_fields(curve, [&](auto, auto scalar) {
     using F = decltype(scalar);
-    launch(stream, {count_of<F>(data)}, reorder_kernel<F>, as<F>(data), element<F>(scale),
+    launch(stream, {count_of<F>(data)}, reorder_kernel<F>, as<F>(data), field_element<F>(scale),
            log_size<F>(data));
   });
 }
 
-// On the domain c = a·b, so matrix C is never needed. With d the interpolant of a·b on the coset,
-// h = (d − c) / (gⁿ − 1). No transform divides by n; the two scales make up for that.
-void quotient(const Stream& stream, Region a_rows, Region b_rows, Region spare, Region roots,
-              rust::Slice<const uint8_t> d_scale, rust::Slice<const uint8_t> c_scale) {
-  const Transforms<Fr> transforms(stream, a_rows, roots);
+void interpolate(const Stream& stream, Region out, Region values, Region factor, Region roots,
+                 bool coset) {
+  const Transforms<Fr> transforms(stream, log_size<Fr>(out), roots);
   const size_t n = transforms.size();
-  Fr *a = as<Fr>(a_rows, n), *b = as<Fr>(b_rows, n), *c = as<Fr>(spare, n);
-  transforms.dif(c, a, b, true);
-  for (Fr* rows : {a, b}) {
-    transforms.dif(rows, rows, nullptr, true);
-    transforms.coset_dit(rows);
+  const Fr* factors = factor.bytes == 0 ? nullptr : as<Fr>(factor, n);
+  if (n == 1) {
+    // A transform of one element has no pass that would copy or multiply it.
+    if (out.address != values.address) copy_on_device(stream, out, values);
+    if (factors != nullptr) pointwise(stream, out, factor, false);
   }
-  transforms.dif(a, a, b, true, true);
-  transforms.combine(a, c, element<Fr>(d_scale), element<Fr>(c_scale));
+  transforms.dif(as<Fr>(out), as<Fr>(values, n), factors, true, coset);
+}
+
+void evaluate(const Stream& stream, Region data, Region roots, bool coset) {
+  Transforms<Fr>(stream, log_size<Fr>(data), roots).dit(as<Fr>(data), coset);
+}
+
+void quotient(const Stream& stream, Region out, Region d, Region c, uint32_t log_n, Region roots,
+              rust::Slice<const uint8_t> d_scale, rust::Slice<const uint8_t> c_scale) {
+  require(log_n < 32, "a transform's size is 2^0 to 2^31");
+  const size_t count = count_of<Fr>(out);
+  Transforms<Fr>(stream, log_n, roots)
+      .quotient(as<Fr>(out), as<Fr>(d, count), as<Fr>(c, count), count, field_element<Fr>(d_scale),
+                field_element<Fr>(c_scale));
+}
+
+void pointwise(const Stream& stream, Region out, Region other, bool add) {
+  const size_t count = count_of<Fr>(out);
+  launch(stream, {count}, pointwise_kernel<Fr>, as<Fr>(out), as<Fr>(other, count), count, add);
 }
 
 }  // namespace cuzk

@@ -5,35 +5,41 @@
 
 namespace cuzk {
 
-void evaluate_rows(const Stream& stream, Region out, const BlockSpans& block,
-                   const WitnessSpans& witness) {
+void evaluate_rows(const Stream& stream, const RowOutput& output, const BlockRegions& block,
+                   const WitnessRegions& witness) {
   require(block.instance_words >= 2, "an instance has a first row and a first column");
-  RowProblem<Fr> problem{as<uint32_t>(block.starts, 1),
-                         as<uint2>(block.terms),
-                         as<Fr>(block.coefficients, 2),
-                         static_cast<uint32_t>(count_of<uint32_t>(block.starts) - 1),
-                         block.short_limit,
-                         as<uint32_t>(block.instances),
-                         block.instance_words,
-                         as<uint64_t>(witness.ones),
-                         ranked_set(witness.wide, count_of<uint64_t>(witness.ones)),
-                         as<Fr>(witness.values)};
+  RowProblem<Fr> problem{};
+  problem.starts = as<uint32_t>(block.starts, 1);
+  problem.terms = as<uint2>(block.terms);
+  problem.coefficients = as<Fr>(block.coefficients, 2);
+  problem.rows = count_of<uint32_t>(block.starts) - 1;
+  problem.short_limit = block.short_limit;
+  problem.instances = as<uint32_t>(block.instances);
+  problem.stride = block.instance_words;
+  problem.ones = as<uint64_t>(witness.ones);
+  problem.wide = ranked_set(witness.wide, count_of<uint64_t>(witness.ones));
+  problem.values = as<Fr>(witness.values);
+  problem.linked_values = witness.linked_values;
+  problem.omitted_values = witness.omitted_values;
+  if (block.reference.bytes > 0) {
+    problem.reference = as<uint8_t>(block.reference, problem.rows);
+    problem.reference_values = as<Fr>(block.reference_values, 256);
+  }
+  problem.out = as<Fr>(output.rows);
+  problem.out_rows = std::min<size_t>(count_of<Fr>(output.rows), kNone);
+  if (output.factor.bytes > 0) problem.factor = as<Fr>(output.factor, problem.out_rows);
+  problem.accumulates = output.accumulates;
+
   const size_t long_rows = count_of<uint32_t>(block.long_rows);
   constexpr size_t kMostCopies = 65535;
   for (size_t left = count_of<uint32_t>(block.instances) / problem.stride; left > 0;) {
     const size_t copies = std::min(left, kMostCopies);
-    launch(stream, {problem.rows, 256, copies}, short_rows_kernel<Fr>, as<Fr>(out), problem);
-    launch(stream, {32 * long_rows, 256, copies}, long_rows_kernel<Fr>, as<Fr>(out), problem,
+    launch(stream, {problem.rows, 256, copies}, short_rows_kernel<Fr>, problem);
+    launch(stream, {32 * long_rows, 256, copies}, long_rows_kernel<Fr>, problem,
            as<uint32_t>(block.long_rows), long_rows);
     problem.instances += copies * problem.stride;
     left -= copies;
   }
-}
-
-void find_wide_bases(const Stream& stream, Region out, SetSpans wide, SetSpans density) {
-  const size_t words = count_of<uint64_t>(wide.words);
-  launch(stream, {64 * words}, wide_bases_kernel, as<uint32_t>(out), ranked_set(wide, words),
-         ranked_set(density, words), 64 * words);
 }
 
 }  // namespace cuzk

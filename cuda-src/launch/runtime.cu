@@ -2,21 +2,55 @@
 #include <sys/mman.h>
 
 #include <cstring>
+#include <utility>
 
 #include "launch/launch.cuh"
 
 namespace cuzk {
 
+// The kind of the exception that this thread last threw. cxx carries only its text.
+static thread_local CudaErrorKind last_kind = CudaErrorKind::WrongCall;
+
+Error::Error(CudaErrorKind kind, const std::string& message) : std::runtime_error(message) {
+  last_kind = kind;
+}
+
+CudaErrorKind take_error_kind() { return std::exchange(last_kind, CudaErrorKind::WrongCall); }
+
+static CudaErrorKind kind_of(cudaError_t status) {
+  switch (status) {
+    case cudaErrorMemoryAllocation:
+      return CudaErrorKind::OutOfMemory;
+    case cudaErrorInvalidValue:
+    case cudaErrorInvalidConfiguration:
+    case cudaErrorInvalidResourceHandle:
+    case cudaErrorLaunchOutOfResources:
+      return CudaErrorKind::WrongCall;
+    case cudaErrorNoDevice:
+    case cudaErrorInvalidDevice:
+    case cudaErrorDevicesUnavailable:
+    case cudaErrorInitializationError:
+    case cudaErrorInsufficientDriver:
+    case cudaErrorSystemDriverMismatch:
+    case cudaErrorStubLibrary:
+    case cudaErrorNoKernelImageForDevice:
+    case cudaErrorUnsupportedPtxVersion:
+      return CudaErrorKind::Unavailable;
+    default:
+      return CudaErrorKind::Poisoned;
+  }
+}
+
+void check(cudaError_t status, const char* what) {
+  if (status == cudaSuccess) return;
+  // Clears an error that does not poison the context, lest a later launch report it again.
+  cudaGetLastError();
+  throw Error(kind_of(status), std::string(what) + ": " + cudaGetErrorString(status));
+}
+
 void OnDevice::select() const { check(cudaSetDevice(device_), "selecting the device"); }
 
 Stream::Stream(int device, bool urgent) : OnDevice(device) {
-  int count = 0;
-  check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device),
-        "counting multiprocessors");
-  multiprocessors_ = count;
-  check(cudaDeviceGetAttribute(&count, cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
-        "reading the size of shared memory");
-  shared_bytes_ = count;
   int lowest = 0, highest = 0;
   check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "reading the stream priorities");
   check(cudaStreamCreateWithPriority(&handle_, cudaStreamNonBlocking, urgent ? highest : lowest),
@@ -72,12 +106,14 @@ PinnedMemory::PinnedMemory(int device, size_t bytes) : OnDevice(device), size_(b
   require(bytes > 0, "a pinned buffer cannot be empty");
   // Mapped by us, so that the pages are faulted in outside the driver's lock, and in parallel.
   void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (pages == MAP_FAILED) throw std::runtime_error("mapping host memory: out of memory");
+  if (pages == MAP_FAILED) check(cudaErrorMemoryAllocation, "mapping host memory");
   madvise(pages, bytes, MADV_HUGEPAGE);
   std::memset(pages, 0, bytes);
-  const cudaError_t status = cudaHostRegister(pages, bytes, cudaHostRegisterDefault);
+  const cudaError_t status = cudaHostRegister(pages, bytes, cudaHostRegisterPortable);
   if (status != cudaSuccess) munmap(pages, bytes);
-  check(status, "pinning host memory");
+  // The system's limit on locked memory is reported as a failed call of the operating system.
+  check(status == cudaErrorOperatingSystem ? cudaErrorMemoryAllocation : status,
+        "pinning host memory");
   data_ = static_cast<uint8_t*>(pages);
 }
 
@@ -103,6 +139,8 @@ DeviceInfo device_info(int32_t device) {
   info.name = rust::String::lossy(properties.name);
   info.architecture = 10 * properties.major + properties.minor;
   info.multiprocessors = properties.multiProcessorCount;
+  info.resident_threads = properties.maxThreadsPerMultiProcessor;
+  info.shared_bytes = properties.sharedMemPerBlockOptin;
   check(cudaDeviceGetAttribute(&info.kilohertz, cudaDevAttrClockRate, device),
         "reading the clock rate");
   check(cudaDriverGetVersion(&info.driver), "reading the driver's version");
@@ -111,6 +149,20 @@ DeviceInfo device_info(int32_t device) {
   info.supported = cudaFuncGetAttributes(&attributes, probe_kernel) == cudaSuccess;
   cudaGetLastError();
   return info;
+}
+
+size_t free_memory(int32_t device) {
+  const OnDevice current(device);
+  size_t free = 0, total = 0;
+  check(cudaMemGetInfo(&free, &total), "reading the free memory");
+  return free;
+}
+
+void reserve_stacks(int32_t device, size_t bytes) {
+  const OnDevice current(device);
+  size_t present = 0;
+  check(cudaDeviceGetLimit(&present, cudaLimitStackSize), "reading the size of the stacks");
+  if (present < bytes) check(cudaDeviceSetLimit(cudaLimitStackSize, bytes), "reserving the stacks");
 }
 
 std::unique_ptr<Stream> new_stream(int32_t device, bool urgent) {
@@ -134,6 +186,14 @@ void fill(const Stream& stream, Region region, uint8_t byte) {
   stream.select();
   check(cudaMemsetAsync(as<uint8_t>(region), byte, region.bytes, stream.handle()),
         "filling device memory");
+}
+
+void copy_on_device(const Stream& stream, Region to, Region from) {
+  if (from.bytes == 0) return;
+  stream.select();
+  check(cudaMemcpyAsync(as<uint8_t>(to, from.bytes), as<uint8_t>(from), from.bytes,
+                        cudaMemcpyDeviceToDevice, stream.handle()),
+        "copying on the device");
 }
 
 static void copy(const Stream& stream, void* to, const void* from, size_t bytes,

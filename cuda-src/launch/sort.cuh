@@ -10,11 +10,8 @@ struct Entries {
   uint32_t* values;
 };
 
-// The scratch memory that sort_entries needs for up to `count` entries.
-size_t sort_scratch_bytes(const Stream& stream, size_t count);
-
 // Sorts by the lowest `key_bits` bits, and returns whichever of the two buffers holds the result.
 Entries sort_entries(const Stream& stream, Entries entries, Entries spare, size_t count,
-                     uint32_t key_bits, void* scratch, size_t scratch_bytes);
+                     uint32_t key_bits, Region scratch);
 
 }  // namespace cuzk

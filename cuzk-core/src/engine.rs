@@ -29,9 +29,20 @@ impl Engine {
         if choices.is_empty() || choices.contains(&DeviceChoice::Auto) {
             choices = vec![DeviceChoice::Auto];
         }
+        let memory = cuzk_gpu::GpuMemoryLimits {
+            cap: config.device_memory,
+            ..Default::default()
+        };
+        let open_gpu = |ordinal| cuzk_gpu::open_gpu(ordinal, memory);
         let mut devices = Vec::new();
         for choice in choices {
-            devices.extend(cuzk_gpu::open(choice, config.device_memory)?);
+            match (choice, cuzk_gpu::gpu_count()) {
+                (DeviceChoice::Cuda(ordinal), _) => devices.push(open_gpu(ordinal)?),
+                (DeviceChoice::Auto, Ok(count @ 1..)) => {
+                    devices = (0..count).map(open_gpu).collect::<Result<_, _>>()?
+                }
+                _ => devices.push(cuzk_gpu::cpu()),
+            }
         }
         Self::with_devices(config, devices)
     }
@@ -183,7 +194,7 @@ impl Engine {
         let job = Arc::clone(&caller);
         let output = derived.as_ref().to_owned();
         blocking(move || {
-            let _memory = (job.scheduler.memory.keys).take(Derivation::host_bytes(&shape), 0)?;
+            let _memory = (job.scheduler.memory.keys).reserve(Derivation::host_bytes(&shape))?;
             let derivation = Derivation {
                 config: engine.config(),
                 device: engine.first_device()?,

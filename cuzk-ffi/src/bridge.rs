@@ -15,6 +15,14 @@ pub(crate) mod ffi {
         Vesta,
     }
 
+    /// See `crate::CudaErrorKind`, which also exists without CUDA.
+    enum CudaErrorKind {
+        OutOfMemory,
+        Poisoned,
+        WrongCall,
+        Unavailable,
+    }
+
     /// A device's properties.
     #[derive(Clone, Debug)]
     struct DeviceInfo {
@@ -26,7 +34,11 @@ pub(crate) mod ffi {
         driver: i32,
         /// Its multiprocessors.
         multiprocessors: i32,
-        /// Their highest clock rate.
+        /// The most threads that one of them holds.
+        resident_threads: i32,
+        /// The most shared memory that one block can have.
+        shared_bytes: usize,
+        /// The multiprocessors' highest clock rate.
         kilohertz: i32,
         /// Whether this build has code that the device runs.
         supported: bool,
@@ -36,17 +48,6 @@ pub(crate) mod ffi {
         total_bytes: usize,
     }
 
-    /// What a multi-scalar multiplication needs and returns.
-    #[derive(Debug)]
-    struct MsmPlan {
-        /// The scratch memory that it needs.
-        scratch_bytes: usize,
-        /// The parts in which each step is queued.
-        batches: u32,
-        /// It writes one Jacobian point per entry; the result is `Σ 2^shift · point`.
-        shifts: Vec<u32>,
-    }
-
     #[derive(Clone, Copy, Debug, Default)]
     struct Region {
         address: usize,
@@ -54,18 +55,20 @@ pub(crate) mod ffi {
     }
 
     #[derive(Clone, Copy)]
-    struct SetSpans {
+    struct SetRegions {
         words: Region,
         ranks: Region,
     }
 
-    struct WitnessSpans {
+    struct WitnessRegions {
         ones: Region,
-        wide: SetSpans,
+        wide: SetRegions,
         values: Region,
+        linked_values: u32,
+        omitted_values: u32,
     }
 
-    struct BlockSpans {
+    struct BlockRegions {
         starts: Region,
         terms: Region,
         coefficients: Region,
@@ -73,50 +76,100 @@ pub(crate) mod ffi {
         short_limit: u32,
         instances: Region,
         instance_words: u32,
+        reference: Region,
+        reference_values: Region,
     }
 
-    /// The dimensions of a multi-scalar multiplication.
-    #[derive(Clone, Copy, Debug)]
-    struct MsmSize {
-        /// The group.
-        curve: Curve,
-        /// The terms of all steps.
-        total: usize,
-        /// The most terms in one step; at least 1.
-        step: usize,
-        /// The most memory for buckets. Less means narrower windows.
-        bucket_bytes: usize,
-        /// The most memory for affine sums. Too little means slower additions.
-        run_bytes: usize,
-        /// 0 if the terms have scalars. Otherwise they have a bit in each of this many witnesses,
-        /// at most 16, and the result is one point for each witness.
-        witnesses: u32,
+    struct RowOutput {
+        rows: Region,
+        factor: Region,
+        accumulates: bool,
     }
 
-    #[derive(Clone, Copy)]
-    struct Bases {
-        points: Region,
-        first: usize,
-    }
-
-    struct MsmStep {
-        bases: Bases,
-        scalars: Region,
-        listed: Region,
-        first: usize,
-        count: usize,
-        reversed_bits: u32,
-        batch: u32,
-        resume: bool,
-    }
-
-    struct PatternStep {
-        bases: Bases,
-        ones: Region,
-        density: SetSpans,
+    struct ColumnRange {
+        density: SetRegions,
         first_word: usize,
         end_word: usize,
-        resume: bool,
+        first_base: usize,
+    }
+
+    /// A part of a multiplication's scratch memory.
+    #[derive(Clone, Copy, Debug)]
+    struct Extent {
+        /// Its distance from the start of that memory.
+        offset: usize,
+        /// Its length.
+        bytes: usize,
+    }
+
+    /// The dimensions of a multi-scalar multiplication, and the parts of its scratch memory in the
+    /// order in which they lie there. `cuda-src/kernels` explains each part.
+    #[derive(Clone, Copy, Debug)]
+    struct MsmLayout {
+        /// The group.
+        curve: Curve,
+        /// 0 if the terms have scalars. Otherwise they have a bit in each of this many witnesses.
+        witnesses: u32,
+        /// The windows that a scalar is cut into.
+        windows: u32,
+        /// The logarithm of the number of buckets that one thread reduces.
+        log_strip: u32,
+        /// The most terms that are recoded at a time.
+        step_terms: usize,
+        /// The blocks of the kernel that sums runs.
+        run_blocks: u32,
+        /// The threads in each of those blocks.
+        run_threads: u32,
+        /// The number of listed terms, then that of live runs, in 32 bits each.
+        counters: Extent,
+        /// The recoded scalars.
+        planes: Extent,
+        /// The base of each listed term.
+        listed_bases: Extent,
+        /// Two buffers of keys and values.
+        entries: Extent,
+        /// The sort's own memory.
+        sort: Extent,
+        /// The sum with which each segment continues a bucket.
+        head_sums: Extent,
+        /// That bucket.
+        head_keys: Extent,
+        /// The buckets of all windows.
+        buckets: Extent,
+        /// The plain and the weighted sum of each strip of buckets.
+        strip_sums: Extent,
+        /// For each bucket of a batch, its part of the run that it ends in.
+        tails: Extent,
+        /// The sum of each run.
+        run_sums: Extent,
+        /// For each run, the product of the divisors before it.
+        partial_products: Extent,
+    }
+
+    /// Windows that are sorted and added together.
+    #[derive(Clone, Copy, Debug)]
+    struct WindowBatch {
+        /// The first window.
+        first: u32,
+        /// The number of windows.
+        count: u32,
+        /// The terms that were recoded.
+        terms: usize,
+        /// Whether their bases were listed. Otherwise term i has base i.
+        is_listed: bool,
+    }
+
+    /// How sorted entries are added to their buckets.
+    #[derive(Clone, Copy, Debug)]
+    struct Accumulation {
+        /// The runs that are first summed in affine coordinates, or 0 to leave that stage out.
+        runs: u32,
+        /// The entries in each run.
+        run_length: u32,
+        /// The entries, or sums of runs, that one thread then adds.
+        segment: u32,
+        /// Whether an earlier step has added to these buckets.
+        has_content: bool,
     }
 
     // SAFETY: the signatures are checked against the header at compile time. The functions reach
@@ -129,8 +182,11 @@ pub(crate) mod ffi {
         type Memory;
         type PinnedMemory;
 
+        fn take_error_kind() -> CudaErrorKind;
         fn device_count() -> Result<i32>;
         fn device_info(device: i32) -> Result<DeviceInfo>;
+        fn free_memory(device: i32) -> Result<usize>;
+        fn reserve_stacks(device: i32, bytes: usize) -> Result<()>;
         fn new_stream(device: i32, urgent: bool) -> Result<UniquePtr<Stream>>;
         fn spin(self: &Stream) -> Result<()>;
         fn record_event(stream: &Stream) -> Result<UniquePtr<Event>>;
@@ -142,20 +198,15 @@ pub(crate) mod ffi {
         fn bytes(self: &PinnedMemory) -> &[u8];
         fn bytes_mut(self: Pin<&mut PinnedMemory>) -> &mut [u8];
         fn fill(stream: &Stream, region: Region, byte: u8) -> Result<()>;
+        fn copy_on_device(stream: &Stream, to: Region, from: Region) -> Result<()>;
         fn upload(stream: &Stream, to: Region, from: &[u8]) -> Result<()>;
         fn download(stream: &Stream, to: &mut [u8], from: Region) -> Result<()>;
 
         fn evaluate_rows(
             stream: &Stream,
-            out: Region,
-            block: &BlockSpans,
-            witness: &WitnessSpans,
-        ) -> Result<()>;
-        fn find_wide_bases(
-            stream: &Stream,
-            out: Region,
-            wide: SetSpans,
-            density: SetSpans,
+            output: &RowOutput,
+            block: &BlockRegions,
+            witness: &WitnessRegions,
         ) -> Result<()>;
 
         fn ntt(
@@ -166,47 +217,99 @@ pub(crate) mod ffi {
             inverse: bool,
         ) -> Result<()>;
         fn reorder(stream: &Stream, curve: Curve, data: Region, scale: &[u8]) -> Result<()>;
+        fn interpolate(
+            stream: &Stream,
+            out: Region,
+            values: Region,
+            factor: Region,
+            roots: Region,
+            coset: bool,
+        ) -> Result<()>;
+        fn evaluate(stream: &Stream, data: Region, roots: Region, coset: bool) -> Result<()>;
+        #[allow(clippy::too_many_arguments)]
         fn quotient(
             stream: &Stream,
-            a: Region,
-            b: Region,
-            spare: Region,
+            out: Region,
+            d: Region,
+            c: Region,
+            log_n: u32,
             roots: Region,
             d_scale: &[u8],
             c_scale: &[u8],
         ) -> Result<()>;
+        fn pointwise(stream: &Stream, out: Region, other: Region, add: bool) -> Result<()>;
 
-        fn plan_msm(stream: &Stream, size: &MsmSize) -> Result<MsmPlan>;
-        fn msm_step(stream: &Stream, size: &MsmSize, step: &MsmStep, scratch: Region)
-            -> Result<()>;
-        fn pattern_step(
+        fn recode(
             stream: &Stream,
-            size: &MsmSize,
-            step: &PatternStep,
+            layout: &MsmLayout,
             scratch: Region,
+            scalars: Region,
+            first: usize,
+            count: usize,
+            reversed_bits: u32,
+        ) -> Result<()>;
+        fn recode_nonzero(
+            stream: &Stream,
+            layout: &MsmLayout,
+            scratch: Region,
+            scalars: Region,
+            scale: &[u8],
+        ) -> Result<()>;
+        fn recode_witness(
+            stream: &Stream,
+            layout: &MsmLayout,
+            scratch: Region,
+            witness: &WitnessRegions,
+            columns: &ColumnRange,
+            bases: usize,
+            is_gathered: bool,
+        ) -> Result<()>;
+        fn add_windows(
+            stream: &Stream,
+            layout: &MsmLayout,
+            scratch: Region,
+            bases: Region,
+            batch: &WindowBatch,
+            accumulation: &Accumulation,
+        ) -> Result<()>;
+        fn add_patterns(
+            stream: &Stream,
+            layout: &MsmLayout,
+            scratch: Region,
+            bases: Region,
+            columns: &ColumnRange,
+            ones: Region,
+            accumulation: &Accumulation,
+        ) -> Result<()>;
+        fn reduce_buckets(
+            stream: &Stream,
+            layout: &MsmLayout,
+            scratch: Region,
+            out: Region,
         ) -> Result<()>;
         fn gather_bases(
             stream: &Stream,
             curve: Curve,
             out: Region,
-            bases: Bases,
-            listed: Region,
+            bases: Region,
+            columns: &ColumnRange,
+            wide: SetRegions,
         ) -> Result<()>;
-        fn msm_finish(stream: &Stream, size: &MsmSize, out: Region, scratch: Region) -> Result<()>;
         fn bit_sum(
             stream: &Stream,
             curve: Curve,
             out: Region,
-            bases: Bases,
+            bases: Region,
+            columns: &ColumnRange,
             ones: Region,
-            density: SetSpans,
-            scratch: Region,
+            block_sums: Region,
         ) -> Result<()>;
 
         fn decode_points(
             stream: &Stream,
             curve: Curve,
             points: Region,
+            admits_identity: bool,
             first_bad: Region,
         ) -> Result<()>;
         fn multiply_generator(

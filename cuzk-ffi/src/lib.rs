@@ -1,33 +1,28 @@
 //! The only bridge to `cuda-src`: owning handles, and its kernels as operations on a stream.
 //!
-//! Without the `cuda` feature only the error type exists.
+//! Every operation checks the lengths of what it writes, and a kernel that takes an index from
+//! device memory compares it with those lengths before it writes. Inconsistent content can therefore
+//! give a wrong result or a failed read, but no write outside the slices that were passed.
+//!
+//! Without the `cuda` feature only the error types exist.
 
 #![allow(unsafe_code)]
 
 #[cfg(feature = "cuda")]
 mod bridge;
+mod error;
 #[cfg(feature = "cuda")]
 mod kernels;
 #[cfg(feature = "cuda")]
 mod runtime;
 
+pub use error::{CudaError, CudaErrorKind};
 #[cfg(feature = "cuda")]
 pub use {
-    bridge::ffi::{Curve, DeviceInfo, MsmPlan, MsmSize},
-    kernels::{Bases, BlockRows, PackedWitness, Scalars, Set},
+    bridge::ffi::{Accumulation, Curve, DeviceInfo, Extent, MsmLayout, WindowBatch},
+    kernels::{BlockRows, ColumnRange, ColumnSet, DeviceWitness, Msm, RowOutput},
     runtime::{
-        device_count, device_info, Buffer, Event, PinnedBuffer, Span, Stream, ARCHITECTURES,
+        device_count, device_info, free_memory, reserve_stacks, DeviceBuffer, DeviceSlice, Event,
+        PinnedBuffer, Stream, ARCHITECTURES,
     },
 };
-
-/// A failure reported by the CUDA runtime or by a launcher.
-#[derive(Debug, thiserror::Error)]
-#[error("CUDA failed while {0}")]
-pub struct CudaError(String);
-
-#[cfg(feature = "cuda")]
-impl From<cxx::Exception> for CudaError {
-    fn from(exception: cxx::Exception) -> Self {
-        Self(exception.what().into())
-    }
-}

@@ -22,13 +22,24 @@ pub fn device_info(device: u32) -> Result<DeviceInfo, CudaError> {
     Ok(ffi::device_info(device as i32)?)
 }
 
+/// The bytes of a device's memory that no process has taken. This query stalls every stream too.
+pub fn free_memory(device: u32) -> Result<usize, CudaError> {
+    Ok(ffi::free_memory(device as i32)?)
+}
+
+/// Gives each thread a stack of at least `bytes` now. Otherwise the driver would take that memory
+/// when a kernel first needs it, and it may be gone by then.
+pub fn reserve_stacks(device: u32, bytes: usize) -> Result<(), CudaError> {
+    Ok(ffi::reserve_stacks(device as i32, bytes)?)
+}
+
 /// Device memory. Dropping it waits for the device, so queued work never outlives it.
-pub struct Buffer {
+pub struct DeviceBuffer {
     memory: UniquePtr<ffi::Memory>,
     bytes: usize,
 }
 
-impl Buffer {
+impl DeviceBuffer {
     /// Allocates `bytes` of undefined content.
     pub fn new(device: u32, bytes: usize) -> Result<Self, CudaError> {
         let memory = ffi::allocate(device as i32, bytes.max(1))?;
@@ -36,17 +47,17 @@ impl Buffer {
     }
 
     /// All of it.
-    pub fn span(&self) -> Span<'_> {
+    pub fn slice(&self) -> DeviceSlice<'_> {
         let (address, bytes) = (self.memory.address(), self.bytes);
-        Span(ffi::Region { address, bytes }, PhantomData)
+        DeviceSlice(ffi::Region { address, bytes }, PhantomData)
     }
 }
 
-/// A part of a [`Buffer`].
+/// A part of a [`DeviceBuffer`].
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Span<'a>(pub(crate) ffi::Region, PhantomData<&'a Buffer>);
+pub struct DeviceSlice<'a>(pub(crate) ffi::Region, PhantomData<&'a DeviceBuffer>);
 
-impl Span<'_> {
+impl DeviceSlice<'_> {
     /// The device's address of its first byte, for other CUDA code.
     pub fn address(self) -> usize {
         self.0.address
@@ -57,25 +68,30 @@ impl Span<'_> {
         self.0.bytes
     }
 
-    /// The first `bytes`, or all if there are fewer, and the rest.
-    pub fn split_at(mut self, bytes: usize) -> (Self, Self) {
-        let mut rest = self;
-        self.0.bytes = bytes.min(self.0.bytes);
-        rest.0.address += self.0.bytes;
-        rest.0.bytes -= self.0.bytes;
-        (self, rest)
+    /// The bytes in `range`, which must exist.
+    pub fn get(self, range: Range<usize>) -> Result<Self, CudaError> {
+        if range.start > range.end || range.end > self.0.bytes {
+            let bytes = self.0.bytes;
+            let message = format!("taking bytes {range:?} of a device slice that has {bytes}");
+            return Err(CudaError::wrong_call(message));
+        }
+        let address = self.0.address + range.start;
+        let bytes = range.len();
+        Ok(Self(ffi::Region { address, bytes }, PhantomData))
     }
 
-    /// The elements `range` of an array of `size`-byte elements, as far as they exist.
-    pub fn elements(self, range: Range<usize>, size: usize) -> Self {
-        self.split_at(range.end * size)
-            .0
-            .split_at(range.start * size)
-            .1
+    /// The elements `range`, which must exist, of an array of `size`-byte elements.
+    pub fn elements(self, range: Range<usize>, size: usize) -> Result<Self, CudaError> {
+        self.get(range.start.saturating_mul(size)..range.end.saturating_mul(size))
+    }
+
+    /// The first `bytes`, which must exist, and the rest.
+    pub fn split_at(self, bytes: usize) -> Result<(Self, Self), CudaError> {
+        Ok((self.get(0..bytes)?, self.get(bytes..self.0.bytes)?))
     }
 }
 
-/// Page-locked host memory, which copies several times faster than ordinary memory.
+/// Page-locked host memory, which every device copies several times faster than ordinary memory.
 pub struct PinnedBuffer(UniquePtr<ffi::PinnedMemory>);
 
 impl PinnedBuffer {
@@ -135,18 +151,23 @@ impl Stream {
         Ok(self.0.spin()?)
     }
 
-    /// Sets every byte of `span`.
-    pub fn fill(&self, span: Span<'_>, byte: u8) -> Result<(), CudaError> {
-        Ok(ffi::fill(&self.0, span.0, byte)?)
+    /// Sets every byte of `slice`.
+    pub fn fill(&self, slice: DeviceSlice<'_>, byte: u8) -> Result<(), CudaError> {
+        Ok(ffi::fill(&self.0, slice.0, byte)?)
+    }
+
+    /// Copies within the device, to the start of `to`.
+    pub fn copy(&self, to: DeviceSlice<'_>, from: DeviceSlice<'_>) -> Result<(), CudaError> {
+        Ok(ffi::copy_on_device(&self.0, to.0, from.0)?)
     }
 
     /// Copies to the start of `to`, and waits.
-    pub fn upload(&self, to: Span<'_>, from: &[u8]) -> Result<(), CudaError> {
+    pub fn upload(&self, to: DeviceSlice<'_>, from: &[u8]) -> Result<(), CudaError> {
         Ok(ffi::upload(&self.0, to.0, from)?)
     }
 
     /// Waits for the queued work, then copies from the start of `from`.
-    pub fn download(&self, to: &mut [u8], from: Span<'_>) -> Result<(), CudaError> {
+    pub fn download(&self, to: &mut [u8], from: DeviceSlice<'_>) -> Result<(), CudaError> {
         Ok(ffi::download(&self.0, to, from.0)?)
     }
 }

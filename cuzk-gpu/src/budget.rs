@@ -1,11 +1,12 @@
 //! Accounts for memory that is held for long: keys and arenas.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use crate::lease::lock;
+use parking_lot::Mutex;
+
 use crate::DeviceError;
 
-/// An amount of memory. Clones draw on the same.
+/// An amount of memory. Its clones draw on the same amount.
 #[derive(Clone, Debug)]
 pub struct Budget {
     memory: &'static str,
@@ -31,26 +32,31 @@ impl Budget {
         }
     }
 
-    /// The bytes that are taken.
-    pub fn used(&self) -> usize {
-        *lock(&self.used)
+    /// The size of the budget.
+    pub fn total(&self) -> usize {
+        self.total
     }
 
-    #[cfg(feature = "cuda")]
-    pub(crate) fn free(&self) -> usize {
+    /// The bytes that are reserved.
+    pub fn used(&self) -> usize {
+        *self.used.lock()
+    }
+
+    /// The bytes that are not.
+    pub fn free(&self) -> usize {
         self.total - self.used()
     }
 
-    /// Takes `bytes`, if `spare` more are then still free.
-    pub fn take(&self, bytes: usize, spare: usize) -> Result<Reservation, DeviceError> {
-        let mut used = lock(&self.used);
-        let free = (self.total - *used).saturating_sub(spare);
+    /// Reserves `bytes` if they are free. This never waits.
+    pub fn reserve(&self, bytes: usize) -> Result<Reservation, DeviceError> {
+        let mut used = self.used.lock();
+        let free = self.total - *used;
         if bytes > free {
             return Err(DeviceError::OutOfMemory {
                 memory: self.memory,
                 needed: bytes,
                 free,
-                total: self.total.saturating_sub(spare),
+                total: self.total,
             });
         }
         *used += bytes;
@@ -60,20 +66,14 @@ impl Budget {
 }
 
 impl Reservation {
+    /// Its size.
     pub fn bytes(&self) -> usize {
         self.bytes
-    }
-
-    /// Moves `bytes` of this share to `other`, which is of the same budget.
-    #[cfg(feature = "cuda")]
-    pub fn give(&mut self, bytes: usize, other: &mut Self) {
-        self.bytes -= bytes;
-        other.bytes += bytes;
     }
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        *lock(&self.budget.used) -= self.bytes;
+        *self.budget.used.lock() -= self.bytes;
     }
 }

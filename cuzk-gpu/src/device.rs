@@ -9,7 +9,7 @@ use cuzk_synth::Witness;
 use group::Group as _;
 use pasta_curves::{pallas, vesta};
 
-use crate::{Budget, DeviceError, G1Ntt, Group, JobToken, KeyShape, Query};
+use crate::{Budget, DeviceError, G1Ntt, Group, JobToken, KeyShape, PinnedChunks, Query};
 
 /// A GPU, or the host's processors.
 pub trait Device:
@@ -37,8 +37,8 @@ pub trait Device:
         request: LoadRequest<'_>,
     ) -> Result<Box<dyn LoadedKey>, DeviceError>;
 
-    /// Where [`Self::load`] would put a key now. Working memory for it is taken, and stays so.
-    fn plan(&self, shape: &KeyShape, request: LoadRequest<'_>) -> Result<Placement, DeviceError>;
+    /// What [`Self::load`] would do with a key now. No memory is taken.
+    fn plan(&self, shape: &KeyShape, request: LoadRequest<'_>) -> Result<Forecast, DeviceError>;
 
     /// Prepares to make about `count` points of a new key.
     fn fixed_base(&self, count: usize) -> Result<Box<dyn FixedBase>, DeviceError>;
@@ -55,11 +55,11 @@ pub trait Device:
 pub struct DeviceMemory {
     /// The GPU's CUDA ordinal.
     pub ordinal: u32,
-    /// All that it has.
+    /// All the memory that the GPU has.
     pub total: u64,
-    /// What the engine may use.
+    /// What the engine may use, as far as other processes left it free when that was last asked.
     pub budget: u64,
-    /// What of that is spoken for.
+    /// How much of that it has taken.
     pub used: u64,
 }
 
@@ -105,10 +105,15 @@ pub struct LoadRequest<'a> {
     pub token: &'a JobToken,
     /// The host's memory for keys.
     pub host: &'a Budget,
-    /// Whether part of the key may stay off a GPU and cross the bus for every proof.
+    /// Whether part of the key may stay off a GPU and cross the bus for every proof, or the GPU
+    /// may have less working memory than is best.
     pub may_stream: bool,
     /// Whether the device multiplies the B query. If not, its sums have the identity for it.
     pub with_g2: bool,
+    /// The most bytes of the key's points that a GPU may keep in its own memory.
+    pub most_resident: usize,
+    /// The chunks of this key that GPUs have pinned.
+    pub pinned: &'a PinnedChunks,
 }
 
 impl LoadRequest<'_> {
@@ -130,10 +135,28 @@ pub struct Placement {
     pub file: u64,
 }
 
+/// What proving a circuit on a device would take.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Forecast {
+    /// Where the key's points would be.
+    pub placement: Placement,
+    /// The GPU memory beside those: the circuit's matrices, and the arena that all circuits share.
+    pub working_device_bytes: u64,
+    /// The host memory beside those, for buffers that a GPU copies from and to.
+    pub working_host_bytes: u64,
+    /// The bytes that would cross the bus for each partition.
+    pub bus_bytes_per_partition: u64,
+    /// The speed of the bus, as measured when the GPU was opened.
+    pub bus_bytes_per_second: u64,
+    /// An estimate from that speed and the GPU's multipliers. There is none for the CPU.
+    pub time_per_partition: Option<Duration>,
+}
+
 /// Which of a proof's sums to compute. Those of the two halves add up to the whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProofPart {
-    /// All.
+    /// All of them.
     Whole,
     /// The H query times the quotient.
     Quotient,
@@ -143,8 +166,8 @@ pub enum ProofPart {
 
 /// A key and its circuit, ready on a device.
 pub trait LoadedKey: Send + Sync {
-    /// Computes a part of each witness's sums. Callers on several threads take turns on the device,
-    /// and `started` is called whenever this one's has come.
+    /// Computes a part of each witness's sums. Callers on several threads lease the device one at
+    /// a time, and `started` is called whenever this one gets the lease.
     fn prove(
         &self,
         witnesses: &[&Witness<Scalar>],
@@ -155,6 +178,15 @@ pub trait LoadedKey: Send + Sync {
 
     /// Where the key is.
     fn placement(&self) -> Placement;
+
+    /// Plans the key again for the memory that there is now, and moves it if that makes its proofs
+    /// faster or if it has more on the device than the request allows. Returns whether it moved.
+    ///
+    /// Deciding takes milliseconds. A move waits for the key's running proofs, holds up its later
+    /// ones, and reads what moves from the file. After a failure the key still works.
+    fn relocate(&self, _request: LoadRequest<'_>) -> Result<bool, DeviceError> {
+        Ok(false)
+    }
 }
 
 /// Multiplies the groups' generators, to make keys.
@@ -199,7 +231,7 @@ impl AddAssign for QuerySums {
 pub struct StageTimes {
     /// Evaluating the rows of A and B.
     pub rows: Duration,
-    /// The six transforms that give the quotient.
+    /// The transforms that give the quotient: six with a stock key, and four with a derived one.
     pub ntt: Duration,
     /// The multiplication of the quotient with the H query.
     pub msm_h: Duration,

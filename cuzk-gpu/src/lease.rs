@@ -1,19 +1,16 @@
 //! A lock that goes to the most urgent of those who wait.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::{DeviceError, JobToken, QueueOrder};
 
 /// How soon a waiter notices that it is cancelled.
 const CANCEL_CHECK: Duration = Duration::from_millis(20);
 
-/// Locks state that a panicking holder cannot leave half-changed.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
+/// A value that one caller at a time has the use of.
 #[derive(Default)]
 pub(crate) struct Leased<T> {
     queue: Mutex<Queue>,
@@ -45,25 +42,24 @@ impl<T> Leased<T> {
     /// Waits until no one holds the lease or waits for it.
     #[cfg(feature = "cuda")]
     pub fn wait_until_free(&self, token: &JobToken) -> Result<(), DeviceError> {
-        let mut queue = lock(&self.queue);
+        let mut queue = self.queue.lock();
         while token.check().is_ok() && (queue.held || !queue.waiting.is_empty()) {
-            let woken = self.changed.wait_timeout(queue, CANCEL_CHECK);
-            queue = woken.unwrap_or_else(PoisonError::into_inner).0;
+            self.changed.wait_for(&mut queue, CANCEL_CHECK);
         }
         token.check()
     }
 
+    /// Waits until the lease is free and no more urgent job waits for it, or until cancelled.
     pub fn lease(&self, token: &JobToken) -> Result<Lease<'_, T>, DeviceError> {
-        let rank = token.queue_order();
-        let mut queue = lock(&self.queue);
-        queue.waiting.push(rank);
+        let order = token.queue_order();
+        let mut queue = self.queue.lock();
+        queue.waiting.push(order);
         while token.check().is_ok()
-            && (queue.held || queue.waiting.iter().any(|&other| other < rank))
+            && (queue.held || queue.waiting.iter().any(|&other| other < order))
         {
-            let woken = self.changed.wait_timeout(queue, CANCEL_CHECK);
-            queue = woken.unwrap_or_else(PoisonError::into_inner).0;
+            self.changed.wait_for(&mut queue, CANCEL_CHECK);
         }
-        if let Some(position) = queue.waiting.iter().position(|&other| other == rank) {
+        if let Some(position) = queue.waiting.iter().position(|&other| other == order) {
             queue.waiting.swap_remove(position);
         }
         token.check()?;
@@ -71,14 +67,14 @@ impl<T> Leased<T> {
         drop(queue);
         Ok(Lease {
             owner: self,
-            value: lock(&self.value),
+            value: self.value.lock(),
         })
     }
 }
 
 impl<T> Drop for Lease<'_, T> {
     fn drop(&mut self) {
-        lock(&self.owner.queue).held = false;
+        self.owner.queue.lock().held = false;
         self.owner.changed.notify_all();
     }
 }
@@ -115,7 +111,7 @@ mod tests {
                     scope.spawn(move || served.lease(token).map(|mut list| list.push(i)))
                 })
                 .collect();
-            while lock(&served.queue).waiting.len() < tokens.len() {
+            while served.queue.lock().waiting.len() < tokens.len() {
                 std::thread::yield_now();
             }
             tokens[5].cancel();
@@ -123,6 +119,6 @@ mod tests {
             assert!(matches!(cancelled, Err(DeviceError::Cancelled)));
             drop(first);
         });
-        assert_eq!(*lock(&served.value), [4, 2, 1, 3, 0]);
+        assert_eq!(*served.value.lock(), [4, 2, 1, 3, 0]);
     }
 }

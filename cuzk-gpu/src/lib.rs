@@ -1,6 +1,6 @@
 //! The devices that do a Groth16 prover's heavy work, behind one trait.
 //!
-//! [`open`] chooses a device once; nothing above it knows which it got. This crate knows nothing of
+//! A device is chosen once, with [`cpu`] or [`open_gpu`]; nothing above knows which it got. This crate knows nothing of
 //! requests or of Filecoin.
 
 mod budget;
@@ -13,18 +13,21 @@ mod groups;
 mod host;
 mod job_token;
 mod lease;
+mod pinned;
+mod plan;
 mod reference;
 mod shape;
 
 use std::str::FromStr;
 use std::sync::Arc;
 
-pub use budget::Budget;
+pub use budget::{Budget, Reservation};
 #[cfg(feature = "cuda")]
 pub use cuda::Kernels;
+pub use cuzk_ffi::{CudaError, CudaErrorKind};
 pub use device::{
-    Compute, Device, DeviceMemory, Direction, FixedBase, KeySource, LoadRequest, LoadedKey,
-    Placement, ProofPart, QuerySums, StageTimes,
+    Compute, Device, DeviceMemory, Direction, FixedBase, Forecast, KeySource, LoadRequest,
+    LoadedKey, Placement, ProofPart, QuerySums, StageTimes,
 };
 pub use error::DeviceError;
 pub use g1_ntt::{G1Ntt, G1Tile};
@@ -32,7 +35,7 @@ pub use groups::{root_of_unity, Group, ScalarField};
 pub use host::g2::G2Pool;
 pub use host::points::{identities, normalize, read_points};
 pub use job_token::{JobToken, Priority, QueueOrder};
-pub use lease::lock;
+pub use pinned::PinnedChunks;
 pub use reference::Reference;
 pub use shape::{KeyForm, KeyShape, Query};
 
@@ -71,33 +74,45 @@ pub fn cpu() -> Arc<dyn Device> {
     Arc::new(host::Host::default())
 }
 
-/// Opens the chosen devices, at least one. Of each GPU's memory it uses what is free now, and no
-/// more than `memory_cap` bytes.
-pub fn open(choice: DeviceChoice, memory_cap: usize) -> Result<Vec<Arc<dyn Device>>, DeviceError> {
-    let ordinals = match choice {
-        DeviceChoice::Auto => (0..cuda::count()).collect(),
-        DeviceChoice::Cpu => Vec::new(),
-        DeviceChoice::Cuda(ordinal) => vec![ordinal],
-    };
-    if ordinals.is_empty() {
-        return Ok(vec![cpu()]);
+/// How much of a GPU's memory may be used, of what other processes leave free.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GpuMemoryLimits {
+    /// The most bytes, the CUDA context included.
+    pub cap: usize,
+    /// The bytes of the GPU's memory that are left to other programs, whether they use them or not.
+    pub reserve: usize,
+}
+
+impl Default for GpuMemoryLimits {
+    fn default() -> Self {
+        Self {
+            cap: usize::MAX,
+            reserve: 0,
+        }
     }
-    ordinals
-        .into_iter()
-        .map(|ordinal| cuda::open(ordinal, memory_cap))
-        .collect()
+}
+
+/// The number of GPUs that `CUDA_VISIBLE_DEVICES` leaves visible, or why none can be looked for.
+pub fn gpu_count() -> Result<u32, String> {
+    cuda::count()
+}
+
+/// Opens a GPU by its CUDA ordinal. If it cannot be used, the error is [`DeviceError::Unavailable`].
+pub fn open_gpu(ordinal: u32, memory: GpuMemoryLimits) -> Result<Arc<dyn Device>, DeviceError> {
+    cuda::open(ordinal, memory).map_err(|reason| DeviceError::Unavailable { ordinal, reason })
 }
 
 #[cfg(not(feature = "cuda"))]
 mod cuda {
-    use super::{Arc, Device, DeviceError};
+    use super::{Arc, Device, GpuMemoryLimits};
 
-    pub fn count() -> u32 {
-        0
+    const NOT_BUILT: &str = "this program was built without the `cuda` feature";
+
+    pub fn count() -> Result<u32, String> {
+        Err(NOT_BUILT.into())
     }
 
-    pub fn open(ordinal: u32, _: usize) -> Result<Arc<dyn Device>, DeviceError> {
-        let reason = "this program was built without the `cuda` feature".into();
-        Err(DeviceError::Unavailable { ordinal, reason })
+    pub fn open(_: u32, _: GpuMemoryLimits) -> Result<Arc<dyn Device>, String> {
+        Err(NOT_BUILT.into())
     }
 }

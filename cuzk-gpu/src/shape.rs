@@ -9,7 +9,7 @@ use cuzk_synth::{BitVec, CompiledCircuit, RankedSet, Side, SynthError, Witness};
 use crate::Reference;
 
 /// A section of a proving key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Query {
     /// A base for each coefficient of the quotient.
     H,
@@ -29,6 +29,19 @@ impl Query {
 
     /// The queries that proving reads.
     pub(crate) const PROVING: [Self; 4] = [Self::H, Self::L, Self::A, Self::BG2];
+
+    /// Those of them that multiply the witness.
+    pub(crate) const OF_WITNESS: [Self; 3] = [Self::L, Self::A, Self::BG2];
+
+    /// The size of a point's coordinate.
+    pub(crate) fn coordinate_bytes(self) -> usize {
+        self.point_bytes() / 2
+    }
+
+    /// The size of a point in Jacobian coordinates, in which kernels leave their results.
+    pub(crate) fn jacobian_bytes(self) -> usize {
+        3 * self.coordinate_bytes()
+    }
 
     /// The size of a point, in a file and in memory.
     pub fn point_bytes(self) -> usize {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use blstrs::{G1Affine, G2Affine, Scalar};
-use cuzk_gpu::{root_of_unity, Device, DeviceChoice, Direction, Group, Query, ScalarField};
+use cuzk_gpu::{root_of_unity, Device, Direction, Group, Query, ScalarField};
 use ec_gpu_gen::fft_cpu::serial_fft;
 use ec_gpu_gen::multiexp_cpu::{multiexp_cpu, FullDensity};
 use ec_gpu_gen::threadpool::Worker;
@@ -44,9 +44,7 @@ on_both_devices!(
 );
 
 fn open_gpu() -> Arc<dyn Device> {
-    cuzk_gpu::open(DeviceChoice::Cuda(0), usize::MAX)
-        .unwrap()
-        .remove(0)
+    cuzk_gpu::open_gpu(0, Default::default()).unwrap()
 }
 
 fn rng() -> ChaCha8Rng {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{ensure, Result};
 use blstrs::{G1Affine, G1Projective, Scalar};
-use cuzk_ffi::{Buffer, Span};
+use cuzk_ffi::{DeviceBuffer, DeviceSlice};
 use cuzk_gpu::Kernels;
 use cuzk_synth::Side;
 use ff::Field;
@@ -26,10 +26,10 @@ pub trait Contender {
     }
 
     /// `Σ scalars[i] · bases[i]`, both in Montgomery form.
-    fn msm(&self, bases: Span<'_>, scalars: Span<'_>) -> Result<G1Projective>;
+    fn msm(&self, bases: DeviceSlice<'_>, scalars: DeviceSlice<'_>) -> Result<G1Projective>;
 
     /// Transforms the first of two buffers this many times, and returns where the result is.
-    fn ntt<'a>(&self, buffers: [Span<'a>; 2], times: u64) -> Result<Span<'a>>;
+    fn ntt<'a>(&self, buffers: [DeviceSlice<'a>; 2], times: u64) -> Result<DeviceSlice<'a>>;
 
     /// Whether a transform's result is in natural order, and not bit-reversed.
     fn reorders(&self) -> bool {
@@ -42,11 +42,11 @@ impl Contender for Kernels {
         "cuzk"
     }
 
-    fn msm(&self, bases: Span<'_>, scalars: Span<'_>) -> Result<G1Projective> {
+    fn msm(&self, bases: DeviceSlice<'_>, scalars: DeviceSlice<'_>) -> Result<G1Projective> {
         Ok(Kernels::msm(self, bases, scalars)?)
     }
 
-    fn ntt<'a>(&self, [data, _]: [Span<'a>; 2], times: u64) -> Result<Span<'a>> {
+    fn ntt<'a>(&self, [data, _]: [DeviceSlice<'a>; 2], times: u64) -> Result<DeviceSlice<'a>> {
         Kernels::ntt(self, data, times)?;
         Ok(data)
     }
@@ -56,7 +56,7 @@ impl Contender for Kernels {
 pub struct Gpu {
     ours: Kernels,
     peers: Vec<Box<dyn Contender>>,
-    terms: OnceCell<[Buffer; 2]>,
+    terms: OnceCell<[DeviceBuffer; 2]>,
 }
 
 impl Gpu {
@@ -71,19 +71,19 @@ impl Gpu {
         [&self.ours as &dyn Contender].into_iter().chain(peers)
     }
 
-    fn terms(&self, problem: &Problem) -> Result<&[Buffer; 2]> {
+    fn terms(&self, problem: &Problem) -> Result<&[DeviceBuffer; 2]> {
         if let Some(terms) = self.terms.get() {
             return Ok(terms);
         }
-        let bases = Buffer::new(0, problem.scalars.len() * size_of::<G1Affine>())?;
+        let bases = DeviceBuffer::new(0, problem.scalars.len() * size_of::<G1Affine>())?;
         for copy in 0..problem.scalars.len() / problem.bases.len() {
             let place = bases
-                .span()
-                .elements(copy..copy + 1, size_of_val(&problem.bases[..]));
+                .slice()
+                .elements(copy..copy + 1, size_of_val(&problem.bases[..]))?;
             self.ours.upload_points(place, &problem.bases)?;
         }
-        let scalars = Buffer::new(0, size_of_val(&problem.scalars[..]))?;
-        self.ours.upload(scalars.span(), &problem.scalars)?;
+        let scalars = DeviceBuffer::new(0, size_of_val(&problem.scalars[..]))?;
+        self.ours.upload(scalars.slice(), &problem.scalars)?;
         Ok(self.terms.get_or_init(|| [bases, scalars]))
     }
 }
@@ -112,12 +112,12 @@ impl Machine for Gpu {
         }: &Partition,
     ) -> Result<()> {
         let mut rows = vec![Scalar::ZERO; circuit.domain_size()];
-        let both = Buffer::new(0, 2 * size_of_val(&rows[..]))?;
-        let (a, b) = both.span().split_at(size_of_val(&rows[..]));
+        let both = DeviceBuffer::new(0, 2 * size_of_val(&rows[..]))?;
+        let (a, b) = both.slice().split_at(size_of_val(&rows[..]))?;
         let evaluate = self.ours.rows(circuit, witness, [a, b])?;
         evaluate()?;
-        for (side, span) in [(Side::A, a), (Side::B, b)] {
-            self.ours.download(&mut rows, span)?;
+        for (side, slice) in [(Side::A, a), (Side::B, b)] {
+            self.ours.download(&mut rows, slice)?;
             ensure!(
                 rows == circuit.evaluate(side, witness)?,
                 "the rows are wrong"
@@ -127,14 +127,14 @@ impl Machine for Gpu {
             Ok((0..times).try_for_each(|_| evaluate())?)
         })?;
         bench.time("floor", PATIENCE, |times| {
-            Ok((0..times).try_for_each(|_| self.ours.clear(both.span()))?)
+            Ok((0..times).try_for_each(|_| self.ours.clear(both.slice()))?)
         })
     }
 
     fn ntt(&self, bench: &mut Bench, problem: &Problem, log_n: u32) -> Result<()> {
         let (input, (index, expected)) = (&problem.scalars[..1 << log_n], problem.probe(log_n));
-        let both = Buffer::new(0, 2 * size_of_val(input))?;
-        let buffers: [_; 2] = both.span().split_at(size_of_val(input)).into();
+        let both = DeviceBuffer::new(0, 2 * size_of_val(input))?;
+        let buffers: [_; 2] = both.slice().split_at(size_of_val(input))?.into();
         for contender in self.contenders() {
             let (name, mut value) = (contender.name(), [Scalar::ZERO]);
             let reversed = index.reverse_bits() >> (usize::BITS - log_n);
@@ -147,7 +147,7 @@ impl Machine for Gpu {
             let result = contender.ntt(buffers, 1)?;
             self.ours.download(
                 &mut value,
-                result.elements(place..place + 1, size_of::<Scalar>()),
+                result.elements(place..place + 1, size_of::<Scalar>())?,
             )?;
             ensure!(value == [expected], "{name}'s transform is wrong");
             bench.time(name, contender.patience(), |times| {
@@ -159,8 +159,12 @@ impl Machine for Gpu {
 
     fn msm(&self, bench: &mut Bench, problem: &Problem, log_n: u32) -> Result<()> {
         let ([bases, scalars], expected) = (self.terms(problem)?, problem.sum(log_n));
-        let bases = bases.span().elements(0..1 << log_n, size_of::<G1Affine>());
-        let scalars = scalars.span().elements(0..1 << log_n, size_of::<Scalar>());
+        let bases = bases
+            .slice()
+            .elements(0..1 << log_n, size_of::<G1Affine>())?;
+        let scalars = scalars
+            .slice()
+            .elements(0..1 << log_n, size_of::<Scalar>())?;
         for contender in self.contenders() {
             let name = contender.name();
             bench.time(name, contender.patience(), |times| {

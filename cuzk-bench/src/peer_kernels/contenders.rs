@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{ensure, Result};
 use blstrs::{G1Projective, Scalar};
 use cuzk_bench::kernels::gpu::Contender;
-use cuzk_ffi::{device_info, Buffer, Span, Stream};
+use cuzk_ffi::{device_info, DeviceBuffer, DeviceSlice, Stream};
 use cuzk_gpu::root_of_unity;
 use ff::{Field, PrimeField};
 use group::Group;
@@ -40,7 +40,7 @@ fn succeeded(code: i32) -> Result<()> {
     Ok(())
 }
 
-fn count(scalars: Span<'_>) -> usize {
+fn count(scalars: DeviceSlice<'_>) -> usize {
     scalars.bytes() / size_of::<Scalar>()
 }
 
@@ -51,7 +51,7 @@ impl Contender for Sppark {
         "sppark"
     }
 
-    fn msm(&self, bases: Span<'_>, scalars: Span<'_>) -> Result<G1Projective> {
+    fn msm(&self, bases: DeviceSlice<'_>, scalars: DeviceSlice<'_>) -> Result<G1Projective> {
         let mut sum = G1Projective::identity();
         // SAFETY: it writes one Jacobian point, in blst's layout, and otherwise only device memory.
         succeeded(unsafe {
@@ -60,7 +60,7 @@ impl Contender for Sppark {
         Ok(sum)
     }
 
-    fn ntt<'a>(&self, [data, _]: [Span<'a>; 2], times: u64) -> Result<Span<'a>> {
+    fn ntt<'a>(&self, [data, _]: [DeviceSlice<'a>; 2], times: u64) -> Result<DeviceSlice<'a>> {
         // SAFETY: it touches only device memory.
         succeeded(unsafe { sppark_ntt(data.address(), count(data).ilog2(), times) })?;
         Ok(data)
@@ -71,9 +71,9 @@ impl Contender for Sppark {
 pub struct Generated {
     threads: usize,
     stream: Stream,
-    buckets: Buffer,
-    results: Buffer,
-    roots: Buffer,
+    buckets: DeviceBuffer,
+    results: DeviceBuffer,
+    roots: DeviceBuffer,
 }
 
 const WIDEST_WINDOW: u32 = 10;
@@ -90,9 +90,9 @@ impl Generated {
         Ok(Self {
             threads,
             stream: Stream::new(0)?,
-            buckets: Buffer::new(0, (threads * size_of::<G1Projective>()) << WIDEST_WINDOW)?,
-            results: Buffer::new(0, threads * size_of::<G1Projective>())?,
-            roots: Buffer::new(0, (128 + 32) * size_of::<Scalar>())?,
+            buckets: DeviceBuffer::new(0, (threads * size_of::<G1Projective>()) << WIDEST_WINDOW)?,
+            results: DeviceBuffer::new(0, threads * size_of::<G1Projective>())?,
+            roots: DeviceBuffer::new(0, (128 + 32) * size_of::<Scalar>())?,
         })
     }
 }
@@ -106,12 +106,12 @@ impl Contender for Generated {
         Duration::from_millis(50)
     }
 
-    fn msm(&self, bases: Span<'_>, scalars: Span<'_>) -> Result<G1Projective> {
+    fn msm(&self, bases: DeviceSlice<'_>, scalars: DeviceSlice<'_>) -> Result<G1Projective> {
         let width = (count(scalars).div_ceil(self.threads).ilog2() + 2).min(WIDEST_WINDOW);
         let windows = 256u32.div_ceil(width);
         let groups = self.threads as u32 / windows;
         let [results, buckets] =
-            [&self.results, &self.buckets].map(|buffer| buffer.span().address());
+            [&self.results, &self.buckets].map(|buffer| buffer.slice().address());
         let (bases, exponents, count) = (bases.address(), scalars.address(), count(scalars) as u32);
         // SAFETY: it touches only device memory.
         succeeded(unsafe {
@@ -125,7 +125,7 @@ impl Contender for Generated {
         let bytes = unsafe {
             std::slice::from_raw_parts_mut(sums.as_mut_ptr().cast(), size_of_val(&sums[..]))
         };
-        self.stream.download(bytes, self.results.span())?;
+        self.stream.download(bytes, self.results.slice())?;
         // Its windows start at the top bit, and the last may be narrow.
         let total = (0..windows).fold(G1Projective::identity(), |high, window| {
             let own = sums.iter().skip(window as usize).step_by(windows as usize);
@@ -137,7 +137,7 @@ impl Contender for Generated {
         Ok(total * Scalar::TWO_INV.pow_vartime([256]))
     }
 
-    fn ntt<'a>(&self, buffers: [Span<'a>; 2], times: u64) -> Result<Span<'a>> {
+    fn ntt<'a>(&self, buffers: [DeviceSlice<'a>; 2], times: u64) -> Result<DeviceSlice<'a>> {
         let log_n = count(buffers[0]).ilog2();
         let small: Scalar = root_of_unity(8);
         let powers = successors(Some(Scalar::ONE), |power| Some(power * small)).take(128);
@@ -150,9 +150,9 @@ impl Contender for Generated {
             .chain(squares)
             .flat_map(|root| (root * montgomery).to_repr())
             .collect();
-        self.stream.upload(self.roots.span(), &bytes)?;
-        let (powers, squares) = self.roots.span().split_at(128 * size_of::<Scalar>());
-        let [first, second] = buffers.map(Span::address);
+        self.stream.upload(self.roots.slice(), &bytes)?;
+        let (powers, squares) = self.roots.slice().split_at(128 * size_of::<Scalar>())?;
+        let [first, second] = buffers.map(DeviceSlice::address);
         // SAFETY: it touches only device memory.
         succeeded(unsafe {
             generated_ntt(

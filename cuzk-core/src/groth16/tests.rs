@@ -111,7 +111,8 @@ async fn gpu_large_proofs_equal_bellpersons() {
     equals_bellperson(DeviceChoice::Cuda(0), &[1100], false).await;
 }
 
-/// The key has 9 MiB. A GPU takes 2,816 MiB before any key, and this one's matrices take 1 MiB.
+/// The key has 9 MiB and its matrices 1 MiB. The GPU gets 4 MiB for them, beyond what it takes before
+/// any key and the 192 MiB that it keeps for a critical one.
 #[tokio::test]
 #[ignore = "needs a GPU"]
 async fn gpu_small_streamed_proofs_equal_the_hosts() {
@@ -131,11 +132,12 @@ async fn gpu_small_streamed_proofs_equal_the_hosts() {
         many.push((witness, proof));
     }
 
+    let gpu = Config::default().device(DeviceChoice::Cuda(0));
+    let empty = Engine::new(gpu.clone().device_memory(4 << 30)).unwrap();
+    let device_budget = empty.status().devices[0].memory.unwrap().used + ((192 + 4) << 20);
     for (host_budget, from_file) in [(1 << 30, false), (10 << 20, true)] {
-        let config = Config::default()
-            .device(DeviceChoice::Cuda(0))
-            .host_memory(host_budget);
-        let engine = Engine::new(config.device_memory(2819 << 20)).unwrap();
+        let config = gpu.clone().host_memory(host_budget);
+        let engine = Engine::new(config.device_memory(device_budget)).unwrap();
         let prover = engine.register(circuit, &path).await.unwrap();
         let Placement {
             device, host, file, ..

@@ -128,6 +128,8 @@ impl KeyLoader<'_> {
             host: &scheduler.memory.keys,
             may_stream,
             with_g2: true,
+            most_resident: usize::MAX,
+            pinned: &key.pinned,
         };
         key.cached.insert_with(device, || {
             let device = &*scheduler.devices[device].device;

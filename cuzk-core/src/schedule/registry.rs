@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bellperson::groth16::VerifyingKey;
 use blstrs::Bls12;
-use cuzk_gpu::KeyShape;
+use cuzk_gpu::{KeyShape, PinnedChunks};
 
 use super::key_cache::{CacheEntry, KeyCache};
 use crate::key::KeyFile;
@@ -26,6 +26,8 @@ pub(crate) struct ProvingKey {
     pub shape: Arc<KeyShape>,
     pub g2_location: G2Location,
     pub cached: Arc<CacheEntry>,
+    /// The chunks in pinned memory, which the copies on all GPUs share.
+    pub pinned: PinnedChunks,
 }
 
 impl ProvingKey {
@@ -59,6 +61,7 @@ impl RegisteredCircuit {
             shape: Arc::new(shape),
             g2_location,
             cached: cache.new_entry(name.clone()),
+            pinned: PinnedChunks::default(),
         });
         Ok(Arc::new(Self {
             name,

@@ -101,10 +101,12 @@ impl Scheduler {
             host: &self.memory.keys,
             may_stream: true,
             with_g2: true,
+            most_resident: usize::MAX,
+            pinned: &Default::default(),
         };
         self.devices
             .iter()
-            .map(|state| Ok(state.device.plan(shape, request)?))
+            .map(|state| Ok(state.device.plan(shape, request)?.placement))
             .collect()
     }
 }

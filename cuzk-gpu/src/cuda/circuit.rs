@@ -1,102 +1,159 @@
-//! A compiled circuit's matrices A and B on the GPU.
+//! A circuit on the GPU: its matrices A and B, their reference, and the columns of its key's queries.
+
+use std::ops::Range;
 
 use blstrs::Scalar;
 use bytemuck::cast_slice;
-use cuzk_ffi::{BlockRows, Buffer, CudaError, PackedWitness, Span, Stream};
-use cuzk_synth::{Block, CompiledCircuit, Matrix, Side};
+use cuzk_ffi::{BlockRows, ColumnSet, CudaError, DeviceBuffer, DeviceWitness, RowOutput, Stream};
+use cuzk_synth::{CompiledCircuit, Side};
 
-use super::gpu::copy_in;
+use super::lane::upload_new;
 use super::plain::bytes_of;
+use crate::plan::{ByQuery, SCALAR_BYTES};
+use crate::{KeyShape, Query, Reference};
 
 /// A longer row gets a warp to itself.
 const SHORT_LIMIT: u32 = 24;
-const SIDES: [Side; 2] = [Side::A, Side::B];
 
 pub(super) struct DeviceCircuit {
     blocks: Vec<DeviceBlock>,
     rows: usize,
+    instances: usize,
+    /// The field element that each byte of a reference stands for.
+    reference_values: DeviceBuffer,
+    /// The words and the ranks of the columns that each query has bases for.
+    densities: ByQuery<Option<[DeviceBuffer; 2]>>,
 }
 
 struct DeviceBlock {
-    /// For A and for B: the rows' starts, the terms, and the long rows.
-    matrices: [[Buffer; 3]; 2],
-    coefficients: Buffer,
-    instances: Buffer,
-    instance_words: u32,
+    a: DeviceMatrix,
+    b: DeviceMatrix,
+    coefficients: DeviceBuffer,
+    /// The position of each of the block's instances among the circuit's.
+    positions: Vec<usize>,
+    instances: DeviceBuffer,
+    instance_words: usize,
+}
+
+struct DeviceMatrix {
+    starts: DeviceBuffer,
+    terms: DeviceBuffer,
+    long_rows: DeviceBuffer,
+    reference: DeviceBuffer,
 }
 
 impl DeviceCircuit {
-    /// Close to the memory that [`Self::new`] takes.
-    pub fn bytes(circuit: &CompiledCircuit<Scalar>) -> usize {
-        let matrix = |m: &Matrix| size_of_val(m.starts()) + size_of_val(m.terms());
-        let block = |b: &Block<Scalar>| SIDES.map(|side| matrix(b.matrix(side)));
-        circuit.blocks().iter().flat_map(block).sum()
+    pub fn new(ordinal: u32, stream: &Stream, shape: &KeyShape) -> Result<Self, CudaError> {
+        let mut circuit = Self::of_matrices(ordinal, stream, shape.circuit(), shape.reference())?;
+        for query in Query::OF_WITNESS {
+            if let Some(set) = shape.density(query) {
+                circuit.densities[query] = Some([
+                    upload_new(ordinal, stream, cast_slice(set.bits().words()))?,
+                    upload_new(ordinal, stream, cast_slice(set.ranks()))?,
+                ]);
+            }
+        }
+        Ok(circuit)
     }
 
-    pub fn new(
+    /// Only what evaluating rows needs.
+    pub fn of_matrices(
         ordinal: u32,
         stream: &Stream,
         circuit: &CompiledCircuit<Scalar>,
+        reference: Option<&Reference>,
     ) -> Result<Self, CudaError> {
-        let copy = |bytes: &[u8]| copy_in(ordinal, stream, bytes);
-        let matrix = |matrix: &Matrix| -> Result<[Buffer; 3], CudaError> {
+        let upload = |bytes: &[u8]| upload_new(ordinal, stream, bytes);
+        let matrix = |block: usize, side: Side| {
+            let matrix = circuit.blocks()[block].matrix(side);
             let lengths = matrix.starts().windows(2).map(|pair| pair[1] - pair[0]);
-            let long = (0..)
+            let long_rows = (0..)
                 .zip(lengths)
                 .filter(|&(_, length)| length > SHORT_LIMIT);
-            let long: Vec<u32> = long.map(|(row, _)| row).collect();
-            Ok([
-                copy(cast_slice(matrix.starts()))?,
-                copy(cast_slice(matrix.terms()))?,
-                copy(cast_slice(&long))?,
-            ])
-        };
-        let block = |(index, block): (usize, &Block<Scalar>)| {
-            let (mut instances, mut instance_words) = (Vec::new(), 2);
-            for instance in circuit.instances().iter().filter(|i| i.block == index) {
-                instances.extend([instance.first_row as u32, instance.first_column as u32]);
-                instances.extend(&instance.links);
-                instance_words = 2 + instance.links.len() as u32;
-            }
-            Ok(DeviceBlock {
-                matrices: [
-                    matrix(block.matrix(Side::A))?,
-                    matrix(block.matrix(Side::B))?,
-                ],
-                coefficients: copy(bytes_of(block.coefficients()))?,
-                instances: copy(cast_slice(&instances))?,
-                instance_words,
+            let long_rows: Vec<u32> = long_rows.map(|(row, _)| row).collect();
+            Ok::<_, CudaError>(DeviceMatrix {
+                starts: upload(cast_slice(matrix.starts()))?,
+                terms: upload(cast_slice(matrix.terms()))?,
+                long_rows: upload(cast_slice(&long_rows))?,
+                reference: upload(reference.map_or(&[], |all| cast_slice(all.rows(block, side))))?,
             })
         };
-        let blocks = circuit.blocks().iter().enumerate().map(block);
+        let block = |block: usize| {
+            let mut positions = Vec::new();
+            let mut table = Vec::new();
+            for (position, instance) in circuit.instances().iter().enumerate() {
+                if instance.block == block {
+                    positions.push(position);
+                    table.extend([instance.first_row as u32, instance.first_column as u32]);
+                    table.extend(&instance.links);
+                }
+            }
+            Ok(DeviceBlock {
+                a: matrix(block, Side::A)?,
+                b: matrix(block, Side::B)?,
+                coefficients: upload(bytes_of(circuit.blocks()[block].coefficients()))?,
+                instances: upload(cast_slice(&table))?,
+                instance_words: table.len().checked_div(positions.len()).unwrap_or(2),
+                positions,
+            })
+        };
+        let signed = |byte: u8| Reference::scalar(byte as i8);
         Ok(Self {
-            blocks: blocks.collect::<Result<_, CudaError>>()?,
+            blocks: (0..circuit.blocks().len())
+                .map(block)
+                .collect::<Result<_, CudaError>>()?,
             rows: circuit.rows(),
+            instances: circuit.instances().len(),
+            reference_values: upload(bytes_of(&Vec::from_iter((0..=u8::MAX).map(signed))))?,
+            densities: ByQuery::new(|_| None),
         })
     }
 
-    /// Fills each of `out` with a matrix times the witness, and zeros after the last row.
+    /// The columns that a query has bases for. H has none.
+    pub fn density(&self, query: Query) -> ColumnSet<'_> {
+        let buffers = self.densities[query].as_ref();
+        let [words, ranks] = buffers
+            .map(|both| both.each_ref().map(DeviceBuffer::slice))
+            .unwrap_or_default();
+        ColumnSet { words, ranks }
+    }
+
+    pub fn all_instances(&self) -> Range<usize> {
+        0..self.instances
+    }
+
+    /// Evaluates the rows of matrix A or B in some instances. The last instance is followed by rows
+    /// of zeros, up to the end of the output.
     pub fn evaluate(
         &self,
         stream: &Stream,
-        witness: PackedWitness<'_>,
-        out: [Span<'_>; 2],
+        side: Side,
+        instances: Range<usize>,
+        witness: &DeviceWitness<'_>,
+        output: RowOutput<'_>,
     ) -> Result<(), CudaError> {
-        for (side, out) in out.into_iter().enumerate() {
-            stream.fill(out.split_at(self.rows * size_of::<Scalar>()).1, 0)?;
-            for block in &self.blocks {
-                let [starts, terms, long_rows] = block.matrices[side].each_ref().map(Buffer::span);
-                let rows = BlockRows {
-                    starts,
-                    terms,
-                    coefficients: block.coefficients.span(),
-                    long_rows,
-                    short_limit: SHORT_LIMIT,
-                    instances: block.instances.span(),
-                    instance_words: block.instance_words,
-                };
-                stream.evaluate_rows(out, rows, witness)?;
-            }
+        if instances.end == self.instances && !output.accumulates {
+            stream.fill(output.rows.split_at(self.rows * SCALAR_BYTES)?.1, 0)?;
+        }
+        for block in &self.blocks {
+            let matrix = if side == Side::A { &block.a } else { &block.b };
+            let before = |end: usize| block.positions.partition_point(|&position| position < end);
+            let wanted = before(instances.start)..before(instances.end);
+            let rows = BlockRows {
+                starts: matrix.starts.slice(),
+                terms: matrix.terms.slice(),
+                coefficients: block.coefficients.slice(),
+                long_rows: matrix.long_rows.slice(),
+                short_limit: SHORT_LIMIT,
+                instances: block
+                    .instances
+                    .slice()
+                    .elements(wanted, block.instance_words * size_of::<u32>())?,
+                instance_words: block.instance_words as u32,
+                reference: matrix.reference.slice(),
+                reference_values: self.reference_values.slice(),
+            };
+            stream.evaluate_rows(output, rows, witness)?;
         }
         Ok(())
     }

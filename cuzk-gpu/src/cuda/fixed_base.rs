@@ -3,35 +3,32 @@
 use std::sync::Arc;
 
 use blstrs::Scalar;
-use cuzk_ffi::Buffer;
 
-use super::curve_of;
-use super::gpu::{aligned, copy_in, take, Gpu, Workspace};
-use super::plain::bytes_of;
-use crate::budget::Reservation;
+use super::gpu::Gpu;
+use super::memory::Allocation;
+use super::plain::{bytes_of, curve_of};
 use crate::host::fixed_base::Tables;
+use crate::plan::aligned;
 use crate::{DeviceError, FixedBase, JobToken, Query};
 
 pub(super) struct DeviceTables {
     gpu: Arc<Gpu>,
-    g1: Buffer,
-    g2: Buffer,
-    _memory: Reservation,
+    g1: Allocation,
+    g2: Allocation,
 }
 
 impl DeviceTables {
     pub fn new(gpu: Arc<Gpu>, count: usize) -> Result<Self, DeviceError> {
         let tables = Tables::new(count);
-        let _memory = gpu
-            .budget
-            .take(size_of_val(&tables.g1[..]) + size_of_val(&tables.g2[..]), 0)?;
-        let g1 = copy_in(gpu.ordinal, &gpu.planner, bytes_of(&tables.g1))?;
-        let g2 = copy_in(gpu.ordinal, &gpu.planner, bytes_of(&tables.g2))?;
+        let upload = |bytes: &[u8]| {
+            let table = gpu.memory.allocate(bytes.len())?;
+            gpu.copies.upload(table.slice(), bytes)?;
+            Ok::<_, DeviceError>(table)
+        };
         Ok(Self {
+            g1: upload(bytes_of(&tables.g1))?,
+            g2: upload(bytes_of(&tables.g2))?,
             gpu,
-            g1,
-            g2,
-            _memory,
         })
     }
 }
@@ -46,16 +43,22 @@ impl FixedBase for DeviceTables {
         // Not zeros, so that the pages are faulted in here and not while the lease is held.
         let mut encoded = vec![1; scalars.len() * query.point_bytes()];
         let scalars = bytes_of(scalars);
-        let bytes = aligned(scalars.len()) + 3 * aligned(encoded.len());
-        let mut lane = self.gpu.main.lease(&JobToken::default())?;
-        let Workspace {
-            stream, mut free, ..
-        } = lane.workspace::<Scalar>(bytes)?;
-
-        let [input, output] = [scalars.len(), encoded.len()].map(|bytes| take(&mut free, bytes));
-        stream.upload(input, scalars)?;
-        stream.multiply_generator(curve_of(query), output, input, table.span(), free)?;
-        stream.download(&mut encoded, output)?;
+        let arena_bytes = aligned(scalars.len()) + 3 * aligned(encoded.len());
+        self.gpu
+            .on_main_lane(arena_bytes, &JobToken::default(), |lane| {
+                let (input, rest) = lane.arena.slice().split_at(aligned(scalars.len()))?;
+                let (output, scratch) = rest.split_at(aligned(encoded.len()))?;
+                let input = input.get(0..scalars.len())?;
+                lane.compute.upload(input, scalars)?;
+                lane.compute.multiply_generator(
+                    curve_of(query),
+                    output,
+                    input,
+                    table.slice(),
+                    scratch,
+                )?;
+                Ok(lane.compute.download(&mut encoded, output)?)
+            })?;
         Ok(encoded)
     }
 }

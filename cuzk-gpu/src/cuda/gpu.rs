@@ -1,199 +1,272 @@
-//! What all keys on one GPU share: its memory budget, its lanes and their working memory.
+//! What all keys on one GPU share: its memory, its two lanes, and the main lane's arena.
 
-use std::any::TypeId;
-use std::collections::hash_map::{Entry, HashMap};
-use std::iter::successors;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Weak};
+use std::time::Instant;
 
-use cuzk_ffi::{Buffer, CudaError, Span, Stream};
-use ff::PrimeField;
+use cuzk_ffi::{reserve_stacks, DeviceBuffer, DeviceInfo, Stream};
+use parking_lot::Mutex;
 
-use super::plain::{bytes_of, Plain};
-use crate::budget::Reservation;
+use super::lane::Lane;
+use super::memory::{Allocation, GpuMemory, HostBuffer};
 use crate::lease::Leased;
-use crate::{root_of_unity, Budget, DeviceError, JobToken, Priority};
+use crate::plan::{DeviceLimits, FixedMemory};
+use crate::{Budget, DeviceError, GpuMemoryLimits, JobToken, Priority};
 
-/// The CUDA context, the kernels' stacks, the tables of roots, and the buffers of a key's loading.
-const OVERHEAD: usize = 1280 << 20;
-/// The express lane's arena, and the main lane's first. A WinningPoSt fits.
-pub(super) const SMALL_ARENA: usize = 512 << 20;
-/// Left free by all but critical jobs' keys. A WinningPoSt key fits.
-const CRITICAL_RESERVE: usize = 256 << 20;
-/// A PoRep or SnapDeals witness fits.
-pub(super) const INBOX_BYTES: usize = 128 << 20;
-const INBOXES: usize = 2;
+/// The deepest stack of any kernel, which `cargo xtask kernels` prints.
+const STACK_BYTES: usize = 3328;
+/// About what the CUDA context takes besides the stacks.
+const CONTEXT_BYTES: usize = 256 << 20;
 
-/// Kernels read 16 bytes at a time, and CUB wants more.
-const ALIGNMENT: usize = 256;
-
-pub(super) fn aligned(bytes: usize) -> usize {
-    bytes.next_multiple_of(ALIGNMENT)
-}
-
-/// Cuts `bytes` off the front of `free`, which stays aligned.
-pub(super) fn take<'a>(free: &mut Span<'a>, bytes: usize) -> Span<'a> {
-    let (front, rest) = free.split_at(aligned(bytes));
-    *free = rest;
-    front.split_at(bytes).0
+/// What one key, or another lasting user, asks of the main lane.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct ArenaNeeds {
+    /// The arena without which it cannot work.
+    pub least_bytes: usize,
+    /// The arena that it was planned for.
+    pub wanted_bytes: usize,
+    pub spill_bytes: usize,
+    /// Whether it is the key of critical jobs, for which the critical reserve was kept.
+    pub is_critical: bool,
 }
 
 pub(super) struct Gpu {
-    pub ordinal: u32,
-    pub budget: Budget,
+    pub limits: DeviceLimits,
+    pub fixed: FixedMemory,
+    pub memory: GpuMemory,
     pub main: Leased<Lane>,
-    /// For critical proofs. Its kernels overtake the main lane's as blocks of those end.
+    /// For small critical proofs. Its kernels overtake the main lane's as blocks of those end.
     pub express: Leased<Lane>,
-    /// For questions about sizes and for small copies; no kernel runs on it.
-    pub planner: Stream,
-    /// Idle places for a witness that is uploaded while another caller has the lane.
-    pub inboxes: Mutex<Vec<(Stream, Buffer)>>,
-    main_arena_bytes: Arc<AtomicUsize>,
-    _fixed_memory: Reservation,
-}
-
-/// A compute stream and its working memory.
-pub(super) struct Lane {
-    ordinal: u32,
-    stream: Stream,
-    /// Brings in a key's streamed pieces while `stream` works on earlier ones.
-    copier: Stream,
-    /// Shared by all circuits. It only grows, so that proving does not allocate.
-    arena: Buffer,
-    arena_bytes: Arc<AtomicUsize>,
-    budget: Budget,
-    memory: Reservation,
-    roots: HashMap<TypeId, Buffer>,
-}
-
-/// A lane, made ready for work in one field.
-pub(super) struct Workspace<'a> {
-    pub stream: &'a Stream,
-    pub copier: &'a Stream,
-    pub free: Span<'a>,
-    pub roots: Span<'a>,
+    /// For small copies; no kernel runs on it.
+    pub copies: Stream,
+    /// The idle buffers for witnesses that are uploaded while another caller has the lane.
+    pub upload_buffers: Mutex<Vec<(Stream, Allocation)>>,
+    /// Held from planning a key until its memory is allocated, so that no two plan for the same.
+    pub placing: Mutex<()>,
+    claims: Mutex<Vec<Weak<Mutex<ArenaNeeds>>>>,
+    /// The sizes of the main lane's arena and spill buffer, for those who do not hold its lease.
+    arena_bytes: AtomicUsize,
+    spill_bytes: AtomicUsize,
 }
 
 impl Gpu {
-    pub fn new(ordinal: u32, memory: usize) -> Result<Self, DeviceError> {
-        let budget = Budget::new("device memory", memory);
-        let mut fixed = budget.take(OVERHEAD + 2 * SMALL_ARENA + INBOXES * INBOX_BYTES, 0)?;
-        let mut lane = |stream: Stream| {
-            let mut lane = Lane {
-                ordinal,
-                stream,
-                copier: Stream::new(ordinal)?,
-                arena: Buffer::new(ordinal, SMALL_ARENA)?,
-                arena_bytes: Arc::new(SMALL_ARENA.into()),
-                budget: budget.clone(),
-                memory: budget.take(0, 0)?,
-                roots: HashMap::new(),
-            };
-            fixed.give(SMALL_ARENA, &mut lane.memory);
-            lane.workspace::<blstrs::Scalar>(0)?;
-            Ok::<_, DeviceError>(lane)
+    pub fn open(
+        ordinal: u32,
+        info: &DeviceInfo,
+        allowed: GpuMemoryLimits,
+    ) -> Result<Self, DeviceError> {
+        reserve_stacks(ordinal, STACK_BYTES)?;
+        let threads = (info.multiprocessors * info.resident_threads) as usize;
+        let budget = allowed
+            .cap
+            .min(info.total_bytes.saturating_sub(allowed.reserve));
+        let memory = GpuMemory::new(ordinal, budget, CONTEXT_BYTES + threads * STACK_BYTES)?;
+        let limits = DeviceLimits {
+            multiprocessors: info.multiprocessors as usize,
+            shared_bytes: info.shared_bytes,
+            hertz: 1e3 * f64::from(info.kilohertz),
+            bus_bytes_per_second: measure_bus(ordinal)?,
         };
-        let (main, express) = (
-            lane(Stream::new(ordinal)?)?,
-            lane(Stream::urgent(ordinal)?)?,
-        );
-        let inbox = |_| Ok((Stream::new(ordinal)?, Buffer::new(ordinal, INBOX_BYTES)?));
+        Self::new(limits, FixedMemory::for_budget(memory.available()?), memory)
+    }
+
+    pub fn new(
+        limits: DeviceLimits,
+        fixed: FixedMemory,
+        memory: GpuMemory,
+    ) -> Result<Self, DeviceError> {
+        let ordinal = memory.ordinal;
+        let needed = fixed.bytes() + fixed.small_arena_bytes;
+        if let missing @ 1.. = needed.saturating_sub(memory.available()?) {
+            return Err(memory.shortage(missing));
+        }
+        let lane = |compute| {
+            let mut lane = Lane::new(ordinal, compute)?;
+            lane.arena.resize(&memory, fixed.small_arena_bytes)?;
+            Ok::<_, DeviceError>(Leased::new(lane))
+        };
+        let upload_buffer = |_| {
+            Ok((
+                Stream::new(ordinal)?,
+                memory.allocate(FixedMemory::UPLOAD_BUFFER_BYTES)?,
+            ))
+        };
+        let upload_buffers: Result<_, DeviceError> =
+            (0..fixed.upload_buffers).map(upload_buffer).collect();
         Ok(Self {
-            ordinal,
-            main_arena_bytes: main.arena_bytes.clone(),
-            main: Leased::new(main),
-            express: Leased::new(express),
-            planner: Stream::new(ordinal)?,
-            inboxes: Mutex::new((0..INBOXES).map(inbox).collect::<Result<_, CudaError>>()?),
-            _fixed_memory: fixed,
-            budget,
+            main: lane(Stream::new(ordinal)?)?,
+            express: lane(Stream::urgent(ordinal)?)?,
+            copies: Stream::new(ordinal)?,
+            upload_buffers: Mutex::new(upload_buffers?),
+            placing: Mutex::default(),
+            claims: Mutex::default(),
+            arena_bytes: fixed.small_arena_bytes.into(),
+            spill_bytes: 0.into(),
+            limits,
+            fixed,
+            memory,
         })
     }
 
-    /// The size of the main lane's arena, without waiting for the lane.
+    pub fn ordinal(&self) -> u32 {
+        self.memory.ordinal
+    }
+
     pub fn arena_bytes(&self) -> usize {
-        self.main_arena_bytes.load(Ordering::Relaxed)
+        self.arena_bytes.load(Ordering::Relaxed)
     }
 
-    /// What this job's key must leave free.
-    pub fn reserve_for_others(token: &JobToken) -> usize {
-        match token.priority() {
-            Priority::Critical => 0,
-            _ => CRITICAL_RESERVE,
-        }
+    pub fn spill_bytes(&self) -> usize {
+        self.spill_bytes.load(Ordering::Relaxed)
     }
 
-    /// Takes `bytes` for a key and grows the main arena to `arena`, or does neither.
-    pub fn take(
-        &self,
-        bytes: usize,
-        arena: usize,
-        token: &JobToken,
-    ) -> Result<Reservation, DeviceError> {
-        let growth = arena.saturating_sub(self.arena_bytes());
-        let mut share = self
-            .budget
-            .take(bytes + growth, Self::reserve_for_others(token))?;
-        if growth > 0 {
-            self.main.lease(token)?.grow(arena, &mut share)?;
-        }
-        Ok(share)
-    }
-}
-
-impl Lane {
-    fn grow(&mut self, bytes: usize, payment: &mut Reservation) -> Result<(), CudaError> {
-        payment.give(bytes.saturating_sub(self.memory.bytes()), &mut self.memory);
-        if self.arena.span().bytes() < bytes {
-            // The old arena goes first: both may not fit.
-            self.arena = Buffer::new(self.ordinal, 0)?;
-            self.arena = Buffer::new(self.ordinal, self.memory.bytes())?;
-            self.arena_bytes
-                .store(self.memory.bytes(), Ordering::Relaxed);
-        }
-        Ok(())
-    }
-
-    pub fn workspace<F: PrimeField + Plain>(
-        &mut self,
-        bytes: usize,
-    ) -> Result<Workspace<'_>, DeviceError> {
-        let mut payment = self
-            .budget
-            .take(bytes.saturating_sub(self.memory.bytes()), 0)?;
-        self.grow(bytes, &mut payment)?;
-        let roots = match self.roots.entry(TypeId::of::<F>()) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(copy_in(
-                self.ordinal,
-                &self.stream,
-                bytes_of(&root_table::<F>()),
-            )?),
+    /// The most that any claim asks for, this one aside. The small arena is always there.
+    pub fn needs_of_others(&self, own: Option<&ArenaClaim>) -> ArenaNeeds {
+        let mut all = ArenaNeeds {
+            least_bytes: self.fixed.small_arena_bytes,
+            wanted_bytes: self.fixed.small_arena_bytes,
+            ..ArenaNeeds::default()
         };
-        Ok(Workspace {
-            stream: &self.stream,
-            copier: &self.copier,
-            free: self.arena.span(),
-            roots: roots.span(),
-        })
+        let claims = self.claims.lock();
+        let claims = claims.iter().filter_map(Weak::upgrade);
+        for needs in claims.filter(|needs| own.is_none_or(|own| !Arc::ptr_eq(needs, &own.needs))) {
+            let needs = *needs.lock();
+            all.least_bytes = all.least_bytes.max(needs.least_bytes);
+            all.wanted_bytes = all.wanted_bytes.max(needs.wanted_bytes);
+            all.spill_bytes = all.spill_bytes.max(needs.spill_bytes);
+            all.is_critical |= needs.is_critical;
+        }
+        all
+    }
+
+    /// The bytes that can be allocated now for work of this priority.
+    pub fn available_for(&self, priority: Priority) -> Result<usize, DeviceError> {
+        let reserve = match priority == Priority::Critical || self.needs_of_others(None).is_critical
+        {
+            true => 0,
+            false => FixedMemory::CRITICAL_RESERVE,
+        };
+        Ok(self.memory.available()?.saturating_sub(reserve))
+    }
+
+    /// Runs `work` on the main lane, with an arena of at least `arena_bytes`. What that has beyond
+    /// the claims on it is given back afterwards.
+    pub fn on_main_lane<T>(
+        &self,
+        arena_bytes: usize,
+        token: &JobToken,
+        work: impl FnOnce(&mut Lane) -> Result<T, DeviceError>,
+    ) -> Result<T, DeviceError> {
+        let mut lane = self.main.lease(token)?;
+        let outcome = self
+            .grow(&mut lane, arena_bytes, token)
+            .and_then(|()| work(&mut lane));
+        self.trim(&mut lane);
+        outcome.map_err(|error| self.memory.classify(error))
+    }
+
+    /// Makes the arena of the main lane, whose lease the caller holds, at least this large.
+    pub fn grow(
+        &self,
+        lane: &mut Lane,
+        arena_bytes: usize,
+        token: &JobToken,
+    ) -> Result<(), DeviceError> {
+        let Some(growth @ 1..) = arena_bytes.checked_sub(lane.arena.bytes()) else {
+            return Ok(());
+        };
+        match growth.saturating_sub(self.available_for(token.priority())?) {
+            0 => lane.arena.resize(&self.memory, arena_bytes),
+            missing => Err(self.memory.shortage(missing)),
+        }
+    }
+
+    fn trim(&self, lane: &mut Lane) {
+        let claimed = self.needs_of_others(None);
+        if lane.arena.bytes() > claimed.wanted_bytes {
+            // After a failure the arena has some other size, which the next plan is made for.
+            let _ = lane.arena.resize(&self.memory, claimed.wanted_bytes);
+        }
+        if claimed.spill_bytes == 0 {
+            lane.spill = Default::default();
+        }
+        self.arena_bytes
+            .store(lane.arena.bytes(), Ordering::Relaxed);
+        self.spill_bytes
+            .store(lane.spill.bytes(), Ordering::Relaxed);
     }
 }
 
-/// A new buffer that holds `bytes`.
-pub(super) fn copy_in(ordinal: u32, stream: &Stream, bytes: &[u8]) -> Result<Buffer, CudaError> {
-    let buffer = Buffer::new(ordinal, bytes.len())?;
-    stream.upload(buffer.span(), bytes)?;
-    Ok(buffer)
+/// Keeps the main lane's arena at a size. When it is dropped, the arena shrinks to the other claims.
+pub(super) struct ArenaClaim {
+    gpu: Arc<Gpu>,
+    needs: Arc<Mutex<ArenaNeeds>>,
 }
 
-/// The table that `Roots` in `cuda-src/kernels/ntt.cuh` describes.
-fn root_table<F: PrimeField>() -> Vec<F> {
-    let powers = |(log_order, log_count): (u32, u32)| {
-        let root: F = root_of_unity(log_order);
-        successors(Some(F::ONE), move |power| Some(*power * root)).take(1 << log_count)
-    };
-    [(9, 9), (19, 19), (32, 13)]
-        .into_iter()
-        .flat_map(powers)
-        .collect()
+impl ArenaClaim {
+    /// A claim on nothing yet.
+    pub fn new(gpu: Arc<Gpu>) -> Self {
+        let needs = Arc::default();
+        let mut claims = gpu.claims.lock();
+        claims.retain(|claim| claim.strong_count() > 0);
+        claims.push(Arc::downgrade(&needs));
+        drop(claims);
+        Self { gpu, needs }
+    }
+
+    pub fn needs(&self) -> ArenaNeeds {
+        *self.needs.lock()
+    }
+
+    /// Changes the claim, and makes the arena exactly `arena_bytes`, which may be less than other
+    /// claims want. This waits for the lane only if something must change there.
+    pub fn set(
+        &self,
+        needs: ArenaNeeds,
+        arena_bytes: usize,
+        host: &Budget,
+        token: &JobToken,
+    ) -> Result<(), DeviceError> {
+        let gpu = &self.gpu;
+        let before = std::mem::replace(&mut *self.needs.lock(), needs);
+        let keeps_spill_buffer = needs.spill_bytes <= gpu.spill_bytes()
+            && (needs.spill_bytes > 0 || before.spill_bytes == 0);
+        if arena_bytes == gpu.arena_bytes() && keeps_spill_buffer {
+            return Ok(());
+        }
+        let outcome = gpu.on_main_lane(0, token, |lane| {
+            lane.spill.get(gpu.ordinal(), needs.spill_bytes, host)?;
+            lane.arena.resize(&gpu.memory, arena_bytes)
+        });
+        outcome.inspect_err(|_| *self.needs.lock() = before)
+    }
+}
+
+impl Drop for ArenaClaim {
+    fn drop(&mut self) {
+        *self.needs.lock() = ArenaNeeds::default();
+        let others = self.gpu.needs_of_others(None);
+        let frees_spill_buffer = others.spill_bytes == 0 && self.gpu.spill_bytes() > 0;
+        if self.gpu.arena_bytes() > others.wanted_bytes || frees_spill_buffer {
+            // The lane is trimmed at the end of every lease, so a short one is all that this needs.
+            let _ = self
+                .gpu
+                .on_main_lane(0, &JobToken::new(Priority::Critical), |_| Ok(()));
+        }
+    }
+}
+
+/// The speed of copies from the host, in bytes a second. The best of a few counts.
+fn measure_bus(ordinal: u32) -> Result<f64, DeviceError> {
+    const BYTES: usize = 32 << 20;
+    let stream = Stream::new(ordinal)?;
+    let device = DeviceBuffer::new(ordinal, BYTES)?;
+    let mut host = HostBuffer::new(ordinal, BYTES)?;
+    let mut fastest: f64 = 0.0;
+    for _ in 0..4 {
+        let start = Instant::now();
+        stream.upload(device.slice(), host.bytes_mut())?;
+        fastest = fastest.max(BYTES as f64 / start.elapsed().as_secs_f64());
+    }
+    Ok(fastest)
 }

@@ -1,57 +1,64 @@
-//! A GPU as a device. Circuits stay on it, and as much of each key as fits; a proof sends its
-//! packed witness and the rest of the key.
+//! A GPU as a device. It follows the plans of `crate::plan`: circuits stay on it, with as much of each
+//! key as the plan says, and a proof sends its packed witness and the rest of the key.
 
-mod bare;
+mod batch;
 mod circuit;
+mod context;
 mod fixed_base;
 mod gpu;
+mod kernels;
 mod key;
-mod loading;
+mod lane;
+mod memory;
 mod msm;
 mod plain;
-mod run;
-mod schedule;
-mod session;
-mod shared;
-mod steps;
+mod prefetch;
+mod prove;
+mod queue;
+mod quotient;
+mod storage;
+#[cfg(test)]
+mod tests;
+mod witness;
 
 use std::sync::Arc;
 
-use cuzk_ffi::{device_count, device_info, Curve, DeviceInfo, ARCHITECTURES};
+use cuzk_ffi::{device_count, device_info, DeviceInfo, ARCHITECTURES};
 use ff::Field;
 
-pub use self::bare::Kernels;
-use self::gpu::{take, Gpu, Workspace};
+use self::fixed_base::DeviceTables;
+use self::gpu::Gpu;
+pub use self::kernels::Kernels;
+use self::key::CudaKey;
 use self::msm::{multiply, Terms};
 use self::plain::{bytes_of, bytes_of_mut, CudaGroup};
 use crate::device::{check_lengths, log_size};
 use crate::groups::inverse_power_of_two;
 use crate::{
-    Compute, Device, DeviceError, DeviceMemory, Direction, FixedBase, JobToken, KeyShape,
-    KeySource, LoadRequest, LoadedKey, Placement, Query,
+    Compute, Device, DeviceError, DeviceMemory, Direction, FixedBase, Forecast, GpuMemoryLimits,
+    JobToken, KeyShape, KeySource, LoadRequest, LoadedKey,
 };
 
-pub(crate) fn count() -> u32 {
-    device_count().unwrap_or(0)
+pub(crate) fn count() -> Result<u32, String> {
+    device_count().map_err(|error| format!("{error} (this build is for {ARCHITECTURES})"))
 }
 
-pub(crate) fn open(ordinal: u32, memory_cap: usize) -> Result<Arc<dyn Device>, DeviceError> {
-    let unavailable = |reason: String| DeviceError::Unavailable { ordinal, reason };
-    let count = device_count()
-        .map_err(|error| unavailable(format!("{error} (this build is for {ARCHITECTURES})")))?;
+/// An error says why the GPU cannot be used.
+pub(crate) fn open(ordinal: u32, memory: GpuMemoryLimits) -> Result<Arc<dyn Device>, String> {
+    let count = count()?;
     if ordinal >= count {
-        return Err(unavailable(format!("there are {count} devices")));
+        return Err(format!("there are {count} devices"));
     }
-    let info = device_info(ordinal)?;
+    let info = device_info(ordinal).map_err(|error| error.to_string())?;
     if !info.supported {
-        return Err(unavailable(format!(
-            "this build has no code for {}",
-            describe(&info)
-        )));
+        return Err(format!("this build has no code for {}", describe(&info)));
     }
-    let gpu = Gpu::new(ordinal, info.free_bytes.min(memory_cap));
-    let gpu = Arc::new(gpu.map_err(|error| unavailable(format!("{}: {error}", describe(&info))))?);
-    Ok(Arc::new(Cuda { gpu, info }))
+    let gpu = Gpu::open(ordinal, &info, memory)
+        .map_err(|error| format!("{}: {error}", describe(&info)))?;
+    Ok(Arc::new(Cuda {
+        gpu: Arc::new(gpu),
+        info,
+    }))
 }
 
 fn describe(info: &DeviceInfo) -> String {
@@ -65,13 +72,6 @@ fn describe(info: &DeviceInfo) -> String {
     )
 }
 
-fn curve_of(query: Query) -> Curve {
-    match query {
-        Query::BG2 => Curve::G2,
-        _ => Curve::G1,
-    }
-}
-
 struct Cuda {
     gpu: Arc<Gpu>,
     info: DeviceInfo,
@@ -79,22 +79,20 @@ struct Cuda {
 
 impl Device for Cuda {
     fn description(&self) -> String {
-        format!("cuda:{}, {}", self.gpu.ordinal, describe(&self.info))
+        format!("cuda:{}, {}", self.gpu.ordinal(), describe(&self.info))
     }
 
     fn memory_in_use(&self) -> Option<u64> {
-        let info = device_info(self.gpu.ordinal).ok()?;
+        let info = device_info(self.gpu.ordinal()).ok()?;
         Some((info.total_bytes - info.free_bytes) as u64)
     }
 
     fn memory(&self) -> Option<DeviceMemory> {
-        let (total, budget) = (self.info.total_bytes as u64, &self.gpu.budget);
-        let (used, free) = (budget.used() as u64, budget.free() as u64);
         Some(DeviceMemory {
-            ordinal: self.gpu.ordinal,
-            total,
-            budget: used + free,
-            used,
+            ordinal: self.gpu.ordinal(),
+            total: self.info.total_bytes as u64,
+            budget: self.gpu.memory.attainable() as u64,
+            used: self.gpu.memory.used() as u64,
         })
     }
 
@@ -108,30 +106,29 @@ impl Device for Cuda {
         source: Arc<dyn KeySource>,
         request: LoadRequest<'_>,
     ) -> Result<Box<dyn LoadedKey>, DeviceError> {
-        Ok(Box::new(key::CudaKey::load(
-            self.gpu.clone(),
-            shape,
-            source,
-            request,
-        )?))
+        match CudaKey::load(self.gpu.clone(), shape, source, request) {
+            Ok(key) => Ok(Box::new(key)),
+            Err(error) => Err(self.gpu.memory.classify(error)),
+        }
     }
 
-    fn plan(&self, shape: &KeyShape, request: LoadRequest<'_>) -> Result<Placement, DeviceError> {
-        key::placement(&self.gpu, shape, request)
+    fn plan(&self, shape: &KeyShape, request: LoadRequest<'_>) -> Result<Forecast, DeviceError> {
+        key::forecast(&self.gpu, shape, request)
     }
 
     fn fixed_base(&self, count: usize) -> Result<Box<dyn FixedBase>, DeviceError> {
-        Ok(Box::new(fixed_base::DeviceTables::new(
-            self.gpu.clone(),
-            count,
-        )?))
+        Ok(Box::new(DeviceTables::new(self.gpu.clone(), count)?))
     }
 }
 
 impl<G: CudaGroup> Compute<G> for Cuda {
     fn msm(&self, bases: &[G], scalars: &[G::Scalar]) -> Result<G::Curve, DeviceError> {
         check_lengths(bases.len(), scalars.len())?;
-        multiply(&self.gpu, Terms::OnHost(bases, scalars))
+        multiply(
+            &self.gpu,
+            Terms::OnHost(bases, scalars),
+            &JobToken::default(),
+        )
     }
 
     fn ntt(&self, values: &mut [G::Scalar], direction: Direction) -> Result<(), DeviceError> {
@@ -143,18 +140,15 @@ impl<G: CudaGroup> Compute<G> for Cuda {
             G::Scalar::ONE
         };
         let values = bytes_of_mut(values);
-        let mut lane = self.gpu.main.lease(&JobToken::default())?;
-        let Workspace {
-            stream,
-            mut free,
-            roots,
-            ..
-        } = lane.workspace::<G::Scalar>(values.len())?;
-
-        let data = take(&mut free, values.len());
-        stream.upload(data, values)?;
-        stream.ntt(G::CURVE, data, roots, inverse)?;
-        stream.reorder(G::CURVE, data, bytes_of(&[scale]))?;
-        Ok(stream.download(values, data)?)
+        self.gpu
+            .on_main_lane(values.len(), &JobToken::default(), |lane| {
+                let stream = &lane.compute;
+                lane.roots.prepare::<G::Scalar>(stream)?;
+                let data = lane.arena.slice().get(0..values.len())?;
+                stream.upload(data, values)?;
+                stream.ntt(G::CURVE, data, lane.roots.get::<G::Scalar>(), inverse)?;
+                stream.reorder(G::CURVE, data, bytes_of(&[scale]))?;
+                Ok(stream.download(values, data)?)
+            })
     }
 }

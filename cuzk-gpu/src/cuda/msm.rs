@@ -1,70 +1,141 @@
-//! A multiplication on its own, and the partial sums that all leave for the host to finish.
+//! Follows the plan of one MSM, and finishes its partial sums on the host.
 
-use cuzk_ffi::{Bases, CudaError, MsmSize, Scalars, Span, Stream};
+use std::ops::Range;
+
+use cuzk_ffi::{
+    Accumulation, CudaError, Curve, DeviceSlice, Extent, Msm, MsmLayout, Stream, WindowBatch,
+};
 use group::Group as _;
 
-use super::gpu::{aligned, take, Gpu, Workspace};
+use super::gpu::Gpu;
 use super::plain::{bytes_of, bytes_of_mut, CudaGroup};
-use super::steps::{Msm, Stage, Steps};
+use super::queue::{KernelQueue, Timed};
+use crate::plan::{aligned, MsmDemand, MsmPlan, Region, MOST_PARTIAL_SUMS};
 use crate::{DeviceError, JobToken};
 
-/// More than the partial sums of sixteen witnesses' multiplications take.
-pub(super) const RESULT_BYTES: usize = 8 << 20;
-
-/// Bases and as many scalars.
-#[derive(Clone, Copy)]
-pub(super) enum Terms<'a, G: CudaGroup> {
-    OnHost(&'a [G], &'a [G::Scalar]),
-    OnDevice(Span<'a>, Span<'a>),
+/// A planned MSM in its scratch memory.
+pub(super) struct PlannedMsm<'a> {
+    plan: &'a MsmPlan,
+    pub kernels: Msm<'a>,
+    timed: Timed,
 }
 
-pub(super) fn multiply<G: CudaGroup>(
-    gpu: &Gpu,
-    terms: Terms<'_, G>,
-) -> Result<G::Curve, DeviceError> {
-    let (count, uploads) = match terms {
-        Terms::OnHost(bases, scalars) => (bases.len(), [bytes_of(bases), bytes_of(scalars)]),
-        Terms::OnDevice(bases, _) => (bases.bytes() / size_of::<G>(), [&[][..]; 2]),
-    };
-    let size = MsmSize {
-        curve: G::CURVE,
-        total: count,
-        step: count.max(1),
-        bucket_bytes: usize::MAX,
-        run_bytes: 0,
-        witnesses: 0,
-    };
-    let inputs = RESULT_BYTES + aligned(uploads[0].len()) + aligned(uploads[1].len());
-    let room = gpu.arena_bytes() + gpu.budget.free() / 2;
-    let msm = Msm::plan(&gpu.planner, size, room.saturating_sub(inputs))?;
-    let token = JobToken::default();
-    let mut lane = gpu.main.lease(&token)?;
-    let Workspace {
-        stream, mut free, ..
-    } = lane.workspace::<G::Scalar>(inputs + msm.plan.scratch_bytes)?;
+impl<'a> PlannedMsm<'a> {
+    /// Empties the buckets.
+    pub fn begin(
+        queue: &mut KernelQueue<'a>,
+        timed: Timed,
+        curve: Curve,
+        plan: &'a MsmPlan,
+        scratch: DeviceSlice<'a>,
+    ) -> Result<Self, DeviceError> {
+        let extent = |Region { offset, bytes }| Extent { offset, bytes };
+        let parts = plan.scratch();
+        let layout = MsmLayout {
+            curve,
+            witnesses: plan.demand.witnesses as u32,
+            windows: plan.windows.count as u32,
+            log_strip: plan.log_strip() as u32,
+            step_terms: plan.demand.step_terms,
+            run_blocks: plan.run_blocks() as u32,
+            run_threads: plan.run_threads() as u32,
+            counters: extent(parts.counters),
+            planes: extent(parts.planes),
+            listed_bases: extent(parts.listed_bases),
+            entries: extent(parts.entries),
+            sort: extent(parts.sort),
+            head_sums: extent(parts.head_sums),
+            head_keys: extent(parts.head_keys),
+            buckets: extent(parts.buckets),
+            strip_sums: extent(parts.strip_sums),
+            tails: extent(parts.tails),
+            run_sums: extent(parts.run_sums),
+            partial_products: extent(parts.partial_products),
+        };
+        let kernels = Msm {
+            stream: queue.stream,
+            layout,
+            scratch,
+        };
+        queue.submit(timed, |_| kernels.empty_buckets())?;
+        Ok(Self {
+            plan,
+            kernels,
+            timed,
+        })
+    }
 
-    let results = take(&mut free, RESULT_BYTES);
-    let mut upload = |bytes: &[u8]| {
-        let place = take(&mut free, bytes.len());
-        stream.upload(place, bytes).map(|()| place)
-    };
-    let (points, values) = match terms {
-        Terms::OnHost(..) => (upload(uploads[0])?, upload(uploads[1])?),
-        Terms::OnDevice(points, values) => (points, values),
-    };
-    let (stage, terms): (Stage, _) = (|t| &mut t.msm_h, (Scalars::Natural(values), 0..count));
-    let mut steps = Steps::new(stream, &token, Some(&gpu.express));
-    steps.add_terms(
-        stage,
-        (&msm, free),
-        Bases { points, first: 0 },
-        terms,
-        false,
-    )?;
-    stream.msm_finish(&msm.size, results, free)?;
-    let mut sums = PartialSums::<G>::default();
-    sums.download(stream, results, &msm.plan.shifts)?;
-    Ok(sums.total())
+    /// Adds the terms that `recode` lists, whose number is known only once it has run.
+    pub fn add_listed(
+        &self,
+        queue: &mut KernelQueue<'_>,
+        step: usize,
+        bases: DeviceSlice<'_>,
+        recode: impl FnOnce(&Msm<'_>) -> Result<(), CudaError>,
+    ) -> Result<(), DeviceError> {
+        queue.submit(self.timed, |_| recode(&self.kernels))?;
+        self.add_recoded(queue, step, bases, self.kernels.listed_terms()?)
+    }
+
+    /// Adds a term for each of `bases`, with the scalars `range`. Unless `reversed_bits` is 0, those
+    /// lie in bit-reversed order.
+    pub fn add_all(
+        &self,
+        queue: &mut KernelQueue<'_>,
+        step: usize,
+        bases: DeviceSlice<'_>,
+        scalars: DeviceSlice<'_>,
+        range: Range<usize>,
+        reversed_bits: u32,
+    ) -> Result<(), DeviceError> {
+        queue.submit(self.timed, |_| {
+            self.kernels.recode(scalars, range.clone(), reversed_bits)
+        })?;
+        self.add_recoded(queue, step, bases, range.len())
+    }
+
+    fn add_recoded(
+        &self,
+        queue: &mut KernelQueue<'_>,
+        step: usize,
+        bases: DeviceSlice<'_>,
+        terms: usize,
+    ) -> Result<(), DeviceError> {
+        for windows in self.plan.batches().filter(|_| terms > 0) {
+            let batch = WindowBatch {
+                first: windows.start as u32,
+                count: windows.len() as u32,
+                terms,
+                is_listed: self.plan.demand.lists_terms,
+            };
+            let accumulation = self.accumulation(step, terms, windows);
+            queue.submit(self.timed, |_| {
+                self.kernels.add_windows(bases, batch, accumulation)
+            })?;
+        }
+        Ok(())
+    }
+
+    /// How this many terms of a step are added to the buckets of some windows.
+    pub fn accumulation(&self, step: usize, terms: usize, windows: Range<usize>) -> Accumulation {
+        let has_content = step > 0;
+        let planned = self.plan.accumulation(terms, windows, has_content);
+        Accumulation {
+            runs: planned.runs as u32,
+            run_length: planned.run_length as u32,
+            segment: planned.segment as u32,
+            has_content,
+        }
+    }
+
+    /// Reduces the buckets to partial sums at the start of `out`.
+    pub fn reduce(
+        self,
+        queue: &mut KernelQueue<'_>,
+        out: DeviceSlice<'_>,
+    ) -> Result<(), DeviceError> {
+        queue.submit(self.timed, |_| self.kernels.reduce(out))
+    }
 }
 
 /// Points, each with the power of two that it is multiplied by.
@@ -81,7 +152,7 @@ impl<G: CudaGroup> PartialSums<G> {
     pub fn download(
         &mut self,
         stream: &Stream,
-        from: Span<'_>,
+        from: DeviceSlice<'_>,
         shifts: &[u32],
     ) -> Result<(), CudaError> {
         let mut sums = vec![G::Curve::identity(); shifts.len()];
@@ -102,4 +173,59 @@ impl<G: CudaGroup> PartialSums<G> {
         let total = self.0.into_iter().rev().reduce(combine);
         total.map_or_else(G::Curve::identity, |(_, sum)| sum)
     }
+}
+
+/// Bases and as many scalars.
+#[derive(Clone, Copy)]
+pub(super) enum Terms<'a, G: CudaGroup> {
+    OnHost(&'a [G], &'a [G::Scalar]),
+    OnDevice(DeviceSlice<'a>, DeviceSlice<'a>),
+}
+
+/// An MSM that is no part of a proof. It may borrow half of the memory that is free.
+pub(super) fn multiply<G: CudaGroup>(
+    gpu: &Gpu,
+    terms: Terms<'_, G>,
+    token: &JobToken,
+) -> Result<G::Curve, DeviceError> {
+    let (count, [host_bases, host_scalars]) = match terms {
+        Terms::OnHost(bases, scalars) => (bases.len(), [bytes_of(bases), bytes_of(scalars)]),
+        Terms::OnDevice(bases, _) => (bases.bytes() / size_of::<G>(), [&[][..]; 2]),
+    };
+    let [results_bytes, bases_bytes, scalars_bytes] = [
+        MOST_PARTIAL_SUMS * size_of::<G::Curve>(),
+        host_bases.len(),
+        host_scalars.len(),
+    ]
+    .map(aligned);
+    let taken = results_bytes + bases_bytes + scalars_bytes;
+    let demand = MsmDemand::in_one_step(size_of::<G>() / 2, count);
+    let mut plan = MsmPlan::new(demand, gpu.limits, usize::MAX);
+    if taken + plan.scratch().bytes > gpu.arena_bytes() {
+        let room = gpu.arena_bytes() + gpu.available_for(token.priority())? / 2;
+        plan = MsmPlan::new(demand, gpu.limits, room.saturating_sub(taken));
+    }
+
+    let sums = gpu.on_main_lane(taken + plan.scratch().bytes, token, |lane| {
+        let stream = &lane.compute;
+        let (results, rest) = lane.arena.slice().split_at(results_bytes)?;
+        let (bases, rest) = rest.split_at(bases_bytes)?;
+        let (scalars, scratch) = rest.split_at(scalars_bytes)?;
+        let (bases, scalars) = match terms {
+            Terms::OnDevice(bases, scalars) => (bases, scalars),
+            Terms::OnHost(..) => {
+                stream.upload(bases, host_bases)?;
+                stream.upload(scalars, host_scalars)?;
+                (bases, scalars)
+            }
+        };
+        let mut queue = KernelQueue::new(stream, token, Some(&gpu.express));
+        let msm = PlannedMsm::begin(&mut queue, Timed::MsmH, G::CURVE, &plan, scratch)?;
+        msm.add_all(&mut queue, 0, bases, scalars, 0..count, 0)?;
+        msm.reduce(&mut queue, results)?;
+        let mut sums = PartialSums::<G>::default();
+        sums.download(stream, results, &plan.shifts())?;
+        Ok(sums)
+    })?;
+    Ok(sums.total())
 }

@@ -9,7 +9,7 @@ use blstrs::{G1Affine, G1Projective, G2Affine, G2Projective};
 use cuzk_ffi::Curve;
 use pasta_curves::{pallas, vesta};
 
-use crate::Group;
+use crate::{Group, Query};
 
 /// # Safety
 ///
@@ -58,4 +58,12 @@ impl CudaGroup for pallas::Affine {
 
 impl CudaGroup for vesta::Affine {
     const CURVE: Curve = Curve::Vesta;
+}
+
+/// The group of a query's points.
+pub(super) fn curve_of(query: Query) -> Curve {
+    match query {
+        Query::BG2 => Curve::G2,
+        _ => Curve::G1,
+    }
 }

@@ -65,7 +65,7 @@ impl G2Pool {
         source: Arc<dyn KeySource>,
         request: LoadRequest<'_>,
     ) -> Result<Box<dyn LoadedKey>, DeviceError> {
-        let memory = request.host.take(shape.bytes(&[Query::BG2]), 0)?;
+        let memory = request.host.reserve(shape.bytes(&[Query::BG2]))?;
         let request = LoadRequest {
             with_g2: false,
             ..request
@@ -129,6 +129,10 @@ impl LoadedKey for SplitKey {
         let each = sums.par_iter_mut().zip(witnesses).with_max_len(1);
         self.pool.threads.install(|| each.for_each(multiply));
         token.check().map(|()| (sums, times))
+    }
+
+    fn relocate(&self, request: LoadRequest<'_>) -> Result<bool, DeviceError> {
+        self.rest.relocate(request)
     }
 
     fn placement(&self) -> Placement {

@@ -35,7 +35,7 @@ impl HostKey {
         source: &dyn KeySource,
         request: LoadRequest<'_>,
     ) -> Result<Self, DeviceError> {
-        let memory = request.host.take(shape.bytes(request.queries()), 0)?;
+        let memory = request.host.reserve(shape.bytes(request.queries()))?;
         request.token.compute(|| {
             read_query::<G1Affine>(&shape, source, Query::BG1)?;
             Ok(Self {

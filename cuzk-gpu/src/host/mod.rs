@@ -15,8 +15,8 @@ use self::msm::Spread;
 use crate::device::{check_lengths, log_size};
 use crate::lease::Leased;
 use crate::{
-    Compute, Device, DeviceError, DeviceMemory, Direction, FixedBase, Group, KeyShape, KeySource,
-    LoadRequest, LoadedKey, Placement,
+    Compute, Device, DeviceError, DeviceMemory, Direction, FixedBase, Forecast, Group, KeyShape,
+    KeySource, LoadRequest, LoadedKey,
 };
 
 #[derive(Default)]
@@ -58,15 +58,11 @@ impl Device for Host {
         )?))
     }
 
-    fn plan(&self, shape: &KeyShape, request: LoadRequest<'_>) -> Result<Placement, DeviceError> {
-        let host = request
-            .host
-            .take(shape.bytes(request.queries()), 0)?
-            .bytes() as u64;
-        Ok(Placement {
-            host,
-            ..Placement::default()
-        })
+    fn plan(&self, shape: &KeyShape, request: LoadRequest<'_>) -> Result<Forecast, DeviceError> {
+        let mut forecast = Forecast::default();
+        let reservation = request.host.reserve(shape.bytes(request.queries()))?;
+        forecast.placement.host = reservation.bytes() as u64;
+        Ok(forecast)
     }
 
     fn fixed_base(&self, count: usize) -> Result<Box<dyn FixedBase>, DeviceError> {

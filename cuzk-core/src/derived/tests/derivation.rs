@@ -135,9 +135,9 @@ fn a_circuit_of_bits_is_derived_like_the_trapdoors() {
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_small_derivations_equal_the_trapdoors() {
-    let gpu = cuzk_gpu::open(DeviceChoice::Cuda(0), usize::MAX).unwrap();
+    let gpu = cuzk_gpu::open_gpu(0, Default::default()).unwrap();
     for mut keys in [medium_keys(), squares_keys(0), squares_keys(70)] {
-        keys.device = gpu[0].clone();
+        keys.device = gpu.clone();
         derive_on_device(&keys);
     }
 }

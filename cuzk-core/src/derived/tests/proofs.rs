@@ -22,6 +22,8 @@ fn sums(
         host: &Budget::new("host memory", usize::MAX),
         may_stream: false,
         with_g2: true,
+        most_resident: usize::MAX,
+        pinned: &Default::default(),
     };
     let key = keys
         .device

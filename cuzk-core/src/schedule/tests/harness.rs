@@ -109,7 +109,11 @@ impl Device for TestDevice {
         }))
     }
 
-    fn plan(&self, shape: &KeyShape, request: LoadRequest<'_>) -> Result<Placement, DeviceError> {
+    fn plan(
+        &self,
+        shape: &KeyShape,
+        request: LoadRequest<'_>,
+    ) -> Result<cuzk_gpu::Forecast, DeviceError> {
         self.inner.plan(shape, request)
     }
 

@@ -1,0 +1,96 @@
+// Prepares the scalars of a multi-scalar multiplication, so that each signed digit can be read
+// alone.
+#pragma once
+
+#include "kernels/common.cuh"
+
+namespace cuzk {
+
+// Layout: limb k of scalar i lies at limbs[k·stride + i]; a window then reads two planes, not
+// eight.
+struct Planes {
+  uint32_t* limbs;
+  size_t stride;
+  // It has the top bit of every window but the last.
+  Limbs<8> bias;
+
+  // Maths:  writes min(s, −s) + bias, which is below 2^255, with the sign in bit 255.
+  template <class S>
+  CUZK_INLINE void set(size_t i, const S& plain) const {
+    const bool negative = plain.negated().limbs[7] < plain.limbs[7];
+    const S magnitude = plain.negated(negative);
+    uint64_t carry = 0;
+#pragma unroll
+    for (int k = 0; k < 8; k++) {
+      carry += uint64_t{magnitude.limbs[k]} + bias.at[k];
+      limbs[k * stride + i] = static_cast<uint32_t>(carry) | (k == 7 && negative ? kSignFlag : 0);
+      carry >>= 32;
+    }
+  }
+};
+
+// Maths:  scalar i is values[first + i], or lies at that index with its bits reversed.
+// Bound:  memory, at 64 bytes per scalar.
+template <class S>
+__global__ void recode_kernel(Planes planes, const S* values, uint32_t first, size_t n,
+                              uint32_t reversed_bits) {
+  const size_t i = thread_index();
+  if (i >= n) return;
+  const S value = values[reversed_bits == 0 ? first + i : reverse_bits(first + i, reversed_bits)];
+  planes.set(i, value.from_montgomery());
+}
+
+constexpr uint32_t kListThreads = 256;
+
+// The terms that are worth multiplying, in no particular order: their scalars and their bases.
+struct TermList {
+  Planes planes;
+  uint32_t* bases;
+  // The number of terms, which starts as zero. Those beyond the planes' stride are only counted.
+  uint32_t* count;
+
+  // Returns a place in the list to each thread that has a term, and kNone to the others. All
+  // threads of a block call this together, and share one atomic addition.
+  CUZK_INLINE uint32_t append(uint32_t base) const {
+    __shared__ uint32_t warp_counts[kListThreads / 32], block_first;
+    const uint32_t warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    const uint32_t lanes = __ballot_sync(0xffffffff, base != kNone);
+    if (lane == 0) warp_counts[warp] = __popc(lanes);
+    const uint32_t block_count = __syncthreads_count(base != kNone);
+    if (block_count == 0) return kNone;
+    if (threadIdx.x == 0) block_first = atomicAdd(count, block_count);
+    __syncthreads();
+    uint32_t index = block_first + __popc(lanes & ((1u << lane) - 1));
+    for (uint32_t earlier = 0; earlier < warp; earlier++) index += warp_counts[earlier];
+    if (base == kNone || index >= planes.stride) return kNone;
+    bases[index] = base;
+    return index;
+  }
+};
+
+// Maths:  lists values[i]·scale with base i, for each value that is not zero.
+// Layout: `scale` is not in Montgomery form, so the product is not either.
+static __global__ void __launch_bounds__(kListThreads)
+    recode_nonzero_kernel(TermList list, const Fr* values, size_t n, Fr scale) {
+  const size_t i = thread_index();
+  Fr value{};
+  if (i < n) value = values[i];
+  const uint32_t index = list.append(value.is_zero() ? kNone : i);
+  if (index != kNone) list.planes.set(index, value * scale);
+}
+
+// Maths:  lists the wide value of each column that has a base. With `is_gathered`, the bases are in
+//         the order of the wide values, as gather_kernel leaves them.
+// Layout: a thread per column. `values` has `count` wide values, from that of rank `first_value`.
+static __global__ void __launch_bounds__(kListThreads)
+    recode_witness_kernel(TermList list, RankedSet wide, const Fr* values, uint32_t first_value,
+                          uint32_t count, Columns columns, bool is_gathered) {
+  const size_t column = columns.first + thread_index();
+  const uint32_t rank = column < columns.end ? wide.rank(column) : kNone;
+  uint32_t base = rank != kNone && rank - first_value < count ? columns.base(column) : kNone;
+  if (is_gathered && base != kNone) base = rank;
+  const uint32_t index = list.append(base);
+  if (index != kNone) list.planes.set(index, values[rank - first_value].from_montgomery());
+}
+
+}  // namespace cuzk

@@ -1,0 +1,11 @@
+//! The kernels. Field elements are in Montgomery form; `cuda-src/kernels` gives the layouts.
+
+mod columns;
+mod key;
+mod msm;
+mod ntt;
+mod rows;
+
+pub use columns::{ColumnRange, ColumnSet, DeviceWitness};
+pub use msm::Msm;
+pub use rows::{BlockRows, RowOutput};

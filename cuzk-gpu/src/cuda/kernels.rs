@@ -1,0 +1,140 @@
+//! The kernels alone, on data that stays on the GPU, for benchmarks.
+
+use std::sync::Arc;
+
+use blstrs::{G1Affine, G1Projective, Scalar};
+use cuzk_ffi::{device_info, CudaError, Curve, DeviceBuffer, DeviceInfo, DeviceSlice, RowOutput};
+use cuzk_synth::{CompiledCircuit, Side, Witness};
+
+use super::circuit::DeviceCircuit;
+use super::gpu::{ArenaClaim, ArenaNeeds, Gpu};
+use super::lane::Lane;
+use super::msm::{multiply, Terms};
+use super::plain::{bytes_of, bytes_of_mut};
+use super::witness::{locate_witness, upload_witness};
+use crate::plan::{Needs, WitnessRegions};
+use crate::{Budget, DeviceError, GpuMemoryLimits, JobToken};
+
+/// A GPU without keys. Each operation waits for its result.
+pub struct Kernels {
+    gpu: Arc<Gpu>,
+    /// A fifth of the GPU's memory, so that no MSM's time includes an allocation.
+    _arena: ArenaClaim,
+    /// Its properties.
+    pub info: DeviceInfo,
+}
+
+impl Kernels {
+    /// Opens a GPU by its CUDA ordinal.
+    pub fn new(ordinal: u32) -> Result<Self, DeviceError> {
+        let info = device_info(ordinal)?;
+        let gpu = Arc::new(Gpu::open(ordinal, &info, GpuMemoryLimits::default())?);
+        let wanted_bytes = gpu.memory.available()? / 5;
+        let needs = ArenaNeeds {
+            wanted_bytes,
+            ..ArenaNeeds::default()
+        };
+        let _arena = ArenaClaim::new(gpu.clone());
+        _arena.set(
+            needs,
+            wanted_bytes,
+            &Budget::new("host memory", 0),
+            &JobToken::default(),
+        )?;
+        Ok(Self { gpu, _arena, info })
+    }
+
+    /// Copies points to the start of `to`.
+    pub fn upload_points(
+        &self,
+        to: DeviceSlice<'_>,
+        points: &[G1Affine],
+    ) -> Result<(), DeviceError> {
+        Ok(self.gpu.copies.upload(to, bytes_of(points))?)
+    }
+
+    /// Copies scalars to the start of `to`.
+    pub fn upload(&self, to: DeviceSlice<'_>, scalars: &[Scalar]) -> Result<(), DeviceError> {
+        Ok(self.gpu.copies.upload(to, bytes_of(scalars))?)
+    }
+
+    /// Copies scalars from the start of `from`.
+    pub fn download(
+        &self,
+        scalars: &mut [Scalar],
+        from: DeviceSlice<'_>,
+    ) -> Result<(), DeviceError> {
+        Ok(self.gpu.copies.download(bytes_of_mut(scalars), from)?)
+    }
+
+    /// Writes every byte of `slice`.
+    pub fn clear(&self, slice: DeviceSlice<'_>) -> Result<(), DeviceError> {
+        self.run(|lane| lane.compute.fill(slice, 0))
+    }
+
+    /// `Σ scalars[i] · bases[i]`.
+    pub fn msm(
+        &self,
+        bases: DeviceSlice<'_>,
+        scalars: DeviceSlice<'_>,
+    ) -> Result<G1Projective, DeviceError> {
+        multiply::<G1Affine>(
+            &self.gpu,
+            Terms::OnDevice(bases, scalars),
+            &JobToken::default(),
+        )
+    }
+
+    /// Transforms in place, from natural order to bit-reversed, this many times over.
+    pub fn ntt(&self, data: DeviceSlice<'_>, times: u64) -> Result<(), DeviceError> {
+        self.run(|lane| {
+            let roots = lane.roots.get::<Scalar>();
+            (0..times).try_for_each(|_| lane.compute.ntt(Curve::G1, data, roots, false))
+        })
+    }
+
+    /// Uploads a circuit and a witness. The result evaluates the rows of A and B into `out`.
+    pub fn rows<'a>(
+        &'a self,
+        circuit: &CompiledCircuit<Scalar>,
+        witness: &Witness<Scalar>,
+        out: [DeviceSlice<'a>; 2],
+    ) -> Result<impl Fn() -> Result<(), DeviceError> + 'a, DeviceError> {
+        let gpu = &self.gpu;
+        let regions = WitnessRegions::in_buffer(circuit.columns(), witness, self.info.total_bytes);
+        let regions = regions.map_err(|Needs(bytes)| gpu.memory.shortage(bytes))?;
+        let buffer =
+            DeviceBuffer::new(gpu.ordinal(), regions.values.offset + regions.values.bytes)?;
+        upload_witness(&gpu.copies, buffer.slice(), regions, witness)?;
+        let circuit = DeviceCircuit::of_matrices(gpu.ordinal(), &gpu.copies, circuit, None)?;
+        Ok(move || {
+            let witness = locate_witness(buffer.slice(), regions)?;
+            self.run(|lane| {
+                [Side::A, Side::B]
+                    .into_iter()
+                    .zip(out)
+                    .try_for_each(|(side, rows)| {
+                        let output = RowOutput {
+                            rows,
+                            factor: None,
+                            accumulates: false,
+                        };
+                        circuit.evaluate(
+                            &lane.compute,
+                            side,
+                            circuit.all_instances(),
+                            &witness,
+                            output,
+                        )
+                    })
+            })
+        })
+    }
+
+    fn run(&self, submit: impl FnOnce(&Lane) -> Result<(), CudaError>) -> Result<(), DeviceError> {
+        self.gpu.on_main_lane(0, &JobToken::default(), |lane| {
+            submit(lane)?;
+            Ok(lane.compute.spin()?)
+        })
+    }
+}

@@ -1,0 +1,198 @@
+//! Follows a sequence of row evaluations and NTTs from `plan::quotient`.
+
+use blstrs::Scalar;
+use cuzk_ffi::{CudaError, DeviceSlice, DeviceWitness, RowOutput, Stream};
+use ff::Field;
+
+use super::context::ProveContext;
+use super::plain::bytes_of;
+use super::queue::Timed;
+use crate::groups::{inverse_power_of_two, quotient_scales};
+use crate::plan::{
+    Combination, QuotientPlan, QuotientStep, RowEvaluation, RowMode, Vector, SCALAR_BYTES,
+};
+use crate::DeviceError;
+
+/// What a derived key's scalars must still be multiplied by: the kernels leave `Da` times `n/2^256`.
+/// On a domain of one row every derivative is zero, and no kernel runs that could make it so.
+pub(super) fn derivative_scale(log_n: u32) -> Scalar {
+    match log_n {
+        0 => Scalar::ZERO,
+        _ => Scalar::from(2).pow_vartime([256]) * inverse_power_of_two::<Scalar>(log_n),
+    }
+}
+
+/// Returns the vector with the scalars of H. `values` are the witness's wide values on the host.
+pub(super) fn compute_h_scalars<'a>(
+    context: &mut ProveContext<'a>,
+    plan: &QuotientPlan,
+    witness: &DeviceWitness<'_>,
+    values: &[u8],
+) -> Result<DeviceSlice<'a>, DeviceError> {
+    let log_n = context.bases.reader.dimensions.domain_size.ilog2();
+    let [x, y, z] = plan.vectors.map(|region| context.locate(region));
+    let transforms = Transforms {
+        vectors: [x?, y?, z?],
+        roots: context.roots,
+        log_n,
+        scales: quotient_scales(log_n),
+    };
+    let [x, y, z] = transforms.vectors;
+    let roots = transforms.roots;
+    let get = |vector| transforms.get(vector);
+
+    for &step in plan.steps {
+        let queue = &mut context.queue;
+        match step {
+            QuotientStep::Rows(evaluations) => {
+                evaluate_rows(context, plan, evaluations, &transforms, witness, values)?
+            }
+            QuotientStep::Interpolate(vector) => queue.submit(Timed::Ntt, |stream| {
+                stream.interpolate(get(vector), get(vector), None, roots, false)
+            })?,
+            QuotientStep::InterpolateProduct => queue.submit(Timed::Ntt, |stream| {
+                stream.interpolate(z, x, Some(y), roots, false)
+            })?,
+            QuotientStep::InterpolateOnCoset(factor) => queue.submit(Timed::Ntt, |stream| {
+                stream.interpolate(x, x, factor.map(get), roots, true)
+            })?,
+            QuotientStep::EvaluateOnCoset(vector) => queue.submit(Timed::Ntt, |stream| {
+                stream.evaluate_on_coset(get(vector), roots)
+            })?,
+            QuotientStep::EvaluateDerivative(vector) => queue.submit(Timed::Ntt, |stream| {
+                stream.evaluate_derivative(get(vector), roots)
+            })?,
+            QuotientStep::DivideWith(c) => queue.submit(Timed::Ntt, |stream| {
+                transforms.divide(stream, x, [x, get(c)])
+            })?,
+            QuotientStep::Spill => spill(context, plan, x)?,
+            QuotientStep::Restore(combination) => restore(context, plan, &transforms, combination)?,
+        }
+    }
+    Ok(x)
+}
+
+/// The vectors, and the constants that their kernels take.
+struct Transforms<'a> {
+    vectors: [DeviceSlice<'a>; 3],
+    roots: DeviceSlice<'a>,
+    log_n: u32,
+    /// The factors of d and of c in the quotient.
+    scales: [Scalar; 2],
+}
+
+impl<'a> Transforms<'a> {
+    fn get(&self, vector: Vector) -> DeviceSlice<'a> {
+        self.vectors[vector as usize]
+    }
+
+    fn divide(
+        &self,
+        stream: &Stream,
+        out: DeviceSlice<'_>,
+        d_and_c: [DeviceSlice<'_>; 2],
+    ) -> Result<(), CudaError> {
+        let scales = [bytes_of(&self.scales[..1]), bytes_of(&self.scales[1..])];
+        stream.quotient(out, d_and_c, scales, self.log_n, self.roots)
+    }
+}
+
+/// A streamed witness's values are uploaded for one group of instances at a time.
+fn evaluate_rows(
+    context: &mut ProveContext<'_>,
+    plan: &QuotientPlan,
+    evaluations: &[RowEvaluation],
+    transforms: &Transforms<'_>,
+    witness: &DeviceWitness<'_>,
+    values: &[u8],
+) -> Result<(), DeviceError> {
+    let circuit = context.circuit;
+    let evaluate =
+        |stream: &Stream, instances: std::ops::Range<usize>, witness: &DeviceWitness<'_>| {
+            evaluations
+                .iter()
+                .try_for_each(|&RowEvaluation(side, mode, vector)| {
+                    let rows = transforms.get(vector);
+                    let (factor, accumulates) = match mode {
+                        RowMode::Write => (None, false),
+                        RowMode::Multiply => (Some(rows), false),
+                        RowMode::AddTimes(other) => (Some(transforms.get(other)), true),
+                    };
+                    circuit.evaluate(
+                        stream,
+                        side,
+                        instances.clone(),
+                        witness,
+                        RowOutput {
+                            rows,
+                            factor,
+                            accumulates,
+                        },
+                    )
+                })
+        };
+    let Some(groups) = &plan.row_groups else {
+        return context.queue.submit(Timed::Rows, |stream| {
+            evaluate(stream, circuit.all_instances(), witness)
+        });
+    };
+
+    let stream = context.queue.stream;
+    let buffer = context.locate(groups.buffer)?;
+    let linked_bytes = groups.linked_values * SCALAR_BYTES;
+    stream.upload(buffer, &values[..linked_bytes])?;
+    for (instances, ranks) in &groups.groups {
+        let own_values = &values[ranks.start * SCALAR_BYTES..ranks.end * SCALAR_BYTES];
+        stream.upload(buffer.split_at(linked_bytes)?.1, own_values)?;
+        let part = DeviceWitness {
+            values: buffer,
+            omitted: groups.linked_values..ranks.start,
+            ..*witness
+        };
+        context.queue.submit(Timed::Rows, |stream| {
+            evaluate(stream, instances.clone(), &part)
+        })?;
+    }
+    Ok(())
+}
+
+fn spill(
+    context: &mut ProveContext<'_>,
+    plan: &QuotientPlan,
+    x: DeviceSlice<'_>,
+) -> Result<(), DeviceError> {
+    let on_device = context.locate(plan.spill.on_device)?;
+    let (kept, rest) = x.split_at(on_device.bytes())?;
+    context
+        .queue
+        .submit(Timed::Ntt, |stream| stream.copy(on_device, kept))?;
+    Ok(context.queue.stream.download(context.spill, rest)?)
+}
+
+fn restore(
+    context: &mut ProveContext<'_>,
+    plan: &QuotientPlan,
+    transforms: &Transforms<'_>,
+    combination: Combination,
+) -> Result<(), DeviceError> {
+    let combine = |stream: &Stream, x, spilled| match combination {
+        Combination::Product => stream.multiply(x, spilled),
+        Combination::Sum => stream.add(x, spilled),
+        Combination::Quotient => transforms.divide(stream, x, [spilled, x]),
+    };
+    let on_device = context.locate(plan.spill.on_device)?;
+    let staging = context.locate(plan.spill.staging)?;
+    let (kept, mut rest) = transforms.get(Vector::X).split_at(on_device.bytes())?;
+    context
+        .queue
+        .submit(Timed::Ntt, |stream| combine(stream, kept, on_device))?;
+    for part in context.spill.chunks(staging.bytes()) {
+        context.queue.stream.upload(staging, part)?;
+        let (own, later) = rest.split_at(part.len())?;
+        rest = later;
+        context
+            .queue
+            .submit(Timed::Ntt, |stream| combine(stream, own, staging))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,188 @@
+//! What must hold for every plan.
+
+use crate::plan::arena::ArenaLayout;
+use crate::plan::dimensions::WideValues;
+use crate::plan::*;
+use crate::{ProofPart, Query};
+
+/// No budget is exceeded, and the plans for the expected witnesses fit the arena that was chosen.
+pub fn check_key_plan(
+    dimensions: &KeyDimensions,
+    limits: DeviceLimits,
+    budgets: KeyBudgets,
+    plan: &KeyPlan,
+) {
+    let placement = KeyPlan::placement(dimensions, &plan.locations);
+    let [resident, pinned, in_file] =
+        [placement.device, placement.host, placement.file].map(|bytes| bytes as usize);
+    assert!(dimensions.circuit_bytes + resident + plan.arena_bytes <= budgets.device);
+    assert!(resident <= budgets.most_resident);
+    assert!(
+        pinned == 0
+            || pinned + plan.proving.spill_bytes + dimensions.largest_chunk_bytes() <= budgets.host
+    );
+    assert!(budgets.may_stream || pinned + in_file == 0);
+    assert!(plan.arena_bytes >= budgets.others_least_arena.max(plan.least_arena_bytes));
+    for (_, locations) in plan.locations.iter() {
+        assert!(locations.is_sorted_by_key(|&location| location != Location::Device));
+    }
+
+    let key = PlacedKey {
+        dimensions,
+        locations: &plan.locations,
+        limits,
+    };
+    for arena_bytes in [plan.arena_bytes, plan.least_arena_bytes] {
+        let proof = ProofPlan::new(key, ProofPart::Whole, dimensions, None, arena_bytes).unwrap();
+        check_proof_plan(key, ProofPart::Whole, dimensions, arena_bytes, &proof);
+        assert!(proof.cost.bus_bytes >= pinned + in_file + 2 * proof.spill_bytes());
+        assert!(arena_bytes < plan.arena_bytes || proof.spill_bytes() <= plan.proving.spill_bytes);
+    }
+    if let Some(batch) = BatchPlan::first(key, &[dimensions.most_wide; 19], plan.arena_bytes) {
+        assert!((2..=10).contains(&batch.witnesses.len()));
+        check_regions(&batch.layout, plan.arena_bytes);
+        for query in &batch.queries {
+            check_steps(key, &query.steps);
+            check_msm(&query.patterns, query.scratch);
+            check_msm(&query.wide, query.scratch);
+        }
+    }
+}
+
+pub fn check_proof_plan(
+    key: PlacedKey<'_>,
+    part: ProofPart,
+    wide: &dyn WideValues,
+    arena_bytes: usize,
+    plan: &ProofPlan,
+) {
+    check_regions(&plan.layout, arena_bytes);
+    let is_wanted = |&query: &Query| match query {
+        Query::H => part != ProofPart::Witness,
+        _ => part != ProofPart::Quotient && !key.dimensions.chunks[query].is_empty(),
+    };
+    let wanted = [Query::L, Query::A, Query::BG2, Query::H]
+        .into_iter()
+        .filter(is_wanted);
+    let queries = plan
+        .witness_queries
+        .iter()
+        .chain(plan.quotient.iter().map(|quotient| &quotient.h));
+    assert!(queries.clone().map(|query| query.steps.query).eq(wanted));
+    for query in queries {
+        check_steps(key, &query.steps);
+        check_msm(&query.msm, query.scratch);
+    }
+
+    // Each wide value is on the device whenever a step or an instance needs it.
+    let (WitnessSource::Arena(regions) | WitnessSource::UploadBuffer(regions)) = plan.witness;
+    let is_streamed = regions.values.bytes < wide.count() * SCALAR_BYTES;
+    for step in plan
+        .witness_queries
+        .iter()
+        .flat_map(|query| &query.steps.steps)
+    {
+        let needed = wide.below(64 * step.words.start)..wide.below(64 * step.words.end);
+        assert!(!is_streamed || step.streamed_values == needed);
+    }
+    let Some(quotient) = &plan.quotient else {
+        return;
+    };
+    if is_streamed {
+        let groups = quotient.row_groups.as_ref().unwrap();
+        let instances = groups
+            .groups
+            .iter()
+            .flat_map(|(instances, _)| instances.clone());
+        assert!(instances.eq(0..key.dimensions.instance_columns.len()));
+        let mut next = groups.linked_values;
+        for (_, ranks) in &groups.groups {
+            assert_eq!(std::mem::replace(&mut next, ranks.end), ranks.start);
+            assert!((groups.linked_values + ranks.len()) * SCALAR_BYTES <= groups.buffer.bytes);
+        }
+        assert_eq!(next, wide.count());
+    }
+    if quotient.steps.contains(&QuotientStep::Spill) {
+        let spill = quotient.spill;
+        assert_eq!(
+            spill.on_device.bytes + spill.host_bytes,
+            key.dimensions.vector_bytes()
+        );
+        assert!(spill.staging.bytes > 0);
+    }
+}
+
+/// Regions lie in the arena, and those that are alive together do not overlap.
+fn check_regions(layout: &ArenaLayout, arena_bytes: usize) {
+    let regions: Vec<_> = layout
+        .regions
+        .iter()
+        .filter(|named| named.region.bytes > 0)
+        .collect();
+    let end = |region: Region| region.offset + region.bytes;
+    for (index, one) in regions.iter().enumerate() {
+        assert!(
+            end(one.region) <= arena_bytes && one.region.offset % 256 == 0,
+            "{} {one:?}",
+            one.name
+        );
+        for other in &regions[..index] {
+            let apart_in_time = one.lifetime.end() < other.lifetime.start()
+                || other.lifetime.end() < one.lifetime.start();
+            let apart_in_space =
+                end(one.region) <= other.region.offset || end(other.region) <= one.region.offset;
+            assert!(apart_in_time || apart_in_space, "{one:?} {other:?}");
+        }
+    }
+}
+
+/// Every base is used once, from where it lies, and each step fits its slot.
+fn check_steps(key: PlacedKey<'_>, steps: &SlotSteps) {
+    let query = steps.query;
+    let mut next = 0;
+    for (step, slot) in steps.with_slots() {
+        assert_eq!(
+            std::mem::replace(&mut next, step.points.end),
+            step.points.start
+        );
+        for location in &key.locations[query][step.chunks.clone()] {
+            assert_eq!(step.streams_bases, *location != Location::Device);
+        }
+        assert!(step.slot_contents(query)[1].end <= slot.map_or(0, |slot| slot.bytes));
+    }
+    assert_eq!(
+        next * query.point_bytes(),
+        key.dimensions.chunk_bytes(query).sum::<usize>()
+    );
+}
+
+/// Whatever number of terms a step turns out to have, the launcher's conditions hold.
+fn check_msm(msm: &MsmPlan, region: Region) {
+    let scratch = msm.scratch();
+    let MsmDemand {
+        coordinate_bytes,
+        step_terms,
+        ..
+    } = msm.demand;
+    assert!(scratch.bytes <= region.bytes && msm.shifts().len() <= MOST_PARTIAL_SUMS);
+    assert!(msm.batches().flatten().eq(0..msm.windows.count));
+    for terms in
+        [1, step_terms / 7, step_terms * 2 / 3, step_terms].map(|terms| terms.min(step_terms))
+    {
+        for (windows, has_content) in msm.batches().zip([true, false].into_iter().cycle()) {
+            let entries = terms * windows.len();
+            let how = msm.accumulation(terms, windows, has_content);
+            let addends = if how.runs > 0 { how.runs } else { entries };
+            assert!(16 * entries.max(how.runs * how.run_length) <= scratch.entries.bytes);
+            assert!(
+                how.runs == 0
+                    || (how.runs * how.run_length >= entries
+                        && how.runs.is_multiple_of(msm.run_threads()))
+            );
+            assert!(how.runs * 2 * coordinate_bytes <= scratch.run_sums.bytes);
+            assert!(
+                addends.div_ceil(how.segment) * 4 * coordinate_bytes <= scratch.head_sums.bytes
+            );
+        }
+    }
+}
