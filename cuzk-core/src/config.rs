@@ -1,6 +1,7 @@
 //! How an engine is set up, and how it reports on long work.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,7 +29,9 @@ type Observer = Arc<dyn Fn(Progress<'_>) + Send + Sync>;
 pub struct Config {
     pub(crate) devices: Vec<DeviceChoice>,
     pub(crate) device_memory: usize,
+    pub(crate) device_memory_reserve: usize,
     pub(crate) host_memory: Option<usize>,
+    derived_keys: Option<PathBuf>,
     pub(crate) queue_limit: usize,
     pub(crate) workers: usize,
     pub(crate) contention: Contention,
@@ -44,7 +47,9 @@ impl Default for Config {
         Self {
             devices: Vec::new(),
             device_memory: usize::MAX,
+            device_memory_reserve: 0,
             host_memory: None,
+            derived_keys: None,
             queue_limit: 1024,
             workers: 2,
             contention: Contention::default(),
@@ -58,7 +63,8 @@ impl Default for Config {
 }
 
 impl Config {
-    /// Adds a device. With none added, the engine takes every GPU or, if there is none, the CPU.
+    /// Adds a device. With none added, the engine takes every usable GPU or, if the machine has no
+    /// GPU, the CPU.
     pub fn device(mut self, device: DeviceChoice) -> Self {
         if !self.devices.contains(&device) {
             self.devices.push(device);
@@ -66,10 +72,34 @@ impl Config {
         self
     }
 
-    /// Caps the bytes used on each GPU. The default is what is free when the engine starts.
+    /// Caps the bytes used on each GPU. The default is whatever other programs leave free.
     pub fn device_memory(mut self, bytes: u64) -> Self {
         self.device_memory = bytes.try_into().unwrap_or(usize::MAX);
         self
+    }
+
+    /// Leaves this many bytes of each GPU to other programs, such as Curio's tree building, whether
+    /// they use them at the moment or not. The default is none.
+    pub fn device_memory_reserve(mut self, bytes: u64) -> Self {
+        self.device_memory_reserve = bytes.try_into().unwrap_or(usize::MAX);
+        self
+    }
+
+    /// Names the directory of derived keys, which give the same proofs with less work.
+    ///
+    /// The key that is derived from the file `NAME` is `NAME.derived` in this directory. It is looked
+    /// for when its circuit is registered or first used. If it is damaged, or belongs to another
+    /// circuit or key, a warning through `tracing` names it and the stock key serves.
+    pub fn derived_keys(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.derived_keys = Some(directory.into());
+        self
+    }
+
+    /// Where the key that is derived from this stock key belongs, if there is a directory for it.
+    pub(crate) fn derived_key_path(&self, stock: &Path) -> Option<PathBuf> {
+        let mut name = stock.file_name()?.to_owned();
+        name.push(".derived");
+        Some(self.derived_keys.as_ref()?.join(name))
     }
 
     /// Sets the host's budget for requests, witnesses and keys, in bytes. The default is most of

@@ -10,41 +10,28 @@ use cuzk_gpu::{Device, KeyShape, Reference};
 use cuzk_synth::{CompiledCircuit, Witness};
 
 use crate::derived::{agrees_with_stock_key, Derivation};
+use crate::discovery::open_devices;
 use crate::key::{self, KeyFile};
-use crate::schedule::{blocking, preload_key, G2Location, Job, RegisteredCircuit, Scheduler};
+use crate::schedule::{blocking, preload_circuit, G2Location, Job, RegisteredCircuit, Scheduler};
 use crate::{
-    Config, DeviceChoice, Direction, Error, Group, Priority, Prover, ScalarField, Stage, Status,
+    Config, Direction, Error, Group, Priority, Prover, ScalarField, SkippedDevice, Stage, Status,
 };
 
 /// Schedules proofs on its devices, by priority and within its memory budgets. Clones share it.
 #[derive(Clone)]
 pub struct Engine {
     pub(crate) scheduler: Arc<Scheduler>,
+    skipped_devices: Arc<[SkippedDevice]>,
 }
 
 impl Engine {
     /// Opens the devices.
     pub fn new(config: Config) -> Result<Self, Error> {
-        let mut choices = config.devices.clone();
-        if choices.is_empty() || choices.contains(&DeviceChoice::Auto) {
-            choices = vec![DeviceChoice::Auto];
-        }
-        let memory = cuzk_gpu::GpuMemoryLimits {
-            cap: config.device_memory,
-            ..Default::default()
-        };
-        let open_gpu = |ordinal| cuzk_gpu::open_gpu(ordinal, memory);
-        let mut devices = Vec::new();
-        for choice in choices {
-            match (choice, cuzk_gpu::gpu_count()) {
-                (DeviceChoice::Cuda(ordinal), _) => devices.push(open_gpu(ordinal)?),
-                (DeviceChoice::Auto, Ok(count @ 1..)) => {
-                    devices = (0..count).map(open_gpu).collect::<Result<_, _>>()?
-                }
-                _ => devices.push(cuzk_gpu::cpu()),
-            }
-        }
-        Self::with_devices(config, devices)
+        let found = open_devices(&config)?;
+        Ok(Self {
+            skipped_devices: found.skipped.into(),
+            ..Self::with_devices(config, found.devices)?
+        })
     }
 
     pub(crate) fn with_devices(
@@ -53,6 +40,7 @@ impl Engine {
     ) -> Result<Self, Error> {
         Ok(Self {
             scheduler: Scheduler::new(config, devices)?,
+            skipped_devices: Arc::default(),
         })
     }
 
@@ -75,6 +63,7 @@ impl Engine {
                 .iter()
                 .map(|state| state.status())
                 .collect(),
+            skipped_devices: self.skipped_devices.to_vec(),
             keys: scheduler.keys.status(),
             jobs: scheduler.admission.open_jobs(),
             host_memory_used: scheduler.host_memory_used() as u64,
@@ -111,7 +100,8 @@ impl Engine {
     /// writes it. The file is kept open, so that an evicted key can be loaded again.
     ///
     /// The circuit's values are never asked for. The key's counts are checked against the circuit,
-    /// and every point against its curve.
+    /// and every point against its curve. If [`Config::derived_keys`] holds a key that was derived
+    /// from this one, proofs use that.
     pub async fn register<C>(&self, blank: C, key: impl AsRef<Path>) -> Result<Prover, Error>
     where
         C: Circuit<Scalar> + Send + 'static,
@@ -124,6 +114,7 @@ impl Engine {
             let shape = KeyShape::new(CompiledCircuit::compile(blank)?);
             let name = path.to_string_lossy().into();
             RegisteredCircuit::new(
+                &scheduler.config,
                 &scheduler.keys,
                 name,
                 shape,
@@ -132,7 +123,7 @@ impl Engine {
             )
         };
         let circuit = job.prepare(Stage::Compile, compile).await?;
-        preload_key(&job, &circuit.proving_key()).await?;
+        preload_circuit(&job, &circuit).await?;
         Ok(Prover::new(self.scheduler.clone(), circuit))
     }
 
@@ -161,6 +152,7 @@ impl Engine {
 
     /// Derives from a circuit's key one that gives the same proofs with less work, and writes it to
     /// `derived`. It needs no trapdoor, and so no new trust. An existing file is never replaced.
+    /// [`Config::derived_keys`] says under which name [`Self::register`] finds it.
     ///
     /// The more rows of a witness have the same small values as those of `sample`, the faster its
     /// proof is. Those values are stored in the file, so the sample should hold no secret.
@@ -190,9 +182,22 @@ impl Engine {
             Ok((stock, shape, reference))
         };
         let (stock, shape, reference) = caller.prepare(Stage::Compile, compile).await?;
+        self.write_derived_key(&caller, stock, Arc::new(shape), reference, derived.as_ref())
+            .await
+    }
+
+    /// Derives a key as this job's work.
+    pub(crate) async fn write_derived_key(
+        &self,
+        job: &Arc<Job>,
+        stock: Arc<KeyFile>,
+        shape: Arc<KeyShape>,
+        reference: Reference,
+        output: &Path,
+    ) -> Result<(), Error> {
         let engine = self.clone();
-        let job = Arc::clone(&caller);
-        let output = derived.as_ref().to_owned();
+        let job = job.clone();
+        let output = output.to_owned();
         blocking(move || {
             let _memory = (job.scheduler.memory.keys).reserve(Derivation::host_bytes(&shape))?;
             let derivation = Derivation {

@@ -63,6 +63,9 @@ pub enum Error {
         /// The file that was to be written.
         path: PathBuf,
     },
+    /// A derived key was asked for, but [`Config::derived_keys`](crate::Config::derived_keys) is not set.
+    #[error("no directory for derived keys is configured")]
+    NoDerivedDirectory,
     /// The witness satisfies the circuit, yet twice its proof did not verify.
     #[error("the proof did not verify: {key:?} is damaged or for another circuit, or the device is faulty")]
     Rejected {

@@ -27,6 +27,7 @@
 mod config;
 mod contention;
 mod derived;
+mod discovery;
 mod engine;
 mod error;
 #[cfg(feature = "filecoin")]
@@ -45,13 +46,13 @@ mod timings;
 pub use config::{Config, Progress};
 pub use contention::Contention;
 pub use cuzk_gpu::{
-    DeviceChoice, DeviceError, DeviceMemory, Direction, Group, Placement, Priority, ScalarField,
-    StageTimes,
+    DeviceChoice, DeviceError, DeviceMemory, Direction, Forecast, Group, KeyForm, Placement,
+    Priority, ScalarField, StageTimes,
 };
 pub use cuzk_synth::SynthError;
 pub use engine::Engine;
 pub use error::{Error, ErrorKind, KeyProblem};
 pub use prover::Prover;
-pub use status::{DeviceStatus, KeyStatus, Status};
+pub use status::{DeviceStatus, KeyStatus, SkippedDevice, Status};
 pub use timeline::{Event, Stage};
 pub use timings::Timings;

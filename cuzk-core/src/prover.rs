@@ -57,8 +57,8 @@ impl Prover {
                 .ok_or_else(|| Error::Aborted("there is no witness".into()))?;
             Ok((witness.clone(), witness.public_inputs()))
         };
-        let (mut proofs, _) = prove_partitions(&job, &self.circuit, 1, Arc::new(witness)).await?;
-        Ok(proofs.remove(0))
+        let mut proved = prove_partitions(&job, &self.circuit, 1, Arc::new(witness)).await?;
+        Ok(proved.proofs.remove(0))
     }
 
     /// The verifying key from the key file.

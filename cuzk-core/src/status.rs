@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{DeviceMemory, Placement};
+use crate::{DeviceMemory, KeyForm, Placement};
 
 /// What an engine holds and does at one moment.
 #[derive(Clone, Debug)]
@@ -10,6 +10,8 @@ use crate::{DeviceMemory, Placement};
 pub struct Status {
     /// Its devices.
     pub devices: Vec<DeviceStatus>,
+    /// The GPUs that it found but cannot use.
+    pub skipped_devices: Vec<SkippedDevice>,
     /// Each loaded key, once for each device that has it.
     pub keys: Vec<KeyStatus>,
     /// The jobs that wait or run.
@@ -34,12 +36,24 @@ pub struct DeviceStatus {
     pub memory: Option<DeviceMemory>,
 }
 
+/// A GPU that [`DeviceChoice::Auto`](crate::DeviceChoice::Auto) left out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SkippedDevice {
+    /// Its CUDA ordinal. It is 0 if the driver could not even count the GPUs.
+    pub ordinal: u32,
+    /// One line that says why.
+    pub reason: String,
+}
+
 /// A key on a device.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct KeyStatus {
     /// A Filecoin circuit's name, or a registered key's path.
     pub name: String,
+    /// Whether it is the stock key or a derived one.
+    pub form: KeyForm,
     /// An index into [`Status::devices`].
     pub device: usize,
     /// Where its points are.

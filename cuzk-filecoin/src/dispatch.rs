@@ -3,6 +3,7 @@
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
+use crate::porep::SectorData;
 use crate::proof_type::ProofType;
 use crate::{porep, post, snap, CircuitId, Claim, Kind, Request, RequestError};
 
@@ -12,22 +13,7 @@ impl Request {
     /// Only the opened parts of their trees exist. The stock verifier accepts the proof; no chain
     /// would, because there the challenges are drawn after the commitment.
     pub fn sample(circuit: CircuitId, seed: u64) -> Self {
-        let proof_type = ProofType::usual(circuit);
-        let mut request = Self::new(circuit.kind, proof_type.number as u64);
-        request.request_id = format!("{circuit}-{seed}");
-        request.sector_size = circuit.sector_size();
-        request.miner_id = 1000;
-        let fill = match circuit.kind {
-            Kind::PoRep => porep::fill_sample,
-            Kind::Snap => snap::fill_sample,
-            Kind::WindowPoSt | Kind::WinningPoSt => post::fill_sample,
-        };
-        fill(
-            &mut request,
-            proof_type,
-            &mut ChaCha8Rng::seed_from_u64(seed),
-        );
-        request
+        sample(circuit, seed, None)
     }
 
     /// Decodes the payload and checks every vanilla proof against its commitments and challenges.
@@ -40,6 +26,27 @@ impl Request {
         };
         Ok(Claim::new(proof_type.circuit, check(self, proof_type)?))
     }
+}
+
+/// Like [`Request::sample`], with a choice of what a PoRep's sector holds. With a derived key, that
+/// decides how long its proof takes. The other kinds of proof get their usual sample.
+pub fn sample_with_data(circuit: CircuitId, seed: u64, data: SectorData) -> Request {
+    sample(circuit, seed, Some(data))
+}
+
+fn sample(circuit: CircuitId, seed: u64, data: Option<SectorData>) -> Request {
+    let proof_type = ProofType::usual(circuit);
+    let mut request = Request::new(circuit.kind, proof_type.number as u64);
+    request.request_id = format!("{circuit}-{seed}");
+    request.sector_size = circuit.sector_size();
+    request.miner_id = 1000;
+    let rng = &mut ChaCha8Rng::seed_from_u64(seed);
+    match circuit.kind {
+        Kind::PoRep => porep::fill_sample(&mut request, proof_type, data, rng),
+        Kind::Snap => snap::fill_sample(&mut request, proof_type, rng),
+        Kind::WindowPoSt | Kind::WinningPoSt => post::fill_sample(&mut request, proof_type, rng),
+    }
+    request
 }
 
 /// The partitions that a request has if it is valid, known without decoding it.

@@ -23,7 +23,8 @@ mod wire;
 
 pub use circuit_id::{most_wide_values, CircuitId, Kind, UnknownCircuit};
 pub use claim::Claim;
-pub use dispatch::partitions;
+pub use dispatch::{partitions, sample_with_data};
 pub use error::{Fault, RequestError, StockError};
+pub use porep::SectorData;
 pub use request::Request;
 pub use stock::{ConformanceError, KeyFile};

@@ -83,6 +83,10 @@ impl DerivedKey {
         })
     }
 
+    pub fn path(&self) -> &Path {
+        &self.reader.path
+    }
+
     /// The derived shape, which has the file's reference.
     pub fn shape(&self) -> &Arc<KeyShape> {
         &self.shape

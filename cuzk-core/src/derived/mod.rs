@@ -30,3 +30,4 @@ pub(crate) mod trapdoor;
 
 pub(crate) use check::agrees_with_stock_key;
 pub(crate) use derivation::Derivation;
+pub(crate) use file::DerivedKey;

@@ -17,7 +17,7 @@ use crate::{Config, Direction, Error};
 
 /// Generates a stock key into `stock_file`, and into `derived_file` the key that a [`super::Derivation`]
 /// would derive from it. Returns the verifying key's bytes. The caller finishes both files.
-#[cfg_attr(not(test), expect(dead_code, reason = "no command offers it yet"))]
+#[cfg_attr(not(feature = "filecoin"), allow(dead_code))]
 pub(crate) fn generate_with_stock_key(
     config: &Config,
     device: &dyn Device,

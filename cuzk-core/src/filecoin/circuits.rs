@@ -48,5 +48,12 @@ fn register(scheduler: &Scheduler, id: CircuitId) -> Result<Arc<RegisteredCircui
     } else {
         G2Location::Device
     };
-    RegisteredCircuit::new(&scheduler.keys, id.to_string(), shape, file, g2_location)
+    RegisteredCircuit::new(
+        &scheduler.config,
+        &scheduler.keys,
+        id.to_string(),
+        shape,
+        file,
+        g2_location,
+    )
 }

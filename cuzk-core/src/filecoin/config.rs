@@ -1,14 +1,19 @@
 //! The methods of [`Config`] for Filecoin's key files.
 
+use std::path::PathBuf;
+use std::sync::Arc;
+
 use cuzk_filecoin::CircuitId;
-use cuzk_gpu::JobToken;
+use cuzk_gpu::{JobToken, KeyShape};
 
 use super::aggregate::{self, Srs};
 use super::params::ParamsDir;
 use super::priorities::default_priority;
 use super::{circuits, key_checks};
-use crate::key::{self, Reader};
-use crate::{Config, Engine, Error, Placement};
+use crate::derived::DerivedKey;
+use crate::key::{self, KeyFile, Reader};
+use crate::schedule::forecast;
+use crate::{Config, Engine, Error, Forecast, Placement};
 
 impl Config {
     /// Says where Filecoin's keys are. The default is [`ParamsDir::default`].
@@ -37,12 +42,49 @@ impl Config {
         Srs::read(self, aggregate::MOST_PROOFS).map(drop)
     }
 
-    /// Where each device of a new engine would put a circuit's key, or why it could not prove the
-    /// circuit. No key file is read. Blocks the thread while the circuit is compiled.
-    pub fn plan(&self, circuit: CircuitId) -> Result<Vec<Placement>, Error> {
-        let engine = Engine::new(self.clone())?;
+    /// Checks that [`Self::derived_keys`] holds a key for a circuit, that the file is whole, and that
+    /// it was derived from the stock key. Its points have checksums too, which are checked whenever
+    /// they are read. Blocks the thread while the circuit is compiled.
+    ///
+    /// If there is no such file, the error is [`KeyProblem::Missing`](crate::KeyProblem::Missing).
+    pub fn check_derived_key(&self, circuit: CircuitId) -> Result<(), Error> {
+        // Opened first, so that no circuit is compiled for a file that is not there.
+        Reader::open(&self.derived_params_path(circuit)?)?;
         let shape = circuits::compile(self, circuit)?;
+        self.open_derived_key(circuit, &shape).map(drop)
+    }
+
+    /// What proving a circuit would take on each device of a new engine, or why that device could
+    /// not prove it. This is for the derived key if there is a good one, and needs no key file
+    /// otherwise. Blocks the thread while the circuit is compiled.
+    ///
+    /// A lack of memory is a [`DeviceError::OutOfMemory`](crate::DeviceError::OutOfMemory). Its
+    /// `memory` is `"host memory"` or `"device memory"`, and its `needed` is a value for
+    /// [`Self::host_memory`] or [`Self::device_memory`] that would do.
+    pub fn forecast(&self, circuit: CircuitId) -> Result<Vec<Result<Forecast, Error>>, Error> {
+        let engine = Engine::new(self.clone())?;
+        let stock_shape = circuits::compile(self, circuit)?;
+        let derived = self.open_derived_key(circuit, &stock_shape);
+        let shape = derived.as_ref().map_or(&stock_shape, |key| key.shape());
         let token = JobToken::new(default_priority(circuit.kind()));
-        engine.scheduler.plan(&shape, &token)
+        Ok(forecast(&engine.scheduler, shape, &token))
+    }
+
+    /// Where each device of a new engine would put a circuit's key, or why one of them could not
+    /// prove the circuit. [`Self::forecast`] says more.
+    pub fn plan(&self, circuit: CircuitId) -> Result<Vec<Placement>, Error> {
+        let forecasts = self.forecast(circuit)?.into_iter();
+        forecasts.map(|forecast| Ok(forecast?.placement)).collect()
+    }
+
+    pub(super) fn derived_params_path(&self, circuit: CircuitId) -> Result<PathBuf, Error> {
+        self.derived_key_path(&self.params.proving_key(circuit))
+            .ok_or(Error::NoDerivedDirectory)
+    }
+
+    fn open_derived_key(&self, circuit: CircuitId, shape: &KeyShape) -> Result<DerivedKey, Error> {
+        let path = self.derived_params_path(circuit)?;
+        let stock = KeyFile::open(&self.params.proving_key(circuit))?;
+        DerivedKey::open(&path, Arc::new(stock), shape)
     }
 }

@@ -1,32 +1,31 @@
 //! The methods of [`Engine`] for Filecoin's proofs.
 
+use std::path::PathBuf;
+
 use cuzk_filecoin::{CircuitId, Kind, Request};
 
 use super::priorities::{default_priority, priority};
 use super::prove::{prove_request, FilecoinProof};
-use super::{aggregate, circuits};
+use super::{aggregate, circuits, derive};
+use crate::derived::trapdoor::generate_with_stock_key;
 use crate::key::{self, NewFile};
-use crate::schedule::{blocking, preload_key, Job};
+use crate::schedule::{blocking, preload_circuit, Job};
 use crate::{Engine, Error};
 
 impl Engine {
     /// Loads a circuit's key on every device now, so that its first request need not wait.
     pub async fn preload(&self, circuit: CircuitId) -> Result<(), Error> {
         let job = Job::admit(&self.scheduler, default_priority(circuit.kind()))?;
-        let key = circuits::get_or_register(&job, circuit)
-            .await?
-            .proving_key();
-        preload_key(&job, &key).await
+        let circuit = circuits::get_or_register(&job, circuit).await?;
+        preload_circuit(&job, &circuit).await
     }
 
     /// Loads a circuit's key, and exempts it from eviction until [`Self::evict`] is called.
     pub async fn keep(&self, circuit: CircuitId) -> Result<(), Error> {
         let job = Job::admit(&self.scheduler, default_priority(circuit.kind()))?;
-        let key = circuits::get_or_register(&job, circuit)
-            .await?
-            .proving_key();
-        key.cached.set_kept(true);
-        preload_key(&job, &key).await
+        let circuit = circuits::get_or_register(&job, circuit).await?;
+        circuit.set_kept(true);
+        preload_circuit(&job, &circuit).await
     }
 
     /// Stops keeping a circuit's key, and unloads it wherever it is not in use. Returns whether it
@@ -35,8 +34,8 @@ impl Engine {
         let Some(circuit) = self.scheduler.circuits.get(&circuit.to_string()) else {
             return Ok(false);
         };
+        circuit.set_kept(false);
         let key = circuit.proving_key();
-        key.cached.set_kept(false);
         let devices = 0..self.scheduler.devices.len();
         blocking(move || Ok(devices.filter(|&device| key.cached.evict(device)).count() > 0)).await
     }
@@ -48,11 +47,22 @@ impl Engine {
         prove_request(&job, request).await
     }
 
+    /// Derives a circuit's key into [`Config::derived_keys`](crate::Config::derived_keys), proves a
+    /// sample with the stock and with the derived key, and then uses the derived one for new jobs.
+    /// If the engine has a derived key for the circuit already, nothing is done.
+    ///
+    /// The work has the lowest priority, and takes what [`Self::derive_key`] takes. Dropping the
+    /// future stops it, and a later call resumes it. [`Self::shutdown`] waits for it otherwise.
+    pub async fn derive_params(&self, circuit: CircuitId) -> Result<(), Error> {
+        derive::derive_and_switch(self, circuit).await
+    }
+
     /// Writes a circuit's two key files under their official names and in their official format,
     /// from a trapdoor that this process knew. No file is ever replaced.
     ///
     /// With a PoRep key comes a small reference string for aggregation, unless there is one. The
-    /// configured directory must have been named explicitly and must admit insecure keys.
+    /// configured directory must have been named explicitly and must admit insecure keys. If
+    /// [`Config::derived_keys`](crate::Config::derived_keys) is set, the derived key is written too.
     pub async fn generate_insecure_params(&self, circuit: CircuitId) -> Result<(), Error> {
         let engine = self.clone();
         blocking(move || {
@@ -60,12 +70,29 @@ impl Engine {
             directory.prepare_for_insecure_keys()?;
             let proving = NewFile::create(&directory.proving_key(circuit))?;
             let verifying = NewFile::create(&directory.verifying_key(circuit))?;
-            let shape = circuits::compile(engine.config(), circuit)?;
-            let verifying_key =
-                key::generate(engine.config(), engine.first_device()?, &shape, &proving)?;
+            let create = |path: PathBuf| {
+                derive::create_directory_of(&path)?;
+                NewFile::create(&path)
+            };
+            let config = engine.config();
+            let derived = config
+                .derived_params_path(circuit)
+                .ok()
+                .map(create)
+                .transpose()?;
+            let shape = circuits::compile(config, circuit)?;
+            let device = engine.first_device()?;
+            let verifying_key = match &derived {
+                Some(derived) => {
+                    let reference = derive::reference(circuit, &shape)?;
+                    generate_with_stock_key(config, device, &shape, &reference, &proving, derived)?
+                }
+                None => key::generate(config, device, &shape, &proving)?,
+            };
             verifying.write_at(0, &verifying_key)?;
             proving.finish()?;
             verifying.finish()?;
+            derived.map(NewFile::finish).transpose()?;
             match circuit.kind() {
                 Kind::PoRep => aggregate::ensure_insecure_srs(&directory.aggregation_srs()),
                 _ => Ok(()),

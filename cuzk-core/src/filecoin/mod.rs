@@ -13,6 +13,7 @@
 mod aggregate;
 mod circuits;
 mod config;
+mod derive;
 mod digest;
 mod engine;
 mod key_checks;

@@ -5,12 +5,12 @@ use std::time::Instant;
 
 use bellperson::groth16::Proof;
 use blstrs::Bls12;
-use cuzk_filecoin::Request;
+use cuzk_filecoin::{Claim, Request};
 
 use super::aggregate::Srs;
 use super::circuits;
-use crate::schedule::{prove_partitions, Job};
-use crate::{Error, Stage, Timings};
+use crate::schedule::{prove_partitions, Job, Proved, WitnessSource};
+use crate::{Error, KeyForm, Stage, Timings};
 
 /// A verified proof, as the chain takes it.
 #[derive(Clone, Debug)]
@@ -18,6 +18,8 @@ use crate::{Error, Stage, Timings};
 pub struct FilecoinProof {
     /// The partitions' 192-byte proofs in order, or for a non-interactive PoRep their aggregate.
     pub bytes: Vec<u8>,
+    /// Whether the stock key or a derived one made it.
+    pub key_form: KeyForm,
     /// Where the time went.
     pub timings: Timings,
 }
@@ -47,13 +49,12 @@ pub(super) async fn prove_request(
     let (claim, srs, check_time, _memory) = job.prepare(Stage::Check, check).await?;
 
     let circuit = circuits::get_or_register(job, claim.circuit()).await?;
-    let source = claim.clone();
-    let witnesses = move |partition, recycled| {
-        let witness = source.witness_in(partition, recycled)?;
-        Ok((Arc::new(witness), source.public_inputs(partition)?))
-    };
-    let (proofs, mut timings) =
-        prove_partitions(job, &circuit, claim.partitions(), Arc::new(witnesses)).await?;
+    let witnesses = witness_source(claim.clone());
+    let Proved {
+        proofs,
+        mut timings,
+        key_form,
+    } = prove_partitions(job, &circuit, claim.partitions(), witnesses).await?;
 
     let start = Instant::now();
     let bytes = match srs {
@@ -65,7 +66,18 @@ pub(super) async fn prove_request(
     };
     timings.finish += start.elapsed();
     timings.check = check_time;
-    Ok(FilecoinProof { bytes, timings })
+    Ok(FilecoinProof {
+        bytes,
+        key_form,
+        timings,
+    })
+}
+
+pub(super) fn witness_source(claim: Arc<Claim>) -> WitnessSource {
+    Arc::new(move |partition, recycled| {
+        let witness = claim.witness_in(partition, recycled)?;
+        Ok((Arc::new(witness), claim.public_inputs(partition)?))
+    })
 }
 
 fn compressed(proof: &Proof<Bls12>) -> Vec<u8> {

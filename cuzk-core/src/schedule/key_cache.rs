@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use cuzk_gpu::LoadedKey;
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::{Error, KeyStatus};
+use crate::{Error, KeyForm, KeyStatus};
 
 /// A key still counts as in use for this long after its last use, so that it is not evicted between
 /// two steps of one job.
@@ -39,9 +39,10 @@ impl KeyCache {
     }
 
     /// An entry for a key that is not loaded anywhere yet.
-    pub(super) fn new_entry(&self, name: String) -> Arc<CacheEntry> {
+    pub(super) fn new_entry(&self, name: String, form: KeyForm) -> Arc<CacheEntry> {
         let entry = Arc::new(CacheEntry {
             name,
+            form,
             kept: AtomicBool::new(false),
             slots: (0..self.devices).map(|_| Arc::default()).collect(),
         });
@@ -96,6 +97,7 @@ impl KeyCache {
 /// One key's loaded copies, with a slot for each device.
 pub(crate) struct CacheEntry {
     name: String,
+    form: KeyForm,
     kept: AtomicBool,
     slots: Vec<Arc<DeviceSlot>>,
 }
@@ -125,10 +127,10 @@ impl CachedKey {
 }
 
 impl CacheEntry {
-    /// Sets whether the key is exempt from eviction in favour of other keys.
-    #[cfg(any(feature = "filecoin", test))]
-    pub fn set_kept(&self, kept: bool) {
-        self.kept.store(kept, Ordering::Relaxed);
+    /// Sets whether the key is exempt from eviction in favour of other keys, and returns whether it
+    /// was.
+    pub fn set_kept(&self, kept: bool) -> bool {
+        self.kept.swap(kept, Ordering::Relaxed)
     }
 
     fn is_kept(&self) -> bool {
@@ -180,6 +182,7 @@ impl CacheEntry {
         self.slots.iter().enumerate().filter_map(|(device, slot)| {
             slot.key.lock().as_ref().map(|cached| KeyStatus {
                 name: self.name.clone(),
+                form: self.form,
                 device,
                 placement: cached.key.placement(),
                 in_use: cached.in_use(),

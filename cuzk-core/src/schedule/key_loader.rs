@@ -11,9 +11,10 @@ use std::time::Duration;
 
 use cuzk_gpu::{JobToken, LoadRequest};
 
+use super::fallback::with_stock_fallback;
 use super::job::{blocking, Job};
 use super::key_cache::{Eviction, KeyGuard};
-use super::registry::{G2Location, ProvingKey};
+use super::registry::{G2Location, ProvingKey, RegisteredCircuit};
 use crate::timeline::Stage;
 use crate::{DeviceError, Error};
 
@@ -50,14 +51,21 @@ pub(crate) async fn acquire_key(
     .await
 }
 
-/// Loads a key on every device in service.
-pub(crate) async fn preload_key(job: &Arc<Job>, key: &Arc<ProvingKey>) -> Result<(), Error> {
+/// Loads a circuit's key on every device in service.
+pub(crate) async fn preload_circuit(
+    job: &Arc<Job>,
+    circuit: &RegisteredCircuit,
+) -> Result<(), Error> {
+    with_stock_fallback(job, circuit, |key| preload_key(job, key)).await
+}
+
+async fn preload_key(job: &Arc<Job>, key: Arc<ProvingKey>) -> Result<(), Error> {
     let devices: Vec<usize> = job.scheduler.devices.in_service().collect();
     if devices.is_empty() {
         return Err(Error::NoDevice);
     }
     for device in devices {
-        acquire_key(job, key, device).await?;
+        acquire_key(job, &key, device).await?;
     }
     Ok(())
 }
@@ -134,14 +142,14 @@ impl KeyLoader<'_> {
         key.cached.insert_with(device, || {
             let device = &*scheduler.devices[device].device;
             let shape = key.shape.clone();
-            let source = key.file.points(&scheduler.config);
+            let source = key.files.points(&scheduler.config);
             let loaded = match (&scheduler.g2_pool, key.g2_location) {
                 (Some(pool), G2Location::CpuPoolIfEnabled) => {
                     pool.load(device, shape, source, request)
                 }
                 _ => device.load(shape, source, request),
             };
-            loaded.map_err(|error| key.file.blame(error))
+            loaded.map_err(|error| key.files.blame(error))
         })
     }
 }

@@ -8,6 +8,7 @@ use std::path::Path;
 use cuzk_gpu::Budget;
 
 use super::semaphore::{Permit, PrioritySemaphore};
+use crate::Contention;
 
 const GIB: usize = 1 << 30;
 
@@ -19,6 +20,9 @@ pub(crate) struct HostMemory {
 }
 
 impl HostMemory {
+    /// What errors call the part for keys.
+    pub const KEYS: &str = "the host memory for keys";
+
     /// Splits `total` bytes. The `recycled` bytes for old witnesses come out of the part for keys.
     pub fn new(total: usize, recycled: usize) -> Self {
         // The largest witness, WindowPoSt's, takes 8 GiB while its traces are joined.
@@ -33,12 +37,20 @@ impl HostMemory {
             total,
             requests: part("the host memory for requests", for_jobs / 4, for_jobs / 48),
             witnesses: part("the host memory for witnesses", for_jobs / 4 * 3, 0),
-            keys: Budget::new("the host memory for keys", total - for_jobs - recycled),
+            keys: Budget::new(Self::KEYS, total - for_jobs - recycled),
         }
     }
 
     pub fn used(&self) -> usize {
         self.requests.used() + self.witnesses.used() + self.keys.used()
+    }
+}
+
+/// The part of a budget that holds old witnesses for reuse.
+pub(super) fn recycled_bytes(total: usize, contention: Contention) -> usize {
+    match contention.reuse_buffers {
+        true => total / 32,
+        false => 0,
     }
 }
 

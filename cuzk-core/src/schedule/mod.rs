@@ -18,6 +18,9 @@
 mod admission;
 mod blocked_loads;
 mod devices;
+mod fallback;
+#[cfg(feature = "filecoin")]
+mod forecast;
 mod job;
 mod key_cache;
 mod key_loader;
@@ -34,11 +37,17 @@ mod tests;
 
 #[cfg(feature = "filecoin")]
 pub(crate) use admission::JobCounter;
+#[cfg(feature = "filecoin")]
+pub(crate) use forecast::forecast;
 pub(crate) use job::{blocking, Job};
 #[cfg(test)]
 pub(crate) use key_loader::acquire_key;
-pub(crate) use key_loader::preload_key;
+pub(crate) use key_loader::preload_circuit;
 pub(crate) use partition::WitnessAndInputs;
+#[cfg(feature = "filecoin")]
+pub(crate) use partition::WitnessSource;
 pub(crate) use proving::prove_partitions;
+#[cfg(feature = "filecoin")]
+pub(crate) use proving::{prove_with_key, Proved};
 pub(crate) use registry::{G2Location, RegisteredCircuit};
 pub(crate) use scheduler::Scheduler;

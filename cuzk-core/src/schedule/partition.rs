@@ -86,7 +86,7 @@ impl PartitionProver<'_> {
         let (sums, times) = self
             .loaded_key
             .prove(&witnesses, part, &self.job.token, &on_lease)
-            .map_err(|error| self.key.file.blame(error))?;
+            .map_err(|error| self.key.files.blame(error))?;
         if let Some(stage) = stage.into_inner() {
             stage.end_with_kernel_time(times.total());
         }

@@ -16,6 +16,7 @@ use futures_util::{stream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::fallback::with_stock_fallback;
 use super::job::{blocking, Job};
 use super::key_loader::acquire_key;
 use super::memory::GroupPermits;
@@ -24,7 +25,15 @@ use super::registry::{ProvingKey, RegisteredCircuit};
 use super::self_test::spawn_self_test;
 use crate::config::Task;
 use crate::timeline::{Event, Stage};
-use crate::{DeviceError, Error, Timings};
+use crate::{DeviceError, Error, KeyForm, Timings};
+
+/// A job's proofs in the order of its partitions, and how they were made.
+#[cfg_attr(not(feature = "filecoin"), allow(dead_code))]
+pub(crate) struct Proved {
+    pub proofs: Vec<Proof<Bls12>>,
+    pub timings: Timings,
+    pub key_form: KeyForm,
+}
 
 /// Proves `count` partitions on all devices. The first failure, or dropping the future, stops all.
 pub(crate) async fn prove_partitions(
@@ -32,11 +41,23 @@ pub(crate) async fn prove_partitions(
     circuit: &Arc<RegisteredCircuit>,
     count: usize,
     witnesses: WitnessSource,
-) -> Result<(Vec<Proof<Bls12>>, Timings), Error> {
+) -> Result<Proved, Error> {
+    let prove = |key| prove_with_key(job, circuit, key, count, witnesses.clone());
+    with_stock_fallback(job, circuit, prove).await
+}
+
+/// The same with one given key of the circuit.
+pub(crate) async fn prove_with_key(
+    job: &Arc<Job>,
+    circuit: &Arc<RegisteredCircuit>,
+    key: Arc<ProvingKey>,
+    count: usize,
+    witnesses: WitnessSource,
+) -> Result<Proved, Error> {
     let prover = Arc::new(JobProver {
         job: job.clone(),
         circuit: circuit.clone(),
-        key: circuit.proving_key(),
+        key,
         witnesses,
         progress: job.scheduler.config.task("proving", count as u64),
         timings: Mutex::default(),
@@ -50,7 +71,11 @@ pub(crate) async fn prove_partitions(
     };
     let proofs = run_concurrently(prover.concurrency(), (0..groups).map(prove_group)).await?;
     let timings = *prover.timings.lock();
-    Ok((proofs.concat(), timings))
+    Ok(Proved {
+        proofs: proofs.concat(),
+        timings,
+        key_form: prover.key.form(),
+    })
 }
 
 /// Runs up to `limit` futures at a time as tasks, and returns their results in the original order.

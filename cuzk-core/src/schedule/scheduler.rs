@@ -39,11 +39,7 @@ impl Scheduler {
             .host_memory
             .unwrap_or_else(|| memory::default_budget("/".as_ref()));
         let contention = config.contention;
-        let recycled_bytes = if contention.reuse_buffers {
-            budget / 32
-        } else {
-            0
-        };
+        let recycled_bytes = memory::recycled_bytes(budget, contention);
         let groups_per_priority = config.workers.max(2) * devices.len();
         let g2_pool = || {
             G2Pool::new(
@@ -85,28 +81,5 @@ impl Scheduler {
             .max();
         let workers = partitions.min(self.config.workers * self.devices.len());
         partitions * witness + workers * (witness + device_buffers.unwrap_or(0))
-    }
-
-    /// Where each device would put a key if no other key were loaded.
-    #[cfg(feature = "filecoin")]
-    pub fn plan(
-        &self,
-        shape: &KeyShape,
-        token: &cuzk_gpu::JobToken,
-    ) -> Result<Vec<crate::Placement>, Error> {
-        let one_partition = self.group_bytes(shape, 1);
-        self.memory.witnesses.check_possible(one_partition, token)?;
-        let request = cuzk_gpu::LoadRequest {
-            token,
-            host: &self.memory.keys,
-            may_stream: true,
-            with_g2: true,
-            most_resident: usize::MAX,
-            pinned: &Default::default(),
-        };
-        self.devices
-            .iter()
-            .map(|state| Ok(state.device.plan(shape, request)?.placement))
-            .collect()
     }
 }

@@ -21,6 +21,8 @@ enum Content {
     Sparse(BTreeMap<u64, Scalar>, Box<ChaCha8Rng>),
     /// Equal ranges of leaves, each of which repeats its own pattern.
     Periodic(Vec<[Scalar; SampleTree::PERIOD]>),
+    /// These leaves, over and over. Every level then repeats after as many nodes.
+    Cyclic(Vec<Scalar>),
 }
 
 pub(crate) struct SampleTree {
@@ -42,6 +44,16 @@ impl SampleTree {
     /// A tree that can open every leaf. The number of patterns is a power of two.
     pub fn periodic(shape: Shape, patterns: Vec<[Scalar; Self::PERIOD]>) -> Self {
         Self::new(shape, Content::Periodic(patterns))
+    }
+
+    /// A tree that can open every leaf, and whose paths are like those of random data.
+    ///
+    /// Its leaves repeat after a prime number of them. So no node equals its sibling, yet each level
+    /// has few different nodes to hash.
+    pub fn random(shape: Shape, rng: &mut impl Rng) -> Self {
+        const PRIME: usize = 4093;
+        let leaves = (0..PRIME).map(|_| random_node(rng)).collect();
+        Self::new(shape, Content::Cyclic(leaves))
     }
 
     fn new(shape: Shape, content: Content) -> Self {
@@ -81,6 +93,10 @@ impl SampleTree {
             let phase = first_leaf % Self::PERIOD as u64;
             at = (first_leaf - first_leaf % range + phase) / span;
             given = (height == 0).then(|| patterns[(first_leaf / range) as usize][phase as usize]);
+        }
+        if let Content::Cyclic(leaves) = &self.content {
+            at %= leaves.len() as u64;
+            given = (height == 0).then(|| leaves[at as usize]);
         }
         if let Some(&known) = self.nodes.get(&(height, at)) {
             return known;

@@ -13,6 +13,7 @@ use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
 pub(crate) use sample::fill_sample;
+pub use sample::SectorData;
 
 use self::graph::{replica_id, Challenge, Parameters};
 use self::trace::Sector;

@@ -21,13 +21,35 @@ use crate::Request;
 
 type Columns = BTreeMap<u64, Vec<Scalar>>;
 
-pub(crate) fn fill_sample(request: &mut Request, proof_type: ProofType, rng: &mut ChaCha8Rng) {
+/// What the sector of a sample PoRep holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SectorData {
+    /// Zeros, as a committed-capacity sector does.
+    Empty,
+    /// Data that is random along every opened path, as that of deals is.
+    Random,
+}
+
+/// Without `data`, the sector repeats a few random nodes.
+pub(crate) fn fill_sample(
+    request: &mut Request,
+    proof_type: ProofType,
+    data: Option<SectorData>,
+    rng: &mut ChaCha8Rng,
+) {
     let circuit = proof_type.circuit;
     let parameters = Parameters::of(proof_type);
     request.sector_number = rng.gen_range(1..1 << 20);
     let (ticket, seed) = rng.gen();
-    let pattern = std::array::from_fn(|_| random_node(rng));
-    let mut tree_d = SampleTree::periodic(Shape::data(circuit), vec![pattern]);
+    let shape = Shape::data(circuit);
+    let mut tree_d = match data {
+        None => SampleTree::periodic(shape, vec![std::array::from_fn(|_| random_node(rng))]),
+        Some(SectorData::Empty) => {
+            SampleTree::periodic(shape, vec![[Scalar::ZERO; SampleTree::PERIOD]])
+        }
+        Some(SectorData::Random) => SampleTree::random(shape, rng),
+    };
     let comm_d = tree_d.root();
     let replica_id = replica_id(request, proof_type.seal(), &ticket, comm_d);
     let challenges = parameters.challenges(replica_id, Scalar::ZERO, seed);

@@ -240,8 +240,9 @@ impl Harness {
                 circuit.inputs().to_vec(),
             ))
         };
-        let (proofs, _) =
-            prove_partitions(&job, &prover.circuit, count as usize, Arc::new(witnesses)).await?;
+        let proofs = prove_partitions(&job, &prover.circuit, count as usize, Arc::new(witnesses))
+            .await?
+            .proofs;
         assert_eq!(proofs.len() as u64, count);
         for (k, proof) in (0..).zip(&proofs) {
             assert!(groth16::verify(
