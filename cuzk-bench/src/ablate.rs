@@ -10,7 +10,7 @@ use cuzk_core::Contention;
 use nix::sys::resource::{getrusage, UsageWho};
 
 use crate::clients::Clients;
-use crate::harness::{self, samples, verify_all, Harness};
+use crate::harness::{self, verify_all, Harness};
 use crate::proofs::IN_FLIGHT;
 use crate::target::{LocalEngine, RequestJson};
 
@@ -52,14 +52,14 @@ const G2_CONTROLS: [Control; 4] = [
 pub fn run(arguments: &Arguments) -> Result<Vec<Table>> {
     let harness = Harness::new(&arguments.options)?;
     let circuit = harness.circuit(arguments.circuit)?;
-    let requests = samples(circuit, IN_FLIGHT + 3);
+    let requests = harness.start_samples(circuit, IN_FLIGHT + 3).wait()?;
     let streamed = harness
         .config
         .clone()
         .device_memory(arguments.streamed_memory.0);
     // A resident key has nothing to gain from the CPU's G2, and PoSt's is too large for it.
     let has_small_g2 = matches!(circuit.kind(), Kind::PoRep | Kind::Snap);
-    let plans = match harness.on_gpu()? {
+    let plans = match harness.on_gpu() {
         true => vec![
             ("resident", harness.config.clone(), false),
             ("streamed", streamed, has_small_g2),
@@ -81,11 +81,9 @@ pub fn run(arguments: &Arguments) -> Result<Vec<Table>> {
             let mut controls = Contention::default();
             controls.g2_on_cpu = g2_on_cpu;
             set(&mut controls);
-            let local = LocalEngine::new(config.clone().contention(controls))?;
-            let mut table = Table::new(format!(
-                "{circuit}, {plan}, {name}, on {}",
-                local.engine.device()
-            ));
+            let config = config.clone().contention(controls);
+            let subject = format!("{circuit}, {plan}, {name},");
+            let (local, mut table) = harness.open(config, &[circuit], subject)?;
             harness.load(&local.engine, circuit, &mut table)?;
             let time = Duration::from_secs(arguments.seconds);
             harness

@@ -23,6 +23,8 @@ pub struct Clients {
     target: Target,
     /// The requests that are not in flight, least recently sent first. No request is in flight twice.
     requests: Arc<Mutex<VecDeque<RequestJson>>>,
+    /// Whether an answered request is sent again later.
+    repeats: bool,
     tasks: JoinSet<()>,
     answers: (
         UnboundedSender<Result<Answer>>,
@@ -74,21 +76,37 @@ impl Clients {
         Self {
             target,
             requests: Arc::new(Mutex::new(requests.iter().cloned().collect())),
+            repeats: true,
             tasks: JoinSet::new(),
             answers: unbounded_channel(),
             proofs: Vec::new(),
         }
     }
 
+    /// Clients that send each request once, and then end.
+    pub fn without_repeats(target: Target, requests: &[RequestJson]) -> Self {
+        Self {
+            repeats: false,
+            ..Self::new(target, requests)
+        }
+    }
+
     /// Adds clients until there are `concurrency`.
-    fn raise_to(&mut self, concurrency: usize) {
+    pub fn raise_to(&mut self, concurrency: usize) {
         while self.tasks.len() < concurrency {
             let target = self.target.clone();
             let requests = self.requests.clone();
             let answers = self.answers.0.clone();
+            let repeats = self.repeats;
             self.tasks.spawn(async move {
                 loop {
-                    let answer = send_request(&target, &requests).await;
+                    let Some(request) = requests.lock().pop_front() else {
+                        return;
+                    };
+                    let answer = send_request(&target, request.clone()).await;
+                    if repeats {
+                        requests.lock().push_back(request);
+                    }
                     if answer.is_err() | answers.send(answer).is_err() {
                         return;
                     }
@@ -157,6 +175,18 @@ impl Clients {
         Ok(line)
     }
 
+    /// Waits until clients [`Self::without_repeats`] have ended, and returns all proofs.
+    pub async fn finish(mut self) -> Result<Vec<CompletedProof>> {
+        drop(self.answers.0);
+        while let Some(answer) = self.answers.1.recv().await {
+            self.proofs.push(answer?.proved);
+        }
+        while let Some(ended) = self.tasks.join_next().await {
+            ended?;
+        }
+        Ok(self.proofs)
+    }
+
     /// Cancels what is in flight, and returns all proofs.
     pub async fn stop(mut self) -> Result<Vec<CompletedProof>> {
         self.tasks.shutdown().await;
@@ -167,14 +197,9 @@ impl Clients {
     }
 }
 
-async fn send_request(target: &Target, requests: &Mutex<VecDeque<RequestJson>>) -> Result<Answer> {
-    let request = requests
-        .lock()
-        .pop_front()
-        .context("there are fewer requests than clients")?;
+async fn send_request(target: &Target, request: RequestJson) -> Result<Answer> {
     let sent = Instant::now();
-    let proved = target.prove(request.clone()).await?;
-    requests.lock().push_back(request);
+    let proved = target.prove(request).await?;
     let usage = target.usage().await?;
     Ok(Answer {
         proved,

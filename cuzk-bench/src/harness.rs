@@ -1,20 +1,24 @@
 //! The engine, keys and requests that benchmarks share.
 
+use std::future::Future;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use anyhow::{ensure, Result};
+use anyhow::{anyhow, ensure, Result};
 use cuzk_bench::table::Table;
 use cuzk_core::filecoin::{CircuitId, ParamsDir, Request};
-use cuzk_core::{Config, Engine};
+use cuzk_core::{Config, DeviceChoice, Engine};
 use cuzk_daemon::limits::MemoryLimits;
+use cuzk_daemon::preload;
 use cuzk_daemon::snapshot::Process;
 use rayon::prelude::*;
 
 use crate::conformance::check_key_size;
+use crate::memory_holder::{self, CardMemory, ImitatedCard, MemoryLeft};
 use crate::programs;
-use crate::target::{CompletedProof, RequestJson};
+use crate::target::{CompletedProof, LocalEngine, RequestJson};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -26,6 +30,8 @@ pub struct Options {
     device: String,
     #[command(flatten)]
     memory: MemoryLimits,
+    #[command(flatten)]
+    card: CardMemory,
 }
 
 pub fn positive(text: &str) -> Result<usize> {
@@ -37,7 +43,36 @@ pub struct Harness {
     pub params: ParamsDir,
     pub runtime: tokio::runtime::Runtime,
     pub device: String,
+    pub device_choice: DeviceChoice,
     scratch: Option<tempfile::TempDir>,
+    card: Option<ImitatedCard>,
+}
+
+/// What was done before an engine was opened.
+pub struct Preparation {
+    /// The keys that were missing, and the seconds that generating each took.
+    generated: Vec<(CircuitId, f64)>,
+    card: Option<MemoryLeft>,
+}
+
+impl Preparation {
+    pub fn add_to(self, table: &mut Table) {
+        for (circuit, seconds) in self.generated {
+            table.add(format!("generating the {circuit} key"), seconds, "s");
+        }
+        if let Some(left) = self.card {
+            table.add_size("imitated card: free before cuzk starts", left.free_bytes);
+        }
+    }
+}
+
+/// Sample requests that are being generated on other threads.
+pub struct PendingSamples(JoinHandle<Vec<RequestJson>>);
+
+impl PendingSamples {
+    pub fn wait(self) -> Result<Vec<RequestJson>> {
+        (self.0.join()).map_err(|_| anyhow!("generating the sample requests failed"))
+    }
 }
 
 impl Harness {
@@ -47,8 +82,10 @@ impl Harness {
             ParamsDir::new(options.params.as_deref().unwrap_or(scratch.path())).insecure(true);
         // The stock verifier finds its keys through this variable.
         std::env::set_var("FIL_PROOFS_PARAMETER_CACHE", params.path());
+        let device_choice = options.device.parse()?;
+        let card = (options.card.card_memory).map(|size| ImitatedCard::new(device_choice, size.0));
         let config = Config::default()
-            .device(options.device.parse()?)
+            .device(device_choice)
             .params(params.clone());
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         Ok(Self {
@@ -56,62 +93,115 @@ impl Harness {
             params,
             runtime: runtime.worker_threads(2).enable_all().build()?,
             device: options.device.clone(),
+            device_choice,
+            card: card.transpose()?,
             scratch: options.params.is_none().then_some(scratch),
         })
     }
 
-    pub fn on_gpu(&self) -> Result<bool> {
-        Ok(Engine::new(self.config.clone())?.status().devices[0]
-            .memory
-            .is_some())
+    /// This opens no engine, whose CUDA context would then not count towards an imitated card.
+    pub fn on_gpu(&self) -> bool {
+        self.device_choice != DeviceChoice::Cpu && memory_holder::gpu_count() > 0
+    }
+
+    pub fn imitates_card(&self) -> bool {
+        self.card.is_some()
     }
 
     /// The named circuit, or else the largest PoRep that suits the device.
     pub fn circuit(&self, named: Option<CircuitId>) -> Result<CircuitId> {
         match named {
             Some(circuit) => Ok(circuit),
-            None => Ok(if self.on_gpu()? {
-                "porep-32g"
-            } else {
-                "porep-2k"
-            }
-            .parse()?),
+            None if self.on_gpu() => Ok("porep-32g".parse()?),
+            None => Ok("porep-2k".parse()?),
         }
     }
 
-    /// Generates a circuit's key if it is missing, and loads it.
-    pub fn load(&self, engine: &Engine, circuit: CircuitId, table: &mut Table) -> Result<()> {
-        let key = self.params.proving_key(circuit);
-        if !key.exists() {
-            let seconds = programs::generate_key(circuit, self.params.path(), &self.device)?;
-            table.add(format!("generating the {circuit} key"), seconds, "s");
+    /// Starts to generate different requests, so that a key can be loaded meanwhile.
+    pub fn start_samples(&self, circuit: CircuitId, count: usize) -> PendingSamples {
+        let sample = move |seed| Arc::new(Request::sample(circuit, seed).to_json());
+        let samples = move || (0..count as u64).into_par_iter().map(sample).collect();
+        PendingSamples(std::thread::spawn(samples))
+    }
+
+    /// Generates those of the circuits' keys that are missing, and then imitates a card if one was
+    /// asked for. This comes before an engine is opened.
+    pub fn prepare(&self, circuits: &[CircuitId]) -> Result<Preparation> {
+        let is_missing = |circuit: &CircuitId| !self.params.proving_key(*circuit).exists();
+        let mut generated = Vec::new();
+        if circuits.iter().any(is_missing) {
+            if let Some(card) = &self.card {
+                card.release()?;
+            }
+            for circuit in circuits.iter().copied().filter(is_missing) {
+                let seconds = programs::generate_key(circuit, self.params.path(), &self.device)?;
+                generated.push((circuit, seconds));
+            }
         }
-        check_key_size(circuit, key.metadata()?.len())?;
+        let card = self.card.as_ref().map(ImitatedCard::imitate).transpose()?;
+        Ok(Preparation { generated, card })
+    }
+
+    /// Prepares for the circuits, opens an engine, and starts its table.
+    pub fn open(
+        &self,
+        config: Config,
+        circuits: &[CircuitId],
+        subject: String,
+    ) -> Result<(LocalEngine, Table)> {
+        let preparation = self.prepare(circuits)?;
+        let local = LocalEngine::new(config)?;
+        let mut table = Table::new(format!("{subject} on {}", local.engine.device()));
+        preparation.add_to(&mut table);
+        Ok((local, table))
+    }
+
+    /// Loads a circuit's key.
+    pub fn load(&self, engine: &Engine, circuit: CircuitId, table: &mut Table) -> Result<()> {
+        self.time_loading(engine, circuit, engine.preload(circuit), table)
+    }
+
+    /// Loads a key as the daemon's `srs.preload` does, which keeps PoSt keys from eviction.
+    pub fn load_as_daemon(
+        &self,
+        engine: &Engine,
+        circuit: CircuitId,
+        table: &mut Table,
+    ) -> Result<()> {
+        self.time_loading(engine, circuit, preload::load_key(engine, circuit), table)
+    }
+
+    fn time_loading(
+        &self,
+        engine: &Engine,
+        circuit: CircuitId,
+        loading: impl Future<Output = Result<(), cuzk_core::Error>>,
+        table: &mut Table,
+    ) -> Result<()> {
+        check_key_size(circuit, self.params.proving_key(circuit).metadata()?.len())?;
         let start = Instant::now();
-        self.runtime.block_on(engine.preload(circuit))?;
+        self.runtime.block_on(loading)?;
         table.add(
             format!("compiling and loading {circuit}"),
             start.elapsed().as_secs_f64(),
             "s",
         );
-        for key in engine
-            .status()
-            .keys
-            .iter()
-            .filter(|key| key.name == circuit.to_string())
-        {
-            let placement = key.placement;
-            let parts = [
-                ("  on the device", placement.device),
-                ("  in host memory", placement.host),
-                ("  in its file", placement.file),
-            ];
-            parts
-                .into_iter()
-                .filter(|part| part.1 > 0)
-                .for_each(|(name, bytes)| table.add_size(name, bytes));
-        }
+        add_placement(engine, circuit, "  ", table);
         Ok(())
+    }
+
+    /// A device's working memory only grows while its keys stay where they are, so its current use
+    /// stands for its peak. What an imitated card does not have is left out.
+    pub fn add_peak_memory(&self, engine: &Engine, table: &mut Table) {
+        table.add_size(
+            "peak host memory of this run so far",
+            Process::own().peak_resident_bytes,
+        );
+        let at_start = self.card.as_ref().and_then(|card| card.at_start());
+        let not_ours = at_start.map_or(0, |left| left.taken_bytes);
+        if let Some(bytes) = engine.device_memory_in_use() {
+            table.add_size("peak device memory", bytes.saturating_sub(not_ours));
+        }
     }
 
     /// Deletes a key if it is temporary, to free its disk space.
@@ -124,9 +214,20 @@ impl Harness {
     }
 }
 
-pub fn samples(circuit: CircuitId, count: usize) -> Vec<RequestJson> {
-    let sample = |seed| Arc::new(Request::sample(circuit, seed).to_json());
-    (0..count as u64).into_par_iter().map(sample).collect()
+/// Adds where a circuit's key lies now. Each row's name starts with `prefix`.
+pub fn add_placement(engine: &Engine, circuit: CircuitId, prefix: &str, table: &mut Table) {
+    let keys = engine.status().keys;
+    for key in keys.iter().filter(|key| key.name == circuit.to_string()) {
+        for (place, bytes) in [
+            ("on the device", key.placement.device),
+            ("in host memory", key.placement.host),
+            ("in its file", key.placement.file),
+        ] {
+            if bytes > 0 {
+                table.add_size(format!("{prefix}{place}"), bytes);
+            }
+        }
+    }
 }
 
 /// Waits until the engine has no work left, including that of cancelled jobs.
@@ -156,15 +257,4 @@ pub fn verify_all(proofs: &[CompletedProof], table: &mut Table) -> Result<()> {
         "",
     );
     Ok(())
-}
-
-/// A device frees nothing while its keys stay loaded, so its current use is also its peak.
-pub fn add_peak_memory(engine: &Engine, table: &mut Table) {
-    table.add_size(
-        "peak host memory of this run so far",
-        Process::own().peak_resident_bytes,
-    );
-    if let Some(bytes) = engine.device_memory_in_use() {
-        table.add_size("peak device memory", bytes);
-    }
 }

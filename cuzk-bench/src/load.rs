@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use cuzk_bench::table::Table;
 use cuzk_core::filecoin::CircuitId;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::clients::{ascending, Clients};
-use crate::harness::{self, add_peak_memory, idle, samples, verify_all, Harness};
-use crate::target::{LocalEngine, RequestJson};
+use crate::harness::{self, idle, verify_all, Harness};
+use crate::target::{CompletedProof, LocalEngine, RequestJson};
+use crate::urgent::{circuit_and_count, UrgentClient};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -33,68 +34,56 @@ pub struct Arguments {
     options: harness::Options,
 }
 
-fn circuit_and_count(text: &str) -> Result<(CircuitId, usize)> {
-    let (circuit, count) = text.split_once(':').context("write CIRCUIT:COUNT")?;
-    Ok((circuit.parse()?, harness::positive(count)?))
-}
-
 pub fn run(arguments: &Arguments) -> Result<Table> {
     let harness = Harness::new(&arguments.options)?;
     let background = harness.circuit(arguments.background)?;
-    let local = LocalEngine::new(harness.config.clone())?;
-    let mut table = Table::new(format!(
-        "under a load of {background} on {}",
-        local.engine.device()
-    ));
-    harness.load(&local.engine, background, &mut table)?;
-    for &(circuit, _) in &arguments.urgent {
+    let most_in_flight = arguments.concurrency.iter().max().unwrap_or(&0);
+    let requests = harness.start_samples(background, most_in_flight + 1);
+    let start_urgent = |&(circuit, count)| (circuit, harness.start_samples(circuit, count));
+    let urgent: Vec<_> = arguments.urgent.iter().map(start_urgent).collect();
+
+    let mut circuits = vec![background];
+    circuits.extend(urgent.iter().map(|(circuit, _)| circuit));
+    let subject = format!("under a load of {background}");
+    let (local, mut table) = harness.open(harness.config.clone(), &circuits, subject)?;
+    for circuit in circuits {
         harness.load(&local.engine, circuit, &mut table)?;
     }
-    harness
-        .runtime
-        .block_on(measure(&local, background, arguments, &mut table))?;
+    let requests = requests.wait()?;
+    let urgent = (urgent.into_iter())
+        .map(|(circuit, requests)| Ok(UrgentClient::new(circuit, requests.wait()?)))
+        .collect::<Result<_>>()?;
+    let measured = measure(&local, background, &requests, urgent, arguments, &mut table);
+    let proofs = harness.runtime.block_on(measured)?;
+    harness.add_peak_memory(&local.engine, &mut table);
+    verify_all(&proofs, &mut table)?;
     Ok(table)
 }
 
 async fn measure(
     local: &LocalEngine,
     background: CircuitId,
+    requests: &[RequestJson],
+    urgent: Vec<UrgentClient>,
     arguments: &Arguments,
     table: &mut Table,
-) -> Result<()> {
+) -> Result<Vec<CompletedProof>> {
     let concurrencies = ascending(&arguments.concurrency);
-    let requests = samples(background, concurrencies.last().unwrap_or(&0) + 1);
-    let urgent: Vec<_> = arguments
-        .urgent
-        .iter()
-        .map(|&(id, count)| (id, samples(id, count)))
-        .collect();
-    let mut clients = Clients::new(local.target(), &requests);
+    let mut clients = Clients::new(local.target(), requests);
     let time = Duration::from_secs(arguments.seconds);
     let line = clients.ramp_up(&concurrencies, time, table).await?;
     let steady = line.last().context("no concurrency is named")?;
 
     let mut lengths = vec![(
         background,
-        &requests[0],
+        requests[0].clone(),
         Duration::from_secs_f64(steady.seconds_per_proof),
     )];
     let mut proofs = Vec::new();
-    for (circuit, requests) in &urgent {
-        let mut slowest = Duration::ZERO;
-        for request in requests {
-            let start = Instant::now();
-            proofs.push(local.target().prove(request.clone()).await?);
-            slowest = slowest.max(start.elapsed());
-            // The pause makes the next request arrive during another stage of the background work.
-            sleep(Duration::from_millis(170)).await;
-        }
-        table.add(
-            format!("{circuit}, slowest of {}", requests.len()),
-            slowest.as_secs_f64(),
-            "s",
-        );
-        lengths.push((*circuit, &requests[0], slowest));
+    for mut client in urgent {
+        client.prove_all(&local.target(), || false).await?;
+        lengths.push((client.circuit, client.requests[0].clone(), client.slowest));
+        proofs.extend(client.report("", table));
     }
 
     let start = Instant::now();
@@ -106,15 +95,14 @@ async fn measure(
         "s",
     );
     for (circuit, request, length) in lengths.into_iter().filter(|_| arguments.cancels > 0) {
-        let slowest = cancel(local, request, length, arguments.cancels).await;
+        let slowest = cancel(local, &request, length, arguments.cancels).await;
         table.add(
             format!("cancelling {circuit}, slowest of {}", arguments.cancels),
             slowest.as_secs_f64(),
             "s",
         );
     }
-    add_peak_memory(&local.engine, table);
-    verify_all(&proofs, table)
+    Ok(proofs)
 }
 
 async fn cancel(

@@ -6,6 +6,8 @@ mod clients;
 mod conformance;
 mod harness;
 mod load;
+mod memory_holder;
+mod neighbour;
 mod peers;
 mod programs;
 mod proofs;
@@ -14,15 +16,19 @@ mod soak;
 mod spans;
 mod sweep;
 mod target;
+mod urgent;
 mod waterfall;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{bail, Result};
+use bytesize::ByteSize;
 use clap::{Parser, Subcommand};
 use cuzk_bench::kernels;
 use cuzk_bench::table::{Output, Table};
-use cuzk_core::{Config, Engine};
+use cuzk_core::{Config, DeviceChoice, Engine};
+
+use crate::memory_holder::{only_gpu, CardMemory, MemoryHolder};
 
 /// Benchmarks count only verified results, and run their peer in the same run.
 #[derive(Parser)]
@@ -33,6 +39,8 @@ struct Arguments {
     /// Leave out the peer, where there is one
     #[arg(long, global = true)]
     no_peer: bool,
+    #[command(flatten)]
+    card: CardMemory,
     #[command(subcommand)]
     command: Command,
 }
@@ -53,6 +61,8 @@ enum Command {
     Ablate(ablate::Arguments),
     /// Saturate the engine, and time urgent proofs and cancellation
     Load(load::Arguments),
+    /// Have another process take nearly all GPU memory for a while, during WinningPoSts and a job
+    Neighbour(neighbour::Arguments),
     /// Run many small jobs, and watch the memory
     Soak(soak::Arguments),
     /// Time witnesses, rows, NTTs and MSMs beside their floors, sppark and ec-gpu-gen
@@ -68,6 +78,9 @@ enum Command {
     /// The stock prover of `peers` and `host`
     #[command(hide = true)]
     StockProve { request: PathBuf, proof: PathBuf },
+    /// The other process of `--card-memory` and `neighbour`
+    #[command(hide = true)]
+    HoldMemory { ordinal: u32, leave_bytes: u64 },
 }
 
 fn msm(log_size: u32, peer: bool) -> Result<Table> {
@@ -95,8 +108,23 @@ fn main() -> Result<()> {
     let Arguments {
         output,
         no_peer,
+        card,
         command,
     } = Arguments::parse();
+    cuzk_daemon::warnings::show_on_stderr();
+    // The other commands start the imitation themselves, after they have generated their keys.
+    let _holder = match (&command, card.card_memory) {
+        (Command::Msm { .. }, Some(size)) => {
+            let ordinal = only_gpu(DeviceChoice::Auto, "--card-memory")?;
+            let holder = MemoryHolder::start(ordinal, size.0)?;
+            println!("imitated card: {} free", ByteSize(holder.left.free_bytes));
+            Some(holder)
+        }
+        (Command::Host | Command::Kernels(_) | Command::Conformance(_), Some(_)) => {
+            bail!("--card-memory does not apply to this command")
+        }
+        _ => None,
+    };
     let tables = match command {
         Command::Proofs(arguments) if !no_peer => proofs::run(&arguments, &peers::supraseal)?,
         Command::Peers(arguments) if !no_peer => proofs::run(&arguments, &peers::all)?,
@@ -108,6 +136,7 @@ fn main() -> Result<()> {
         Command::Waterfall(arguments) => vec![waterfall::run(&arguments)?],
         Command::Ablate(arguments) => ablate::run(&arguments)?,
         Command::Load(arguments) => vec![load::run(&arguments)?],
+        Command::Neighbour(arguments) => vec![neighbour::run(&arguments)?],
         Command::Soak(arguments) => vec![soak::run(&arguments)?],
         #[cfg(feature = "cuda")]
         Command::Kernels(arguments) if cuzk_ffi::device_count().is_ok_and(|count| count > 0) => {
@@ -123,6 +152,10 @@ fn main() -> Result<()> {
         Command::Msm { log_size } => vec![msm(log_size, !no_peer)?],
         Command::Conformance(arguments) => conformance::run(&arguments)?,
         Command::StockProve { request, proof } => return peers::stock_prove(&request, &proof),
+        Command::HoldMemory {
+            ordinal,
+            leave_bytes,
+        } => return memory_holder::hold(ordinal, leave_bytes),
     };
     output.write(&tables)
 }

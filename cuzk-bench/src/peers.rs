@@ -30,7 +30,7 @@ pub fn supraseal(
     ours: Option<f64>,
     table: &mut Table,
 ) -> Result<()> {
-    if circuit.kind() == Kind::PoRep && harness.on_gpu()? {
+    if circuit.kind() == Kind::PoRep && harness.on_gpu() {
         let mut peer = programs::sibling("cuzk-peer")?;
         peer.args(["supraseal", &circuit.to_string()]);
         let theirs = programs::seconds(peer.arg(harness.params.proving_key(circuit)))?;

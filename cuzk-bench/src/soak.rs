@@ -9,7 +9,7 @@ use cuzk_core::{Engine, ErrorKind};
 use cuzk_daemon::snapshot::Process;
 use tokio::task::JoinSet;
 
-use crate::harness::{self, idle, samples, verify_all, Harness};
+use crate::harness::{self, idle, verify_all, Harness};
 use crate::target::{CompletedProof, RequestJson};
 
 const IN_FLIGHT: usize = 10;
@@ -29,16 +29,18 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<Table> {
     let harness = Harness::new(&arguments.options)?;
+    let start_samples = |&circuit| harness.start_samples(circuit, 7);
+    let samples: Vec<_> = arguments.circuits.iter().map(start_samples).collect();
+    let subject = format!("{} mixed jobs", arguments.jobs);
+    let preparation = harness.prepare(&arguments.circuits)?;
+    // A `LocalEngine`'s timeline would grow with every job.
     let engine = Engine::new(harness.config.clone())?;
-    let mut table = Table::new(format!(
-        "{} mixed jobs on {}",
-        arguments.jobs,
-        engine.device()
-    ));
+    let mut table = Table::new(format!("{subject} on {}", engine.device()));
+    preparation.add_to(&mut table);
     let mut requests = Vec::new();
-    for &circuit in &arguments.circuits {
+    for (&circuit, samples) in arguments.circuits.iter().zip(samples) {
         harness.load(&engine, circuit, &mut table)?;
-        requests.extend(samples(circuit, 7));
+        requests.extend(samples.wait()?);
     }
 
     let mut proofs = Vec::new();

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::charts;
 use crate::clients::{ascending, Clients, SteadyState};
-use crate::harness::{self, samples, verify_all, Harness};
+use crate::harness::{self, verify_all, Harness};
 use crate::series::{Lines, Series};
 use crate::target::{LocalEngine, RequestJson, Target};
 
@@ -119,7 +119,9 @@ fn measure(arguments: &Arguments, points: &mut Vec<Point>, tables: &mut Vec<Tabl
     let harness = Harness::new(&arguments.options)?;
     let circuit = harness.circuit(arguments.circuit)?;
     let concurrencies = ascending(&arguments.concurrency);
-    let requests = samples(circuit, concurrencies.last().unwrap_or(&0) + 1);
+    let requests = harness
+        .start_samples(circuit, concurrencies.last().unwrap_or(&0) + 1)
+        .wait()?;
     let mut line = |target: Target, series: Series, mut table: Table| {
         let time = Duration::from_secs(arguments.seconds);
         let found = harness.runtime.block_on(measure_line(
@@ -165,8 +167,10 @@ fn measure(arguments: &Arguments, points: &mut Vec<Point>, tables: &mut Vec<Tabl
         return line(Target::Remote(client), series, table);
     }
     for &workers in &arguments.workers {
+        let preparation = harness.prepare(&[circuit])?;
         let local = LocalEngine::new(harness.config.clone().workers_per_device(workers))?;
         let (series, mut table) = start(local.engine.device(), false, workers);
+        preparation.add_to(&mut table);
         harness.load(&local.engine, circuit, &mut table)?;
         line(local.target(), series, table)?;
         harness.runtime.block_on(local.engine.shutdown());

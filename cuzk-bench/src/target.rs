@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cuzk_core::filecoin::Request;
-use cuzk_core::{Config, Engine, Event, Timings};
+use cuzk_core::{Config, Engine, Event, Stage, Timings};
 use cuzk_daemon::client::Client;
 use cuzk_daemon::snapshot::Process;
 use cuzk_daemon::timeline::Log;
@@ -31,6 +31,7 @@ struct Record {
     log: Log,
     timeline: String,
     kernels: Duration,
+    compiled_circuits: usize,
 }
 
 pub struct CompletedProof {
@@ -58,12 +59,14 @@ impl LocalEngine {
             log,
             timeline,
             kernels,
+            compiled_circuits: 0,
         }));
         let writer = record.clone();
         let engine = Engine::new(config.timeline(move |event: Event| {
             let record = &mut *writer.lock();
             record.timeline += &record.log.lines(&event, None).0;
             record.kernels += event.kernel_time.unwrap_or_default();
+            record.compiled_circuits += usize::from(event.is_end && event.stage == Stage::Compile);
         }))?;
         Ok(Self { engine, record })
     }
@@ -71,6 +74,10 @@ impl LocalEngine {
     /// The lines that a daemon would have logged since the last call.
     pub fn take_timeline(&self) -> String {
         std::mem::take(&mut self.record.lock().timeline)
+    }
+
+    pub fn compiled_circuits(&self) -> usize {
+        self.record.lock().compiled_circuits
     }
 
     pub fn target(&self) -> Target {

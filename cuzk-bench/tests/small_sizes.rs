@@ -81,3 +81,28 @@ fn sweeps_merge_by_point_and_later_ones_win() {
         .unwrap()
         .contains("do not merge"));
 }
+
+#[test]
+fn imitating_a_card_or_a_neighbour_needs_a_gpu() {
+    for (arguments, message) in [
+        (
+            "neighbour --device cpu",
+            "the neighbour benchmark needs a GPU",
+        ),
+        (
+            "--card-memory 9GiB proofs --device cpu",
+            "--card-memory needs a GPU",
+        ),
+        (
+            "proofs --device cpu --card-memory 9GiB",
+            "--card-memory needs a GPU",
+        ),
+        ("host --card-memory 9GiB", "--card-memory does not apply"),
+    ] {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_cuzk-bench"));
+        let output = command.args(arguments.split(' ')).output().unwrap();
+        let printed = String::from_utf8(output.stderr).unwrap();
+        assert!(!output.status.success(), "{arguments}");
+        assert!(printed.contains(message), "{arguments}: {printed}");
+    }
+}

@@ -6,6 +6,8 @@
 pub mod address;
 pub mod client;
 pub mod limits;
+pub mod preload;
 pub mod snapshot;
 pub mod timeline;
+pub mod warnings;
 pub mod wire;

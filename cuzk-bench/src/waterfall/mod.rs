@@ -12,7 +12,7 @@ use serde_json::{json, Value};
 
 use crate::charts;
 use crate::clients::Clients;
-use crate::harness::{self, samples, verify_all, Harness};
+use crate::harness::{self, verify_all, Harness};
 use crate::spans::{self, Span};
 use crate::target::LocalEngine;
 
@@ -82,9 +82,11 @@ pub fn run(arguments: &Arguments) -> Result<Table> {
 fn record(arguments: &Arguments, table: &mut Table) -> Result<String> {
     let harness = Harness::new(&arguments.options)?;
     let circuit = harness.circuit(arguments.circuit)?;
+    let requests = harness.start_samples(circuit, arguments.concurrency + 2);
+    harness.prepare(&[circuit])?.add_to(table);
     let local = LocalEngine::new(harness.config.clone())?;
-    let requests = samples(circuit, arguments.concurrency + 2);
     harness.load(&local.engine, circuit, table)?;
+    let requests = requests.wait()?;
     local.take_timeline();
     harness.runtime.block_on(async {
         let mut proofs = vec![local.target().prove(requests[0].clone()).await?];

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cuzk_core::filecoin::{CircuitId, Kind, Request};
+use cuzk_core::filecoin::{CircuitId, Request};
 use cuzk_core::{Config, DeviceChoice, Engine, Error};
+use cuzk_daemon::preload::load_key;
 use cuzk_daemon::snapshot::{Phase, Snapshot};
 use tokio::sync::watch;
 
@@ -79,7 +80,7 @@ impl Daemon {
     async fn warm_up(&self, circuit: CircuitId) -> Result<(), Error> {
         let start = Instant::now();
         let sample = tokio::task::spawn_blocking(move || Request::sample(circuit, 0));
-        self.load_key(circuit).await?;
+        load_key(&self.engine, circuit).await?;
         let sample = sample.await?;
         let info = JobInfo::new(format!("warm-up-{circuit}"), &sample);
         info.scope(self.engine.prove_filecoin(sample)).await?;
@@ -91,15 +92,6 @@ impl Daemon {
             tracing::info!(%circuit, device = key.device, seconds, "warmed up: {placement}");
         }
         Ok(())
-    }
-
-    /// Loads a circuit's key. PoSt keys are exempt from eviction, because a late PoSt costs more than
-    /// a PoRep that waits for its key.
-    pub async fn load_key(&self, circuit: CircuitId) -> Result<(), Error> {
-        match circuit.kind() {
-            Kind::WindowPoSt | Kind::WinningPoSt => self.engine.keep(circuit).await,
-            _ => self.engine.preload(circuit).await,
-        }
     }
 
     /// Logs devices that go out of service, and returns only when the process must be restarted.

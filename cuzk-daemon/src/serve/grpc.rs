@@ -152,7 +152,9 @@ impl ProvingEngine for Service {
         let start = Instant::now();
         let already_loaded =
             self.loaded_bytes(circuit).len() == self.0.engine.status().devices.len();
-        self.0.load_key(circuit).await.map_err(internal)?;
+        cuzk_daemon::preload::load_key(&self.0.engine, circuit)
+            .await
+            .map_err(internal)?;
         let load_time_ms = start.elapsed().as_millis() as u64;
         Ok(Response::new(PreloadSrsResponse {
             already_loaded,
