@@ -153,4 +153,7 @@ void decode_points(const Stream& stream, Curve curve, Region points, bool admits
 void multiply_generator(const Stream& stream, Curve curve, Region out, Region scalars, Region table,
                         Region scratch);
 
+// launch/g1_ntt.cu
+void g1_ntt(const Stream& stream, Region points, Region factors, Region twiddles, Region scratch);
+
 }  // namespace cuzk

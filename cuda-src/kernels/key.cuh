@@ -92,9 +92,10 @@ __global__ void __launch_bounds__(kPointThreads, kPointBlocks<F>)
 
 constexpr uint32_t kPointsPerInversion = 16;
 
-// Maths:  makes points affine, sharing an inversion by Montgomery's trick, and encodes them.
+// Maths:  makes points affine, sharing an inversion by Montgomery's trick. With kEncodes it also
+//         encodes them.
 // Layout: threads take points in turn; out[i].x holds a partial product until its turn comes.
-template <class F>
+template <class F, bool kEncodes = true>
 __global__ void __launch_bounds__(kPointThreads)
     encode_points_kernel(Affine<F>* out, const Point<F>* points, size_t count) {
   const size_t step = size_t{gridDim.x} * kPointThreads;
@@ -111,12 +112,13 @@ __global__ void __launch_bounds__(kPointThreads)
     const Point<F> point = points[i];
     if (point.is_identity()) {
       out[i] = {};
-      *reinterpret_cast<uint8_t*>(out + i) = kIdentityFlag;
+      if (kEncodes) *reinterpret_cast<uint8_t*>(out + i) = kIdentityFlag;
       continue;
     }
     const F over_zzz = inverse * out[i].x;
     inverse = inverse * point.zzz;
-    out[i] = {encode(point.x * (point.zz * over_zzz).square()), encode(point.y * over_zzz)};
+    const Affine<F> affine{point.x * (point.zz * over_zzz).square(), point.y * over_zzz};
+    out[i] = kEncodes ? Affine<F>{encode(affine.x), encode(affine.y)} : affine;
   }
 }
 

@@ -320,6 +320,14 @@ pub(crate) mod ffi {
             table: Region,
             scratch: Region,
         ) -> Result<()>;
+
+        fn g1_ntt(
+            stream: &Stream,
+            points: Region,
+            factors: Region,
+            twiddles: Region,
+            scratch: Region,
+        ) -> Result<()>;
     }
 }
 

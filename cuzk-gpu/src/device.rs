@@ -43,10 +43,8 @@ pub trait Device:
     /// Prepares to make about `count` points of a new key.
     fn fixed_base(&self, count: usize) -> Result<Box<dyn FixedBase>, DeviceError>;
 
-    /// The NTTs over G1 that derive a key. Unless a device has its own, they run on the host.
-    fn g1_ntt(&self) -> &dyn G1Ntt {
-        &crate::host::g1_ntt::HostG1Ntt
-    }
+    /// The NTTs over G1 that derive a key.
+    fn g1_ntt(&self) -> &dyn G1Ntt;
 }
 
 /// A GPU's memory, in bytes.

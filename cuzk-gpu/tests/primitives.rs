@@ -1,9 +1,9 @@
-//! Each device's MSM, NTT and key points against ec-gpu-gen and blstrs.
+//! Each device's MSM, NTTs and key points against ec-gpu-gen and blstrs.
 
 use std::sync::Arc;
 
 use blstrs::{G1Affine, G2Affine, Scalar};
-use cuzk_gpu::{root_of_unity, Device, Direction, Group, Query, ScalarField};
+use cuzk_gpu::{root_of_unity, Device, Direction, G1Tile, Group, JobToken, Query, ScalarField};
 use ec_gpu_gen::fft_cpu::serial_fft;
 use ec_gpu_gen::multiexp_cpu::{multiexp_cpu, FullDensity};
 use ec_gpu_gen::threadpool::Worker;
@@ -38,6 +38,8 @@ on_both_devices!(
     small_msm_of_awkward_terms,
     small_ntt_at_every_size,
     small_key_points,
+    small_g1_products,
+    small_g1_ntts,
     small_wrong_lengths_are_errors,
     large_msm,
     large_ntt
@@ -248,7 +250,133 @@ fn small_key_points(device: &dyn Device) {
     }
 }
 
+fn multiples_of_generator(device: &dyn Device, scalars: &[Scalar]) -> Vec<G1Affine> {
+    let tables = device.fixed_base(scalars.len()).unwrap();
+    let encoded = tables.multiply(Query::H, scalars).unwrap();
+    let decode = |bytes| G1Affine::from_uncompressed_unchecked(bytes).unwrap();
+    encoded.as_chunks().0.iter().map(decode).collect()
+}
+
+/// The factors lie at the edges of the split `k = k₀ + k₁·u²`, and of the digits of its halves.
+fn small_g1_products(device: &dyn Device) {
+    let mut rng = ChaCha8Rng::seed_from_u64(1);
+    let u = Scalar::from(0xd201_0000_0001_0000);
+    let mut centres = [0, 16, 32, 1 << 27].map(Scalar::from).to_vec();
+    centres.extend([u, u * u, u * u * u, (u * u).double(), Scalar::TWO_INV]);
+    centres.extend([127, 128, 254].map(|exponent| Scalar::from(2).pow_vartime([exponent])));
+    centres.extend((0..20).map(|_| Scalar::random(&mut rng)));
+    let around =
+        |centre: Scalar| (0..5).map(move |step| centre + Scalar::from(step) - Scalar::from(2));
+    let factors: Vec<Scalar> = centres
+        .into_iter()
+        .flat_map(around)
+        .flat_map(|k| [k, -k])
+        .collect();
+
+    let mut logarithms: Vec<Scalar> = factors.iter().map(|_| Scalar::random(&mut rng)).collect();
+    logarithms[factors.len() - 1] = Scalar::ZERO;
+    let mut points = multiples_of_generator(device, &logarithms);
+    let pairs = points.iter().zip(&factors);
+    let expected: Vec<G1Affine> = pairs.map(|(point, k)| (point * k).to_affine()).collect();
+    let tile = G1Tile::products(&mut points, &factors).unwrap();
+    device
+        .g1_ntt()
+        .transform(tile, &JobToken::default())
+        .unwrap();
+    assert_eq!(points, expected);
+}
+
+/// Transforms a tile of known multiples of the generator, and compares it with the scalars' NTTs.
+fn check_g1_ntt(
+    device: &dyn Device,
+    logarithms: &[Scalar],
+    factors: Option<&[Scalar]>,
+    rows: usize,
+    direction: Direction,
+) {
+    let width = logarithms.len() / rows;
+    let mut expected = logarithms.to_vec();
+    for (value, factor) in expected.iter_mut().zip(factors.unwrap_or_default()) {
+        *value *= factor;
+    }
+    for column in 0..width {
+        let mut values: Vec<Scalar> = expected[column..].iter().step_by(width).copied().collect();
+        serial_fft(&mut values, &direction.root(rows.ilog2()), rows.ilog2());
+        for (row, value) in values.into_iter().enumerate() {
+            expected[row * width + column] = value;
+        }
+    }
+    let mut points = multiples_of_generator(device, logarithms);
+    let tile = G1Tile::new(&mut points, factors, rows, direction).unwrap();
+    device
+        .g1_ntt()
+        .transform(tile, &JobToken::default())
+        .unwrap();
+    let expected = multiples_of_generator(device, &expected);
+    assert!(points == expected, "{rows} rows of {width}, {direction:?}");
+}
+
+/// Widths that are and are not a whole number of warps, with odd and even numbers of levels.
+fn small_g1_ntts(device: &dyn Device) {
+    let mut rng = ChaCha8Rng::seed_from_u64(1);
+    for (rows, width) in [
+        (1, 3),
+        (2, 1),
+        (4, 0),
+        (4, 33),
+        (8, 32),
+        (16, 32),
+        (32, 3),
+        (64, 2),
+    ] {
+        let mut random = || {
+            (0..rows * width)
+                .map(|_| Scalar::random(&mut rng))
+                .collect::<Vec<_>>()
+        };
+        let (logarithms, factors) = (random(), random());
+        check_g1_ntt(
+            device,
+            &logarithms,
+            Some(&factors),
+            rows,
+            Direction::Forward,
+        );
+        // Butterflies of these meet identities, equal points and opposite ones.
+        let few: Vec<Scalar> = (0..rows * width)
+            .map(|_| Scalar::from(rng.gen_range(0..3)) - Scalar::ONE)
+            .collect();
+        check_g1_ntt(device, &few, None, rows, Direction::Inverse);
+    }
+}
+
+/// The tiles of a domain of 2^27 rows.
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_large_g1_ntts() {
+    let device = open_gpu();
+    let mut rng = ChaCha8Rng::seed_from_u64(1);
+    let points = device.g1_ntt().tile_points();
+    let mut random = || {
+        (0..points)
+            .map(|_| Scalar::random(&mut rng))
+            .collect::<Vec<_>>()
+    };
+    for (rows, direction) in [(1 << 13, Direction::Forward), (1 << 14, Direction::Inverse)] {
+        check_g1_ntt(&*device, &random(), Some(&random()), rows, direction);
+    }
+}
+
 fn small_wrong_lengths_are_errors(device: &dyn Device) {
+    let points = &mut [G1Affine::generator(); 6];
+    let error = G1Tile::new(points, None, 4, Direction::Forward).unwrap_err();
+    assert_eq!(
+        error.to_string(),
+        "6 points do not make 4 rows of equal length"
+    );
+    let error = G1Tile::products(points, &[]).unwrap_err();
+    assert_eq!(error.to_string(), "there are 6 bases but 0 scalars");
+
     let compute = G1Affine::on(device);
     let error = compute.msm(&[G1Affine::generator()], &[]).unwrap_err();
     assert_eq!(error.to_string(), "there are 1 bases but 0 scalars");

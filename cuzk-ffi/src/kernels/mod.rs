@@ -1,6 +1,7 @@
 //! The kernels. Field elements are in Montgomery form; `cuda-src/kernels` gives the layouts.
 
 mod columns;
+mod g1_ntt;
 mod key;
 mod msm;
 mod ntt;

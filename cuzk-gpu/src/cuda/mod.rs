@@ -5,6 +5,7 @@ mod batch;
 mod circuit;
 mod context;
 mod fixed_base;
+mod g1_ntt;
 mod gpu;
 mod kernels;
 mod key;
@@ -35,8 +36,8 @@ use self::plain::{bytes_of, bytes_of_mut, CudaGroup};
 use crate::device::{check_lengths, log_size};
 use crate::groups::inverse_power_of_two;
 use crate::{
-    Compute, Device, DeviceError, DeviceMemory, Direction, FixedBase, Forecast, GpuMemoryLimits,
-    JobToken, KeyShape, KeySource, LoadRequest, LoadedKey,
+    Compute, Device, DeviceError, DeviceMemory, Direction, FixedBase, Forecast, G1Ntt,
+    GpuMemoryLimits, JobToken, KeyShape, KeySource, LoadRequest, LoadedKey,
 };
 
 pub(crate) fn count() -> Result<u32, String> {
@@ -118,6 +119,10 @@ impl Device for Cuda {
 
     fn fixed_base(&self, count: usize) -> Result<Box<dyn FixedBase>, DeviceError> {
         Ok(Box::new(DeviceTables::new(self.gpu.clone(), count)?))
+    }
+
+    fn g1_ntt(&self) -> &dyn G1Ntt {
+        &*self.gpu
     }
 }
 

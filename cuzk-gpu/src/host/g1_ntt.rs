@@ -9,7 +9,7 @@ use super::ntt::reverse_bits;
 use super::points::normalize;
 use crate::{DeviceError, G1Ntt, G1Tile, JobToken};
 
-pub(crate) struct HostG1Ntt;
+pub(super) struct HostG1Ntt;
 
 /// A multiplication takes as long for 0 and 1 as for any scalar, and those two are common.
 fn multiply(point: G1Projective, factor: &Scalar) -> G1Projective {

@@ -2,7 +2,7 @@
 
 mod affine;
 pub(crate) mod fixed_base;
-pub(crate) mod g1_ntt;
+mod g1_ntt;
 pub(crate) mod g2;
 mod key;
 mod msm;
@@ -15,8 +15,8 @@ use self::msm::Spread;
 use crate::device::{check_lengths, log_size};
 use crate::lease::Leased;
 use crate::{
-    Compute, Device, DeviceError, DeviceMemory, Direction, FixedBase, Forecast, Group, KeyShape,
-    KeySource, LoadRequest, LoadedKey,
+    Compute, Device, DeviceError, DeviceMemory, Direction, FixedBase, Forecast, G1Ntt, Group,
+    KeyShape, KeySource, LoadRequest, LoadedKey,
 };
 
 #[derive(Default)]
@@ -67,6 +67,10 @@ impl Device for Host {
 
     fn fixed_base(&self, count: usize) -> Result<Box<dyn FixedBase>, DeviceError> {
         Ok(Box::new(fixed_base::Tables::new(count)))
+    }
+
+    fn g1_ntt(&self) -> &dyn G1Ntt {
+        &g1_ntt::HostG1Ntt
     }
 }
 

@@ -132,14 +132,25 @@ fn a_circuit_of_bits_is_derived_like_the_trapdoors() {
     derive_on_device(&squares_keys(5));
 }
 
-#[test]
-#[ignore = "needs a GPU"]
-fn gpu_small_derivations_equal_the_trapdoors() {
+fn derive_on_gpu(all_keys: impl IntoIterator<Item = Keys>) {
     let gpu = cuzk_gpu::open_gpu(0, Default::default()).unwrap();
-    for mut keys in [medium_keys(), squares_keys(0), squares_keys(70)] {
+    for mut keys in all_keys {
         keys.device = gpu.clone();
         derive_on_device(&keys);
     }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_small_derivations_equal_the_trapdoors() {
+    derive_on_gpu([medium_keys(), squares_keys(0), squares_keys(70)]);
+}
+
+/// In a domain of 2^22 rows every pass has several tiles, and matrix A is added in several parts.
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_large_derivation_equals_the_trapdoors() {
+    derive_on_gpu([squares_keys(12_000)]);
 }
 
 #[test]

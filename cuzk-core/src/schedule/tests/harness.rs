@@ -120,6 +120,10 @@ impl Device for TestDevice {
     fn fixed_base(&self, count: usize) -> Result<Box<dyn FixedBase>, DeviceError> {
         self.inner.fixed_base(count)
     }
+
+    fn g1_ntt(&self) -> &dyn cuzk_gpu::G1Ntt {
+        self.inner.g1_ntt()
+    }
 }
 
 impl LoadedKey for TestKey {
