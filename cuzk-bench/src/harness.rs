@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, ensure, Result};
 use cuzk_bench::table::Table;
-use cuzk_core::filecoin::{CircuitId, ParamsDir, Request};
-use cuzk_core::{Config, DeviceChoice, Engine};
+use cuzk_core::filecoin::{CircuitId, Kind, ParamsDir, Request};
+use cuzk_core::{Config, DeviceChoice, Engine, KeyForm};
 use cuzk_daemon::limits::MemoryLimits;
 use cuzk_daemon::preload;
 use cuzk_daemon::snapshot::Process;
+use cuzk_filecoin::{sample_with_data, SectorData};
 use rayon::prelude::*;
 
 use crate::conformance::check_key_size;
@@ -25,6 +26,12 @@ pub struct Options {
     /// Use the keys here, and generate and keep missing ones [default: temporary keys]
     #[arg(long, value_name = "DIR")]
     params: Option<PathBuf>,
+    /// Use the derived keys here. Keys that are generated get theirs from the trapdoor
+    #[arg(long, value_name = "DIR", requires = "params")]
+    derived: Option<PathBuf>,
+    /// What the sectors of PoRep samples hold, which matters only with a derived key
+    #[arg(long, value_enum, default_value_t = Sector::Data)]
+    sector: Sector,
     /// auto, cpu, cuda or cuda:N
     #[arg(long, default_value = "auto")]
     device: String,
@@ -32,6 +39,14 @@ pub struct Options {
     memory: MemoryLimits,
     #[command(flatten)]
     card: CardMemory,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy)]
+enum Sector {
+    /// Random data along every opened path
+    Data,
+    /// Zeros, as committed capacity has
+    Empty,
 }
 
 pub fn positive(text: &str) -> Result<usize> {
@@ -44,6 +59,8 @@ pub struct Harness {
     pub runtime: tokio::runtime::Runtime,
     pub device: String,
     pub device_choice: DeviceChoice,
+    derived: Option<PathBuf>,
+    sector: Sector,
     scratch: Option<tempfile::TempDir>,
     card: Option<ImitatedCard>,
 }
@@ -84,9 +101,12 @@ impl Harness {
         std::env::set_var("FIL_PROOFS_PARAMETER_CACHE", params.path());
         let device_choice = options.device.parse()?;
         let card = (options.card.card_memory).map(|size| ImitatedCard::new(device_choice, size.0));
-        let config = Config::default()
+        let mut config = Config::default()
             .device(device_choice)
             .params(params.clone());
+        if let Some(directory) = &options.derived {
+            config = config.derived_keys(directory);
+        }
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         Ok(Self {
             config: options.memory.apply(config),
@@ -94,6 +114,8 @@ impl Harness {
             runtime: runtime.worker_threads(2).enable_all().build()?,
             device: options.device.clone(),
             device_choice,
+            derived: options.derived.clone(),
+            sector: options.sector,
             card: card.transpose()?,
             scratch: options.params.is_none().then_some(scratch),
         })
@@ -119,7 +141,11 @@ impl Harness {
 
     /// Starts to generate different requests, so that a key can be loaded meanwhile.
     pub fn start_samples(&self, circuit: CircuitId, count: usize) -> PendingSamples {
-        let sample = move |seed| Arc::new(Request::sample(circuit, seed).to_json());
+        let data = match self.sector {
+            Sector::Data => SectorData::Random,
+            Sector::Empty => SectorData::Empty,
+        };
+        let sample = move |seed| Arc::new(sample_with_data(circuit, seed, data).to_json());
         let samples = move || (0..count as u64).into_par_iter().map(sample).collect();
         PendingSamples(std::thread::spawn(samples))
     }
@@ -134,7 +160,12 @@ impl Harness {
                 card.release()?;
             }
             for circuit in circuits.iter().copied().filter(is_missing) {
-                let seconds = programs::generate_key(circuit, self.params.path(), &self.device)?;
+                let seconds = programs::generate_key(
+                    circuit,
+                    self.params.path(),
+                    self.derived.as_deref(),
+                    &self.device,
+                )?;
                 generated.push((circuit, seconds));
             }
         }
@@ -187,6 +218,13 @@ impl Harness {
             "s",
         );
         add_placement(engine, circuit, "  ", table);
+        if circuit.kind() == Kind::PoRep {
+            let sectors = match self.sector {
+                Sector::Data => "sectors with random data",
+                Sector::Empty => "empty sectors",
+            };
+            table.add(format!("{circuit} samples: {sectors}"), 100.0, "%");
+        }
         Ok(())
     }
 
@@ -256,5 +294,10 @@ pub fn verify_all(proofs: &[CompletedProof], table: &mut Table) -> Result<()> {
         proofs.len() as f64,
         "",
     );
+    for form in [KeyForm::Stock, KeyForm::Derived] {
+        if let count @ 1.. = proofs.iter().filter(|proof| proof.key_form == form).count() {
+            table.add(format!("  made with a {form} key"), count as f64, "");
+        }
+    }
     Ok(())
 }

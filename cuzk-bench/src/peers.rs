@@ -65,7 +65,7 @@ pub fn all(
 pub fn host() -> Result<Table> {
     let circuit = "porep-2k".parse()?;
     let params = tempfile::tempdir()?;
-    programs::generate_key(circuit, params.path(), "auto")?;
+    programs::generate_key(circuit, params.path(), None, "auto")?;
     let cores = std::thread::available_parallelism()?;
     let mut table = Table::new(format!("{circuit} on {cores} cores, whole process"));
     let [ours, theirs] = beside_stock(params.path(), "cpu", circuit)?;

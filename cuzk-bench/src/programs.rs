@@ -60,6 +60,15 @@ pub fn cuzk(params: &Path, device: &str) -> Result<Command> {
 }
 
 /// Generates a key in a process of its own, whose memory then does not count as the prover's.
-pub fn generate_key(circuit: CircuitId, params: &Path, device: &str) -> Result<f64> {
-    seconds(cuzk(params, device)?.args(["params", "generate", &circuit.to_string()]))
+pub fn generate_key(
+    circuit: CircuitId,
+    params: &Path,
+    derived: Option<&Path>,
+    device: &str,
+) -> Result<f64> {
+    let mut command = cuzk(params, device)?;
+    if let Some(directory) = derived {
+        command.arg("--derived").arg(directory);
+    }
+    seconds(command.args(["params", "generate", &circuit.to_string()]))
 }

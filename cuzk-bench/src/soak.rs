@@ -123,6 +123,7 @@ async fn job(engine: Engine, json: RequestJson, number: usize) -> Result<Option<
     Ok(proof.map(|proof| CompletedProof {
         request: json,
         bytes: proof.bytes,
+        key_form: proof.key_form,
         timings: proof.timings,
     }))
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cuzk_core::filecoin::Request;
-use cuzk_core::{Config, Engine, Event, Stage, Timings};
+use cuzk_core::{Config, Engine, Event, KeyForm, Stage, Timings};
 use cuzk_daemon::client::Client;
 use cuzk_daemon::snapshot::Process;
 use cuzk_daemon::timeline::Log;
@@ -37,6 +37,7 @@ struct Record {
 pub struct CompletedProof {
     pub request: RequestJson,
     pub bytes: Vec<u8>,
+    pub key_form: KeyForm,
     /// A daemon reports only the sum of the kernels' times, which is stored as the time of the H MSM.
     pub timings: Timings,
 }
@@ -90,21 +91,22 @@ impl Target {
         let text = request.clone();
         let decoded =
             tokio::task::spawn_blocking(move || Request::from_json(&text, None)).await??;
-        let (bytes, timings) = match self {
+        let (bytes, key_form, timings) = match self {
             Self::Local(local) => {
                 let proof = local.engine.prove_filecoin(decoded).await?;
-                (proof.bytes, proof.timings)
+                (proof.bytes, proof.key_form, proof.timings)
             }
             Self::Remote(client) => {
-                let result = client.prove(decoded).await?;
+                let (result, key_form) = client.prove_naming_key(decoded).await?;
                 let mut timings = Timings::default();
                 timings.device.msm_h = Duration::from_millis(result.gpu_compute_ms);
-                (result.proof, timings)
+                (result.proof, key_form.unwrap_or_default(), timings)
             }
         };
         Ok(CompletedProof {
             request,
             bytes,
+            key_form,
             timings,
         })
     }

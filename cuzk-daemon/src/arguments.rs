@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use cuzk_core::filecoin::{CircuitId, ParamsDir};
-use cuzk_core::{Config, DeviceChoice};
+use cuzk_core::{Config, DeviceChoice, Engine, Error};
 use cuzk_daemon::address::Address;
 use cuzk_daemon::limits::MemoryLimits;
 
+use crate::failure::Failure;
 use crate::values::log_filter;
 use crate::{files, progress};
 
@@ -70,6 +71,9 @@ pub struct Options {
     /// /var/tmp/filecoin-proof-parameters]
     #[arg(long, global = true, value_name = "DIR")]
     pub params: Option<PathBuf>,
+    /// The directory of derived keys, which give the same proofs faster [default: none]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub derived: Option<PathBuf>,
     /// Admit keys whose digests are not in Filecoin's manifest
     #[arg(long, global = true)]
     pub insecure_params: bool,
@@ -89,10 +93,22 @@ impl Options {
     }
 
     pub fn config(&self) -> Config {
-        let config = Config::default()
+        let mut config = Config::default()
             .device(self.device)
             .params(self.params_dir());
+        if let Some(directory) = &self.derived {
+            config = config.derived_keys(directory);
+        }
         self.memory.apply(config).progress(progress::observer())
+    }
+
+    pub fn open_engine(&self) -> Result<Engine, Failure> {
+        Engine::new(self.config()).map_err(|error| self.failure(error))
+    }
+
+    /// Words an error of an engine that has these options.
+    pub fn failure(&self, error: Error) -> Failure {
+        Failure::within(self.memory, error)
     }
 }
 
@@ -111,7 +127,7 @@ pub enum Command {
         #[arg(long, short, value_name = "REQUEST")]
         output: PathBuf,
     },
-    /// Make or check key files
+    /// Make, derive or check key files
     #[command(subcommand)]
     Params(ParamsCommand),
     /// Prove a request
@@ -166,6 +182,12 @@ pub enum ParamsCommand {
     Generate {
         /// For example porep-32g
         circuit: CircuitId,
+    },
+    /// Derive faster keys from the stock ones; needs --derived, and resumes if it was interrupted
+    Derive {
+        /// For example porep-32g snap-32g
+        #[arg(value_name = "CIRCUIT", required = true)]
+        circuits: Vec<CircuitId>,
     },
     /// Say whether each circuit's keys are present, whole and official
     Check {

@@ -4,6 +4,7 @@ use std::error::Error;
 use std::time::Duration;
 
 use cuzk_core::filecoin::Request;
+use cuzk_core::KeyForm;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::address::Address;
@@ -11,7 +12,7 @@ use crate::snapshot::Snapshot;
 use crate::wire::await_proof_response::Status;
 use crate::wire::monitor_client::MonitorClient;
 use crate::wire::proving_engine_client::ProvingEngineClient;
-use crate::wire::{AwaitProofResponse, GetSnapshotRequest, ProveRequest};
+use crate::wire::{AwaitProofResponse, GetSnapshotRequest, ProveRequest, KEY_FORM_HEADER};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -54,12 +55,24 @@ impl Client {
 
     /// Proves a request. Dropping the future cancels the job, unless other calls await it.
     pub async fn prove(&self, request: Request) -> Result<AwaitProofResponse, ClientError> {
+        Ok(self.prove_naming_key(request).await?.0)
+    }
+
+    /// Like [`Self::prove`], and also returns which key the daemon used, if it says so.
+    pub async fn prove_naming_key(
+        &self,
+        request: Request,
+    ) -> Result<(AwaitProofResponse, Option<KeyForm>), ClientError> {
         let submit = Some(request.into());
         let mut engine = ProvingEngineClient::new(self.0.clone());
         let reply = engine.prove(ProveRequest { submit }).await?;
+        let named = reply.metadata().get(KEY_FORM_HEADER);
+        let key_form = [KeyForm::Stock, KeyForm::Derived]
+            .into_iter()
+            .find(|form| named.is_some_and(|name| name.as_bytes() == form.to_string().as_bytes()));
         let result = reply.into_inner().result.unwrap_or_default();
         match result.status() {
-            Status::Completed => Ok(result),
+            Status::Completed => Ok((result, key_form)),
             status => Err(ClientError::Job(status, result.error_message)),
         }
     }

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use cuzk_core::{Error, ErrorKind, KeyProblem};
 use cuzk_daemon::client::ClientError;
+use cuzk_daemon::limits::MemoryLimits;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -15,6 +16,18 @@ pub enum Failure {
 }
 
 impl Failure {
+    /// The failure of an engine that has these limits.
+    pub fn within(limits: MemoryLimits, error: Error) -> Self {
+        match error {
+            Error::Key {
+                problem: KeyProblem::Missing | KeyProblem::MissingSrs,
+                ..
+            } => Self::BadInput(format!("{error}; `cuzk params check` says how to get it")),
+            _ if error.kind() == ErrorKind::BadInput => Self::BadInput(limits.explain(&error)),
+            _ => Self::Other(limits.explain(&error)),
+        }
+    }
+
     pub fn exit_code(&self) -> ExitCode {
         ExitCode::from(match self {
             Self::BadInput(_) => 2,
@@ -26,18 +39,5 @@ impl Failure {
 impl From<ClientError> for Failure {
     fn from(error: ClientError) -> Self {
         Self::Other(error.to_string())
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        match error {
-            Error::Key {
-                problem: KeyProblem::Missing | KeyProblem::MissingSrs,
-                ..
-            } => Self::BadInput(format!("{error}; `cuzk params check` says how to get it")),
-            _ if error.kind() == ErrorKind::BadInput => Self::BadInput(error.to_string()),
-            _ => Self::Other(error.to_string()),
-        }
     }
 }

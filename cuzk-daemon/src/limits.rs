@@ -1,7 +1,15 @@
-//! Options that every program with an engine has.
+//! Options that every program with an engine has, and what to do when they leave too little memory.
 
 use bytesize::ByteSize;
-use cuzk_core::Config;
+use cuzk_core::filecoin::sufficient_host_memory;
+use cuzk_core::{Config, DeviceError, Error};
+
+const MIB: u64 = 1 << 20;
+const GIB: u64 = 1 << 30;
+/// With this much of a GPU, every circuit can be proved.
+const ENOUGH_DEVICE_MEMORY: &str = "7.5GiB";
+/// The host budget that the largest witnesses need.
+pub const RECOMMENDED_HOST_BUDGET: ByteSize = ByteSize::gib(16);
 
 /// The memory that an engine may use.
 #[derive(clap::Args, Clone, Copy, Debug, Default)]
@@ -9,6 +17,9 @@ pub struct MemoryLimits {
     /// The most memory to use on each GPU, like 15GiB [default: what is free]
     #[arg(long, global = true, value_name = "SIZE")]
     pub device_memory: Option<ByteSize>,
+    /// The memory of each GPU to leave to other programs, like 12GiB [default: none]
+    #[arg(long, global = true, value_name = "SIZE")]
+    pub device_reserve: Option<ByteSize>,
     /// The budget for requests, witnesses and keys, like 56GiB [default: most of what is available]
     #[arg(long, global = true, value_name = "SIZE")]
     pub host_memory: Option<ByteSize>,
@@ -20,9 +31,151 @@ impl MemoryLimits {
         if let Some(ByteSize(bytes)) = self.device_memory {
             config = config.device_memory(bytes);
         }
+        if let Some(ByteSize(bytes)) = self.device_reserve {
+            config = config.device_memory_reserve(bytes);
+        }
         if let Some(ByteSize(bytes)) = self.host_memory {
             config = config.host_memory(bytes);
         }
         config
+    }
+
+    /// An error's message and, if it is a lack of memory, [its remedy](Self::remedy).
+    pub fn explain(self, error: &Error) -> String {
+        match self.remedy(error) {
+            Some(remedy) => format!("{error}; {remedy}"),
+            None => error.to_string(),
+        }
+    }
+
+    /// If an engine with these limits lacks memory, the setting to change and a value that would do.
+    pub fn remedy(self, error: &Error) -> Option<String> {
+        let Error::Device(device_error) = error else {
+            return None;
+        };
+        match *device_error {
+            DeviceError::OutOfMemory {
+                memory: "device memory",
+                needed,
+                free,
+                total,
+            } => Some(self.device_remedy(needed as u64, free as u64, total as u64)),
+            DeviceError::OutOfMemory { memory, .. } => {
+                let mut bytes = sufficient_host_memory(error)?;
+                // Only one part of the budget was found too small, and a large circuit would next
+                // be refused by another.
+                if memory != "host memory" && bytes > GIB {
+                    bytes = bytes.max(RECOMMENDED_HOST_BUDGET.0);
+                }
+                Some(format!(
+                    "raise memory.total_budget or --host-memory to {}GiB, which the machine and \
+                     its cgroup must have",
+                    bytes.div_ceil(GIB)
+                ))
+            }
+            DeviceError::Unavailable { ref reason, .. } if reason.contains("are needed") => {
+                Some(self.opening_remedy())
+            }
+            _ => None,
+        }
+    }
+
+    /// `total` is what the settings allow, and `free` is what other programs leave of that.
+    fn device_remedy(self, needed: u64, free: u64, total: u64) -> String {
+        let needed = needed.next_multiple_of(MIB);
+        let cap = self.device_memory.map_or(u64::MAX, |size| size.0);
+        let reserve = self.device_reserve.map_or(0, |size| size.0);
+        let mut steps = Vec::new();
+        if cap < needed {
+            steps.push(format!(
+                "raise memory.device_budget or --device-memory to {}MiB",
+                needed / MIB
+            ));
+        }
+        // Below the cap, the total is the GPU's memory less the reserve.
+        if total < needed.min(cap) {
+            let Some(reserve) = reserve.checked_sub(needed - total) else {
+                return format!("use a GPU that has {}MiB free", needed / MIB);
+            };
+            steps.push(format!(
+                "lower memory.device_reserve or --device-reserve to {}MiB",
+                reserve / MIB
+            ));
+        }
+        if steps.is_empty() {
+            let missing = needed.saturating_sub(free).div_ceil(MIB);
+            return format!("free {missing}MiB of the GPU's memory, which other programs hold");
+        }
+        steps.join(", and ")
+    }
+
+    /// For a GPU that has too little memory even to be opened, so that no circuit's needs are known.
+    fn opening_remedy(self) -> String {
+        let mut steps = vec![format!("let cuzk have {ENOUGH_DEVICE_MEMORY} of the GPU")];
+        if self.device_memory.is_some() {
+            steps.push("raise memory.device_budget or --device-memory to that".into());
+        }
+        if self.device_reserve.is_some() {
+            steps.push("lower memory.device_reserve or --device-reserve to leave that".into());
+        }
+        if steps.len() == 1 {
+            steps.push("stop what else uses its memory".into());
+        }
+        format!("{}: {}", steps[0], steps[1..].join(", and "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lack_of_gpu_memory_is_blamed_on_what_causes_it() {
+        // The circuit needs 7 GiB. Each case has the cap, the reserve, what is free, and the total.
+        for (cap, reserve, free, total, remedy) in [
+            (
+                Some(5),
+                None,
+                5,
+                5,
+                "raise memory.device_budget or --device-memory to 7168MiB",
+            ),
+            (
+                None,
+                Some(12),
+                4,
+                4,
+                "lower memory.device_reserve or --device-reserve to 9216MiB",
+            ),
+            (
+                Some(5),
+                Some(12),
+                4,
+                4,
+                "raise memory.device_budget or --device-memory to 7168MiB, and \
+                 lower memory.device_reserve or --device-reserve to 9216MiB",
+            ),
+            (
+                Some(20),
+                None,
+                2,
+                20,
+                "free 5120MiB of the GPU's memory, which other programs hold",
+            ),
+            (None, Some(1), 5, 5, "use a GPU that has 7168MiB free"),
+        ] {
+            let limits = MemoryLimits {
+                device_memory: cap.map(ByteSize::gib),
+                device_reserve: reserve.map(ByteSize::gib),
+                host_memory: None,
+            };
+            let error = Error::Device(DeviceError::OutOfMemory {
+                memory: "device memory",
+                needed: 7 << 30,
+                free: free << 30,
+                total: total << 30,
+            });
+            assert_eq!(limits.remedy(&error).as_deref(), Some(remedy));
+        }
     }
 }

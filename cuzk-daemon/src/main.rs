@@ -46,6 +46,9 @@ fn run(options: &Options, command: &Command) -> Result<Report, Failure> {
         Command::Params(ParamsCommand::Generate { circuit }) => {
             block_on(params::generate(options, *circuit))
         }
+        Command::Params(ParamsCommand::Derive { circuits }) => {
+            block_on(params::derive(options, circuits))
+        }
         Command::Params(ParamsCommand::Check { circuits }) => Ok(params::check(options, circuits)),
         Command::Prove {
             request,
@@ -81,6 +84,10 @@ fn run(options: &Options, command: &Command) -> Result<Report, Failure> {
 
 fn main() -> ExitCode {
     let (options, command) = Arguments::read();
+    // The daemon has its log, and the doctor reports the same matters as findings.
+    if !matches!(command, Command::Serve(_) | Command::Doctor { .. }) {
+        cuzk_daemon::warnings::show_on_stderr();
+    }
     let outcome = run(&options, &command);
     let report = outcome.unwrap_or_else(|failure| Report {
         text: String::new(),

@@ -1,10 +1,10 @@
-//! `cuzk params generate` and `cuzk params check`.
+//! `cuzk params generate`, `derive` and `check`.
 
 use std::time::Instant;
 
 use cuzk_core::filecoin::{CircuitId, Kind};
-use cuzk_core::{Engine, Error, KeyProblem};
-use serde_json::json;
+use cuzk_core::{Config, Error, KeyProblem};
+use serde_json::{json, Value};
 
 use crate::arguments::Options;
 use crate::failure::Failure;
@@ -22,14 +22,19 @@ pub async fn generate(options: &Options, circuit: CircuitId) -> Result<Report, F
         return Err(Failure::BadInput(usage.into()));
     }
     let start = Instant::now();
-    let engine = Engine::new(options.config())?;
-    engine.generate_insecure_params(circuit).await?;
+    let engine = options.open_engine()?;
+    let generated = engine.generate_insecure_params(circuit).await;
+    generated.map_err(|error| options.failure(error))?;
     let seconds = start.elapsed().as_secs_f64();
     let path = options.params_dir().proving_key(circuit);
     let bytes = path.metadata().map_or(0, |file| file.len());
+    let derived = options.derived.as_ref();
+    let also = derived.map_or(String::new(), |to| {
+        format!(", and its derived key in {to:?}")
+    });
     Ok(Report::new(
         format!(
-            "wrote a throw-away {circuit} key of {} in {seconds:.1} s: {path:?}",
+            "wrote a throw-away {circuit} key of {} in {seconds:.1} s: {path:?}{also}",
             indicatif::HumanBytes(bytes)
         ),
         json!({
@@ -40,6 +45,107 @@ pub async fn generate(options: &Options, circuit: CircuitId) -> Result<Report, F
             "device": engine.device(),
         }),
     ))
+}
+
+pub async fn derive(options: &Options, circuits: &[CircuitId]) -> Result<Report, Failure> {
+    let Some(directory) = &options.derived else {
+        let usage = "give --derived DIR, the directory for the derived keys";
+        return Err(Failure::BadInput(usage.into()));
+    };
+    let config = options.config();
+    let failure = |error| options.failure(error);
+    // A missing key is found now, and not after the minutes that the ones before it take.
+    for &circuit in circuits {
+        config.check_params(circuit).map_err(failure)?;
+    }
+
+    let mut lines = Vec::new();
+    let mut entries = Vec::new();
+    for &circuit in circuits {
+        let start = Instant::now();
+        let device = match config.check_derived_key(circuit) {
+            Ok(()) => None,
+            Err(error) if is_missing(&error) => {
+                // Each circuit has a new engine, so that it finds all memory free.
+                let engine = options.open_engine()?;
+                engine.derive_params(circuit).await.map_err(failure)?;
+                Some(engine.device())
+            }
+            Err(error) => return Err(Failure::BadInput(unusable_derived_key(&error))),
+        };
+        let seconds = start.elapsed().as_secs_f64();
+        lines.push(match &device {
+            Some(device) => format!(
+                "derived the {circuit} key into {directory:?} and proved with it, \
+                 in {seconds:.1} s on {device}"
+            ),
+            None => format!("{directory:?} has the derived {circuit} key already"),
+        });
+        entries.push(json!({
+            "circuit": circuit.to_string(),
+            "already_derived": device.is_none(),
+            "seconds": seconds,
+            "device": device,
+        }));
+    }
+    let json = json!({ "directory": directory.to_string_lossy(), "keys": entries });
+    Ok(Report::new(lines.join("\n"), json))
+}
+
+pub fn is_missing(error: &Error) -> bool {
+    matches!(
+        error,
+        Error::Key {
+            problem: KeyProblem::Missing,
+            ..
+        }
+    )
+}
+
+/// The error of a derived key's file, with what to do about it unless it says that itself.
+fn unusable_derived_key(error: &Error) -> String {
+    match error {
+        Error::Key {
+            problem:
+                KeyProblem::Empty
+                | KeyProblem::Short { .. }
+                | KeyProblem::Damaged(_)
+                | KeyProblem::NotDerived,
+            ..
+        } => format!("{error}; delete it and derive it again"),
+        _ => error.to_string(),
+    }
+}
+
+/// Checks the derived keys of circuits whose stock keys are whole. Returns a line and a JSON entry for
+/// each, and the first problem. A missing file is none, because the stock key serves.
+fn check_derived(
+    config: &Config,
+    circuits: &[CircuitId],
+) -> (Vec<String>, Vec<Value>, Option<String>) {
+    let mut lines = Vec::new();
+    let mut entries = Vec::new();
+    let mut first_problem = None;
+    for &circuit in circuits {
+        let outcome = config.check_derived_key(circuit);
+        let present = !outcome.as_ref().is_err_and(is_missing);
+        let problem = outcome.as_ref().err().filter(|_| present);
+        let problem = problem.map(unusable_derived_key);
+        let state = match &problem {
+            Some(problem) => format!("not usable: {problem}"),
+            None if present => "present, whole, derived from the stock key".into(),
+            None => "none; the stock key serves".into(),
+        };
+        lines.push(format!("{:<15} {state}", circuit.to_string()));
+        entries.push(json!({
+            "name": circuit.to_string(),
+            "present": present,
+            "usable": outcome.is_ok(),
+            "problem": problem,
+        }));
+        first_problem = first_problem.or(problem);
+    }
+    (lines, entries, first_problem)
 }
 
 /// What is known of a circuit's files, or of the aggregation SRS.
@@ -103,6 +209,20 @@ pub fn check(options: &Options, named: &[CircuitId]) -> Report {
 
     let mut lines = vec![format!("Keys in {:?}:", directory.path())];
     lines.extend(findings.iter().map(Finding::line));
+    let mut derived_entries = None;
+    let mut derived_problem = None;
+    if let Some(derived) = &options.derived {
+        let whole = circuits
+            .iter()
+            .zip(&findings)
+            .filter(|(_, found)| found.whole);
+        let whole: Vec<_> = whole.map(|(&circuit, _)| circuit).collect();
+        let (derived_lines, entries, problem) = check_derived(&config, &whole);
+        lines.push(format!("\nDerived keys in {derived:?}:"));
+        lines.extend(derived_lines);
+        derived_entries = Some(entries);
+        derived_problem = problem;
+    }
     if findings.iter().any(|finding| finding.problem.is_some()) {
         lines.push(format!("\n{HOW_TO_GET}"));
     }
@@ -116,7 +236,10 @@ pub fn check(options: &Options, named: &[CircuitId]) -> Report {
         })
     };
     let entries: Vec<_> = findings.iter().map(entry).collect();
-    let json = json!({ "directory": directory.path().to_string_lossy(), "keys": entries });
+    let mut json = json!({ "directory": directory.path().to_string_lossy(), "keys": entries });
+    if let Some(entries) = derived_entries {
+        json["derived_keys"] = entries.into();
+    }
 
     // Only named circuits must be present: few providers use all sizes, or the SRS.
     let fatal = findings
@@ -129,8 +252,9 @@ pub fn check(options: &Options, named: &[CircuitId]) -> Report {
             };
             finding.problem.filter(|_| !excused)
         });
+    let fatal = fatal.map(|error| error.to_string()).or(derived_problem);
     Report {
-        failure: fatal.map(|error| Failure::BadInput(error.to_string())),
+        failure: fatal.map(Failure::BadInput),
         ..Report::new(lines.join("\n"), json)
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use cuzk_core::filecoin::{CircuitId, Request};
-use cuzk_core::{Engine, Error};
+use cuzk_core::Error;
 use cuzk_daemon::address::Address;
 use cuzk_daemon::client::Client;
 use serde_json::json;
@@ -46,24 +46,25 @@ pub async fn prove(
     let start = Instant::now();
     let output = Output::prepare(output, Some(&file.path))?;
     let (request, circuit) = read_request(file)?;
-    let engine = Engine::new(options.config())?;
+    let engine = options.open_engine()?;
     let proof = engine
         .prove_filecoin(request)
         .await
         .map_err(|error| match error {
             Error::Request(_) | Error::Unsatisfied { .. } => files::bad_file(&file.path, error),
-            other => other.into(),
+            other => options.failure(other),
         })?;
     output.write(&proof.bytes)?;
 
     let seconds = start.elapsed().as_secs_f64();
     let bytes = proof.bytes.len();
     let device = engine.device();
+    let key = proof.key_form.to_string();
     Ok(Report::new(
         format!(
-            "proved {circuit}: {bytes} bytes in {seconds:.1} s with the key's loading, on {device}"
+            "proved {circuit}: {bytes} bytes in {seconds:.1} s with the {key} key's loading, on {device}"
         ),
-        json!({ "circuit": circuit.to_string(), "bytes": bytes, "seconds": seconds, "device": device }),
+        json!({ "circuit": circuit.to_string(), "bytes": bytes, "seconds": seconds, "device": device, "key": key }),
     ))
 }
 
@@ -79,13 +80,16 @@ pub async fn prove_remotely(
     request
         .check()
         .map_err(|e| files::bad_file(&file.path, e))?;
-    let result = Client::connect(address).await?.prove(request).await?;
+    let client = Client::connect(address).await?;
+    let (result, key_form) = client.prove_naming_key(request).await?;
+    // A daemon that does not say has only stock keys.
+    let key = key_form.unwrap_or_default().to_string();
     output.write(&result.proof)?;
     let seconds = result.total_ms as f64 / 1e3;
     let bytes = result.proof.len();
     Ok(Report::new(
-        format!("proved {circuit}: {bytes} bytes in {seconds:.1} s, on the daemon at {address}"),
-        json!({ "circuit": circuit.to_string(), "bytes": bytes, "seconds": seconds, "job_id": result.job_id }),
+        format!("proved {circuit}: {bytes} bytes in {seconds:.1} s with the {key} key, on the daemon at {address}"),
+        json!({ "circuit": circuit.to_string(), "bytes": bytes, "seconds": seconds, "job_id": result.job_id, "key": key }),
     ))
 }
 
@@ -100,9 +104,11 @@ pub fn verify(options: &Options, file: &RequestFile, proof_path: &Path) -> Resul
     let claim = request
         .check()
         .map_err(|e| files::bad_file(&file.path, e))?;
-    options.config().check_verifying_key(circuit)?;
+    let config = options.config();
+    let failure = |error| options.failure(error);
+    config.check_verifying_key(circuit).map_err(failure)?;
     if claim.aggregation_transcript().is_some() {
-        options.config().check_aggregation_srs()?;
+        config.check_aggregation_srs().map_err(failure)?;
     }
 
     // The stock crates learn their key directory in no other way. They panic on some malformed
@@ -141,6 +147,7 @@ pub async fn demo(options: &Options) -> Result<Report, Failure> {
         scratch.map_err(|e| Failure::Other(format!("cannot make a temporary directory: {e}")))?;
     let options = &Options {
         params: Some(scratch.path().into()),
+        derived: None,
         insecure_params: true,
         ..options.clone()
     };

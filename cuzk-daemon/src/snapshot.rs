@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use cuzk_core::KeyForm;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,6 +22,9 @@ pub struct Snapshot {
     /// One for each kind, in the order of their numbers.
     pub queues: Vec<Queue>,
     pub devices: Vec<Device>,
+    /// The GPUs that were found but cannot be used.
+    #[serde(default)]
+    pub skipped_devices: Vec<SkippedDevice>,
     pub keys: Vec<Key>,
     /// The unfinished jobs, oldest first.
     pub jobs: Vec<Job>,
@@ -86,8 +90,17 @@ pub struct Device {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SkippedDevice {
+    pub ordinal: u32,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Key {
     pub circuit: String,
+    /// `stock` or `derived`. A daemon that does not say has only stock keys.
+    #[serde(rename = "key", default = "stock_form")]
+    pub form: String,
     /// An index into the devices.
     pub device: usize,
     pub device_bytes: u64,
@@ -96,6 +109,10 @@ pub struct Key {
     pub in_use: bool,
     pub kept: bool,
     pub idle_seconds: f64,
+}
+
+fn stock_form() -> String {
+    KeyForm::Stock.to_string()
 }
 
 impl Key {

@@ -99,10 +99,15 @@ fn devices(now: &Snapshot) -> Vec<String> {
                         describe_placement([key.device_bytes, key.host_bytes, key.file_bytes]);
                     let [in_use, kept] = [(key.in_use, ", in use"), (key.kept, ", kept")]
                         .map(|(holds, text)| if holds { text } else { "" });
-                    format!("  {:<13} {place}{in_use}{kept}", key.circuit)
+                    format!(
+                        "  {:<13} {place}, {} key{in_use}{kept}",
+                        key.circuit, key.form
+                    )
                 }),
         );
     }
+    let skipped = now.skipped_devices.iter();
+    lines.extend(skipped.map(|gpu| format!("cuda:{} is skipped: {}", gpu.ordinal, gpu.reason)));
     lines
 }
 

@@ -81,6 +81,16 @@ pub fn size_or_auto(value: &Value) -> Parsed<Option<ByteSize>> {
     }
 }
 
+/// Zero gives `None`.
+pub fn size_or_zero(value: &Value) -> Parsed<Option<ByteSize>> {
+    match text_or_number(value).parse() {
+        Ok(ByteSize(0)) => Ok(None),
+        _ => size(value)
+            .map(Some)
+            .map_err(|problem| format!("{problem}, or 0")),
+    }
+}
+
 pub fn duration(value: &Value) -> Parsed<Duration> {
     let text = text_or_number(value);
     let seconds = text

@@ -15,6 +15,10 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descrip
 /// The largest message, as in Curio's client.
 pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
 
+/// The header of a reply to `Prove` or `AwaitProof` that says which key made the proof: `stock` or
+/// `derived`. It is not a field, so that the messages stay exactly Curio's.
+pub const KEY_FORM_HEADER: &str = "cuzk-key";
+
 /// Each kind, in the order of their numbers from 1, with its names in statuses and in metrics.
 pub const KINDS: [(Kind, &str, &str); 4] = [
     (Kind::PoRep, "porep-c2", "porep_c2"),

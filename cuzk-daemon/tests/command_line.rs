@@ -267,3 +267,59 @@ fn params_check_tells_missing_broken_and_unofficial_keys_apart() {
         (Some(2), [true, false, false])
     );
 }
+
+#[test]
+fn a_refusal_for_memory_names_a_value_that_does() {
+    let shell = Shell::new();
+    let prove = |budget| format!("prove request.json --output proof {KEYS} --host-memory {budget}");
+    shell.fails(&prove("2MiB"), 2, &["are needed", "--host-memory to 1GiB"]);
+    shell.succeeds(&prove("1GiB"));
+}
+
+#[test]
+fn a_derived_key_is_used_while_it_is_whole() {
+    let shell = Shell(tempfile::tempdir().unwrap());
+    let keys = format!("{KEYS} --derived derived");
+    let json = |line: &str| -> Value {
+        serde_json::from_str(&shell.succeeds(&format!("{line} --json"))).unwrap()
+    };
+    let derive = format!("params derive wpost-2k {keys}");
+    let check = format!("params check wpost-2k {keys}");
+    let prove = format!("prove request.json --output proof {keys}");
+    let plan = || json(&format!("doctor wpost-2k {keys}"))["findings"].take();
+    let planned_key = || plan().as_array().unwrap().last().unwrap()["key"].clone();
+    shell.fails(&derive, 2, &[".params", "is missing"]);
+    shell.fails(
+        &format!("params derive wpost-2k {KEYS}"),
+        2,
+        &["--derived DIR"],
+    );
+
+    shell.succeeds(&format!("params generate wpost-2k {keys}"));
+    shell.succeeds("request wpost-2k --output request.json");
+    assert_eq!(json(&derive)["keys"][0]["already_derived"], true);
+    assert_eq!(json(&check)["derived_keys"][0]["usable"], true);
+    assert_eq!(planned_key(), "derived");
+    assert_eq!(json(&prove)["key"], "derived");
+    shell.succeeds(&format!("verify request.json proof {KEYS}"));
+
+    let file = fs::read_dir(shell.path("derived")).unwrap().next();
+    let file = file.unwrap().unwrap().path();
+    let name = file.file_name().unwrap().to_str().unwrap();
+    let whole = fs::read(&file).unwrap();
+    fs::write(&file, &whole[..whole.len() / 2]).unwrap();
+    let output = shell.run(&format!("{prove} --json"), b"");
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(report["key"], "stock");
+    let warning = String::from_utf8(output.stderr).unwrap();
+    assert!(
+        warning.contains("WARN") && warning.contains(name),
+        "{warning}"
+    );
+    assert_eq!(planned_key(), "stock");
+    shell.fails(&check, 2, &[name, "derive it again"]);
+    shell.fails(&derive, 2, &[name, "derive it again"]);
+
+    fs::remove_file(&file).unwrap();
+    assert_eq!(json(&check)["derived_keys"][0]["present"], false);
+}

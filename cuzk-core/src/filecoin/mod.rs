@@ -27,3 +27,5 @@ pub use params::ParamsDir;
 pub use priorities::priority;
 pub use prove::FilecoinProof;
 pub use queue::{JobQueue, QueueSlot};
+
+pub use crate::schedule::sufficient_host_memory;

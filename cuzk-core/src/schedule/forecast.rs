@@ -4,9 +4,11 @@ use cuzk_gpu::{Device, JobToken, KeyShape, LoadRequest};
 
 use super::memory::{recycled_bytes, HostMemory};
 use super::scheduler::Scheduler;
-use crate::{DeviceError, Error, Forecast};
+use crate::{Contention, DeviceError, Error, Forecast, Priority};
 
 const MIB: usize = 1 << 20;
+/// What errors call the host's budget as a whole.
+const WHOLE_BUDGET: &str = "host memory";
 
 /// For each device, what it would do with a key if no other key were loaded.
 pub(crate) fn forecast(
@@ -20,7 +22,7 @@ pub(crate) fn forecast(
         match within(budget)? {
             Some(forecast) => Ok(forecast),
             None => Err(Error::Device(DeviceError::OutOfMemory {
-                memory: "host memory",
+                memory: WHOLE_BUDGET,
                 needed: least_budget(|budget| Ok(within(budget)?.is_some()))?,
                 free: budget,
                 total: budget,
@@ -55,6 +57,42 @@ fn forecast_within(
     let one_partition = scheduler.group_bytes(shape, 1);
     let witness_fits = memory.witnesses.check_possible(one_partition, token);
     Ok(forecast.filter(|_| witness_fits.is_ok()))
+}
+
+/// If an error is a lack of host memory, a value for [`Config::host_memory`](crate::Config::host_memory)
+/// with which the part of the budget that it names would have been large enough.
+pub fn sufficient_host_memory(error: &Error) -> Option<u64> {
+    let &Error::Device(DeviceError::OutOfMemory {
+        memory: name,
+        needed,
+        free,
+        total,
+    }) = error
+    else {
+        return None;
+    };
+    let contention = Contention {
+        reuse_buffers: true,
+        ..Contention::default()
+    };
+    let token = JobToken::new(Priority::Low);
+    let is_enough = |budget| {
+        let memory = HostMemory::new(budget, recycled_bytes(budget, contention));
+        Ok(match name {
+            HostMemory::KEYS => {
+                memory.keys.total() >= total.saturating_sub(free).saturating_add(needed)
+            }
+            HostMemory::REQUESTS => memory.requests.check_possible(needed, &token).is_ok(),
+            _ => memory.witnesses.check_possible(needed, &token).is_ok(),
+        })
+    };
+    match name {
+        WHOLE_BUDGET => Some(needed as u64),
+        HostMemory::KEYS | HostMemory::REQUESTS | HostMemory::WITNESSES => {
+            least_budget(is_enough).ok().map(|bytes| bytes as u64)
+        }
+        _ => None,
+    }
 }
 
 /// The least whole number of MiB that is enough. Every part of a budget grows with it, so a

@@ -22,6 +22,8 @@ pub(crate) struct HostMemory {
 impl HostMemory {
     /// What errors call the part for keys.
     pub const KEYS: &str = "the host memory for keys";
+    pub const REQUESTS: &str = "the host memory for requests";
+    pub const WITNESSES: &str = "the host memory for witnesses";
 
     /// Splits `total` bytes. The `recycled` bytes for old witnesses come out of the part for keys.
     pub fn new(total: usize, recycled: usize) -> Self {
@@ -35,8 +37,8 @@ impl HostMemory {
         };
         Self {
             total,
-            requests: part("the host memory for requests", for_jobs / 4, for_jobs / 48),
-            witnesses: part("the host memory for witnesses", for_jobs / 4 * 3, 0),
+            requests: part(Self::REQUESTS, for_jobs / 4, for_jobs / 48),
+            witnesses: part(Self::WITNESSES, for_jobs / 4 * 3, 0),
             keys: Budget::new(Self::KEYS, total - for_jobs - recycled),
         }
     }

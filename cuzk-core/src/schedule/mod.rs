@@ -39,6 +39,8 @@ mod tests;
 pub(crate) use admission::JobCounter;
 #[cfg(feature = "filecoin")]
 pub(crate) use forecast::forecast;
+#[cfg(feature = "filecoin")]
+pub use forecast::sufficient_host_memory;
 pub(crate) use job::{blocking, Job};
 #[cfg(test)]
 pub(crate) use key_loader::acquire_key;

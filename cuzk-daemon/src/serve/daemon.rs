@@ -1,5 +1,6 @@
 //! The state that all of the daemon's connections share, and its work outside any call.
 
+use std::future::Future;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,15 +14,17 @@ use super::jobs::JobTable;
 use super::monitor::{DaemonStatus, JobInfo, Monitor};
 use super::request_budget::RequestBudget;
 use crate::failure::Failure;
+use crate::progress;
 use crate::settings::Settings;
 use crate::status::describe_placement;
 
 const DEVICE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
-const WARM_UP_RETRY_INTERVAL: Duration = Duration::from_millis(100);
+const QUEUE_RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Opens the devices that the settings name. It never falls back to the CPU unless asked to.
 pub fn open_engine(settings: &Settings, config: Config) -> Result<Engine, Failure> {
-    let engine = Engine::new(config.clone())?;
+    let engine =
+        Engine::new(config.clone()).map_err(|error| Failure::within(settings.memory, error))?;
     if settings.devices.is_empty() && engine.status().devices[0].memory.is_none() {
         let reason = Engine::new(config.device(DeviceChoice::Cuda(0))).err();
         let reason = reason.map_or("none was found".into(), |error| error.to_string());
@@ -30,6 +33,20 @@ pub fn open_engine(settings: &Settings, config: Config) -> Result<Engine, Failur
         )));
     }
     Ok(engine)
+}
+
+/// Repeats the daemon's own work while it is refused for a full queue. Clients' `PreloadSRS` calls
+/// share the engine's default queue with it, and must not make it fail by filling that.
+async fn when_admitted<F>(work: impl Fn() -> F) -> Result<(), Error>
+where
+    F: Future<Output = Result<(), Error>>,
+{
+    loop {
+        match work().await {
+            Err(Error::QueueFull { .. }) => tokio::time::sleep(QUEUE_RETRY_INTERVAL).await,
+            outcome => return outcome,
+        }
+    }
 }
 
 pub struct Daemon {
@@ -47,11 +64,12 @@ impl Daemon {
         let observer = monitor.clone();
         let config = settings
             .engine()
-            .timeline(move |event| observer.observe(event));
+            .timeline(move |event| observer.observe(event))
+            .progress(progress::derivation_lines(|line| tracing::info!("{line}")));
         let engine = open_engine(&settings, config)?;
         Ok(Arc::new(Self {
             request_budget: RequestBudget::new(&settings.limits),
-            jobs: JobTable::new(&engine, settings.limits, monitor.clone()),
+            jobs: JobTable::new(&engine, settings.limits, settings.memory, monitor.clone()),
             phase: watch::Sender::new(Phase::Starting),
             engine,
             monitor,
@@ -62,18 +80,28 @@ impl Daemon {
     /// Warms up every circuit in `srs.preload`.
     pub async fn preload(&self) -> Result<(), Error> {
         for &circuit in &self.settings.preload {
-            // Clients' PreloadSrs calls share the engine's default queue with the warm-up, and must
-            // not make the start fail by filling it.
-            loop {
-                match self.warm_up(circuit).await {
-                    Err(Error::QueueFull { .. }) => {
-                        tokio::time::sleep(WARM_UP_RETRY_INTERVAL).await
-                    }
-                    outcome => break outcome?,
+            when_admitted(|| self.warm_up(circuit)).await?;
+        }
+        Ok(())
+    }
+
+    /// Derives the keys of `srs.derive` that are missing, one after another. The engine switches to
+    /// each when it is ready. After a failure, the stock key goes on serving.
+    pub async fn derive_keys(&self) {
+        for &circuit in &self.settings.derive {
+            let start = Instant::now();
+            tracing::info!(%circuit, "looking for the derived key, and deriving it if it is missing");
+            match when_admitted(|| self.engine.derive_params(circuit)).await {
+                Ok(()) => {
+                    let seconds = start.elapsed().as_secs();
+                    tracing::info!(%circuit, seconds, "proving with the derived key");
+                }
+                Err(error) => {
+                    let error = self.settings.memory.explain(&error);
+                    tracing::warn!(%circuit, error, "cannot derive the key, so the stock key serves");
                 }
             }
         }
-        Ok(())
     }
 
     /// Loads a key and proves a sample, which verifies only if key, circuit and device all work.
@@ -89,7 +117,7 @@ impl Daemon {
             let bytes = key.placement;
             let placement = describe_placement([bytes.device, bytes.host, bytes.file]);
             let seconds = start.elapsed().as_secs();
-            tracing::info!(%circuit, device = key.device, seconds, "warmed up: {placement}");
+            tracing::info!(%circuit, device = key.device, key = %key.form, seconds, "warmed up: {placement}");
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use axum::Router;
 use cuzk_core::filecoin::{CircuitId, UnknownCircuit};
+use cuzk_daemon::preload::load_key;
 use cuzk_daemon::snapshot::{Key, Snapshot};
 use cuzk_daemon::wire::monitor_server::{Monitor, MonitorServer};
 use cuzk_daemon::wire::proving_engine_server::{ProvingEngine, ProvingEngineServer};
@@ -63,6 +64,16 @@ fn circuit(name: &str) -> Result<CircuitId, Status> {
         .map_err(|error: UnknownCircuit| Status::invalid_argument(error.to_string()))
 }
 
+/// A reply whose header names the key that made a job's proof, if it has a proof.
+fn reply_naming_key<T>(message: T, waiter: &Waiter) -> Response<T> {
+    let mut reply = Response::new(message);
+    let form = waiter.key_form().map(|form| form.to_string().parse());
+    if let Some(Ok(form)) = form {
+        reply.metadata_mut().insert(KEY_FORM_HEADER, form);
+    }
+    reply
+}
+
 impl Service {
     async fn submit(
         &self,
@@ -116,21 +127,21 @@ impl ProvingEngine for Service {
             Duration::from_millis(timeout_ms)
         };
         let result = tokio::time::timeout(limit, waiter.result()).await;
-        Ok(Response::new(result.unwrap_or_else(|_| {
-            AwaitProofResponse {
-                job_id,
-                status: await_proof_response::Status::Timeout.into(),
-                error_message: format!("the job still runs after {timeout_ms} ms"),
-                ..Default::default()
-            }
-        })))
+        let result = result.unwrap_or_else(|_| AwaitProofResponse {
+            job_id,
+            status: await_proof_response::Status::Timeout.into(),
+            error_message: format!("the job still runs after {timeout_ms} ms"),
+            ..Default::default()
+        });
+        Ok(reply_naming_key(result, &waiter))
     }
 
     async fn prove(&self, call: Request<ProveRequest>) -> Reply<ProveResponse> {
         let (_, extensions, ProveRequest { submit }) = call.into_parts();
         let message = submit.ok_or_else(|| Status::invalid_argument("submit is missing"))?;
-        let result = Some(self.submit(extensions, message).await?.result().await);
-        Ok(Response::new(ProveResponse { result }))
+        let waiter = self.submit(extensions, message).await?;
+        let result = Some(waiter.result().await);
+        Ok(reply_naming_key(ProveResponse { result }, &waiter))
     }
 
     async fn cancel_proof(&self, call: Request<CancelProofRequest>) -> Reply<CancelProofResponse> {
@@ -152,9 +163,8 @@ impl ProvingEngine for Service {
         let start = Instant::now();
         let already_loaded =
             self.loaded_bytes(circuit).len() == self.0.engine.status().devices.len();
-        cuzk_daemon::preload::load_key(&self.0.engine, circuit)
-            .await
-            .map_err(internal)?;
+        let loaded = load_key(&self.0.engine, circuit).await;
+        loaded.map_err(|error| internal(self.0.settings.memory.explain(&error)))?;
         let load_time_ms = start.elapsed().as_millis() as u64;
         Ok(Response::new(PreloadSrsResponse {
             already_loaded,

@@ -8,11 +8,12 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
 use std::future::Future;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use cuzk_core::filecoin::{FilecoinProof, JobQueue, QueueSlot, Request};
-use cuzk_core::{Engine, Error, Priority, Timings};
+use cuzk_core::{Engine, Error, KeyForm, Priority, Timings};
+use cuzk_daemon::limits::MemoryLimits;
 use cuzk_daemon::wire::await_proof_response::Status as JobStatus;
 use cuzk_daemon::wire::{AwaitProofResponse, SubmitProofRequest};
 use parking_lot::Mutex;
@@ -43,6 +44,7 @@ pub struct JobTable {
     /// One of the engine's queues for each [`Class`].
     queues: [JobQueue; 3],
     limits: Limits,
+    memory: MemoryLimits,
     monitor: Arc<Monitor>,
     state: Mutex<State>,
 }
@@ -55,10 +57,16 @@ struct State {
 }
 
 impl JobTable {
-    pub fn new(engine: &Engine, limits: Limits, monitor: Arc<Monitor>) -> Arc<Self> {
+    pub fn new(
+        engine: &Engine,
+        limits: Limits,
+        memory: MemoryLimits,
+        monitor: Arc<Monitor>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             queues: Class::ALL.map(|_| JobQueue::new(engine, limits.queued_jobs)),
             limits,
+            memory,
             monitor,
             state: Mutex::default(),
         })
@@ -116,11 +124,14 @@ impl JobTable {
         };
         drop(reservation);
         let response = match outcome {
-            Ok(proof) => AwaitProofResponse {
-                proof: proof.bytes,
-                ..job.response(JobStatus::Completed, proof.timings)
-            },
-            Err(error) => job.error_response(JobStatus::Failed, error.to_string()),
+            Ok(proof) => {
+                job.key_form.get_or_init(|| proof.key_form);
+                AwaitProofResponse {
+                    proof: proof.bytes,
+                    ..job.response(JobStatus::Completed, proof.timings)
+                }
+            }
+            Err(error) => job.error_response(JobStatus::Failed, self.memory.explain(&error)),
         };
         self.end(&mut self.state.lock(), &job, response);
     }
@@ -216,6 +227,8 @@ struct Job {
     waiters: AtomicUsize,
     /// Whether the job goes on without waiters. It changes only under the table's lock.
     is_detached: AtomicBool,
+    /// The key that made the proof. It is set before the result.
+    key_form: OnceLock<KeyForm>,
     result: watch::Sender<Option<AwaitProofResponse>>,
 }
 
@@ -226,6 +239,7 @@ impl Job {
             priority: cuzk_core::filecoin::priority(request),
             waiters: AtomicUsize::new(0),
             is_detached: AtomicBool::new(false),
+            key_form: OnceLock::new(),
             result: watch::Sender::new(None),
         }
     }
@@ -299,6 +313,11 @@ impl Waiter {
 
     pub async fn result(&self) -> AwaitProofResponse {
         self.job.result().await
+    }
+
+    /// The key that made the proof, once there is one.
+    pub fn key_form(&self) -> Option<KeyForm> {
+        self.job.key_form.get().copied()
     }
 }
 

@@ -1,11 +1,11 @@
 //! Prometheus metrics. No label contains text from a client, so their number is bounded.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Write;
 use std::time::Duration;
 
 use cuzk_core::Stage;
-use cuzk_daemon::snapshot::{Device, Phase, Queue, Snapshot};
+use cuzk_daemon::snapshot::{Device, Key, Phase, Queue, Snapshot};
 use cuzk_daemon::timeline::stage_names;
 use cuzk_daemon::wire::KINDS;
 use parking_lot::Mutex;
@@ -137,24 +137,40 @@ impl Scrape {
             device,
             each(|d| d.kernel_seconds),
         )?;
-        let places = now.keys.iter().flat_map(|key| {
-            let places = [
+        self.gauge(
+            "cuzk_skipped_devices",
+            "GPUs that were found but cannot be used",
+            now.skipped_devices.len() as f64,
+        )
+    }
+
+    fn keys(&self, keys: &[Key]) -> Result<()> {
+        // While the daemon switches to a derived key, a circuit has two keys on one device.
+        let mut places = BTreeMap::<_, f64>::new();
+        let mut forms = Vec::new();
+        for key in keys {
+            let labels =
+                |last: &str| vec![key.circuit.clone(), key.device.to_string(), last.into()];
+            for (place, bytes) in [
                 ("device", key.device_bytes),
                 ("host", key.host_bytes),
                 ("file", key.file_bytes),
-            ];
-            places.map(|(place, bytes)| {
-                (
-                    vec![key.circuit.clone(), key.device.to_string(), place.into()],
-                    bytes as f64,
-                )
-            })
-        });
+            ] {
+                *places.entry(labels(place)).or_default() += bytes as f64;
+            }
+            forms.push((labels(&key.form), 1.0));
+        }
         self.gauges(
             "cuzk_key_bytes",
             "Where loaded keys are",
             &["circuit", "device", "place"],
-            places.collect(),
+            places.into_iter().collect(),
+        )?;
+        self.gauges(
+            "cuzk_key_info",
+            "Whether each loaded key is the stock or the derived one",
+            &["circuit", "device", "key"],
+            forms,
         )
     }
 
@@ -227,6 +243,7 @@ impl Metrics {
         scrape.0.register(Box::new(self.stages.clone()))?;
         scrape.jobs(&now.queues)?;
         scrape.devices(now)?;
+        scrape.keys(&now.keys)?;
         scrape.host(now)?;
         let mut text = TextEncoder::new().encode_to_string(&scrape.0.gather())?;
 

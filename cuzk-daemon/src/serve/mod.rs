@@ -151,15 +151,23 @@ async fn serve(settings: Settings, timeline: NonBlocking) -> Result<(), Failure>
     outcome
 }
 
-/// Warms up, reports the daemon as ready, and returns only when the process must end.
+/// Warms up, reports the daemon as ready, and derives keys. It returns only when the process must end.
+/// Dropping the future stops a derivation, which the next start resumes.
 async fn run_until_failure(daemon: &Daemon, health: &HealthReporter) -> Failure {
     if let Err(error) = daemon.preload().await {
-        return error.into();
+        return Failure::within(daemon.settings.memory, error);
     }
     daemon.phase.send_replace(Phase::Serving);
     report_health(health, ServingStatus::Serving).await;
     tracing::info!("serving");
-    daemon.watch_devices().await
+    let derive = async {
+        daemon.derive_keys().await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        failure = daemon.watch_devices() => failure,
+        failure = derive => failure,
+    }
 }
 
 async fn report_health(health: &HealthReporter, status: ServingStatus) {

@@ -202,8 +202,13 @@ impl Monitor {
                     .copied()
                     .unwrap_or_default(),
             });
+        let skipped = (status.skipped_devices.into_iter()).map(|gpu| snapshot::SkippedDevice {
+            ordinal: gpu.ordinal,
+            reason: gpu.reason,
+        });
         let keys = status.keys.into_iter().map(|key| snapshot::Key {
             circuit: key.name,
+            form: key.form.to_string(),
             device: key.device,
             device_bytes: key.placement.device,
             host_bytes: key.placement.host,
@@ -227,6 +232,7 @@ impl Monitor {
             workers_per_device: daemon.workers_per_device,
             queues,
             devices: devices.collect(),
+            skipped_devices: skipped.collect(),
             keys: keys.collect(),
             jobs: records
                 .jobs

@@ -113,12 +113,18 @@ function draw(now) {
       device.fault === null ? "in service" : `out of service: ${device.fault}`,
     ],
   );
+  byId("skipped").replaceChildren(
+    ...now.skipped_devices.map((/** @type {any} */ gpu) =>
+      element("p", `cuda:${gpu.ordinal} is skipped: ${gpu.reason}`),
+    ),
+  );
   table(
     "keys",
-    ["Circuit", "Device", "On the GPU", "In host memory", "In its file", "State"],
+    ["Circuit", "Key", "Device", "On the GPU", "In host memory", "In its file", "State"],
     now.keys,
     (key) => [
       key.circuit,
+      key.key,
       key.device,
       ...[key.device_bytes, key.host_bytes, key.file_bytes].map(size),
       (key.in_use ? "in use" : `idle for ${duration(key.idle_seconds)}`) +

@@ -33,9 +33,12 @@ pub const KEYS: &[(&str, Setter)] = &keys! {
     "limits.kept_results" => limits.kept_results = |v| count(v, 0..=1_000_000);
     "srs.param_cache" => params = path;
     "srs.preload" => preload = |v| list(v, circuit);
+    "srs.derived_cache" => derived = path;
+    "srs.derive" => derive = |v| list(v, circuit);
     "srs.insecure_params" => insecure_params = switch;
     "memory.total_budget" => memory.host_memory = size_or_auto;
     "memory.device_budget" => memory.device_memory = size_or_auto;
+    "memory.device_reserve" => memory.device_reserve = size_or_zero;
     "memory.eviction_min_idle" => key_idle = duration;
     "memory.reuse_buffers" => contention.reuse_buffers = switch;
     "memory.reaper" => contention.reaper = switch;

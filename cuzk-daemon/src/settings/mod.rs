@@ -16,7 +16,7 @@ use ipnet::IpNet;
 
 use crate::arguments::{params_directory, DaemonFlags, Options};
 use crate::failure::Failure;
-use crate::values;
+use crate::{files, values};
 
 /// The default paths of Curio's cuzk. They apply only if they exist.
 const DEFAULT_FILE: &str = "/data/zk/cuzk.toml";
@@ -44,6 +44,11 @@ pub struct Settings {
     pub tls: Tls,
     pub limits: Limits,
     pub preload: Vec<CircuitId>,
+    /// The directory of derived keys.
+    pub derived: Option<PathBuf>,
+    /// The circuits whose keys the daemon derives by itself.
+    pub derive: Vec<CircuitId>,
+    pub memory: MemoryLimits,
     pub devices: Vec<DeviceChoice>,
     pub workers: usize,
     pub threads: usize,
@@ -53,7 +58,6 @@ pub struct Settings {
     pub warnings: Vec<String>,
     params: Option<PathBuf>,
     insecure_params: bool,
-    memory: MemoryLimits,
     key_idle: Duration,
     contention: Contention,
 }
@@ -95,6 +99,8 @@ impl Default for Settings {
                 kept_results: 1024,
             },
             preload: Vec::new(),
+            derived: None,
+            derive: Vec::new(),
             devices: Vec::new(),
             workers: 2,
             threads: 0,
@@ -118,6 +124,10 @@ impl Settings {
             false => file::read(path)?,
         };
         settings.apply_flags(options, flags);
+        if !settings.derive.is_empty() && settings.derived.is_none() {
+            let problem = "srs.derive needs srs.derived_cache, the directory for the derived keys";
+            return Err(files::bad_file(path, problem));
+        }
         settings
             .apply_environment(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))?;
         Ok(settings)
@@ -139,10 +149,12 @@ impl Settings {
             .clone()
             .or(self.params.take())
             .or_else(default);
+        self.derived = options.derived.clone().or(self.derived.take());
         self.insecure_params |= options.insecure_params;
         self.json_logs |= options.json;
         self.memory = MemoryLimits {
             device_memory: options.memory.device_memory.or(self.memory.device_memory),
+            device_reserve: options.memory.device_reserve.or(self.memory.device_reserve),
             host_memory: options.memory.host_memory.or(self.memory.host_memory),
         };
     }
@@ -180,11 +192,14 @@ impl Settings {
     }
 
     pub fn engine(&self) -> Config {
-        let config = Config::default()
+        let mut config = Config::default()
             .params(self.params_dir())
             .workers_per_device(self.workers)
             .evict_keys_after(self.key_idle)
             .contention(self.contention);
+        if let Some(directory) = &self.derived {
+            config = config.derived_keys(directory);
+        }
         let with_devices = self
             .devices
             .iter()

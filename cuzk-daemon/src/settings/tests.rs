@@ -120,6 +120,8 @@ fn mistakes_get_their_line_and_the_nearest_valid_name() {
             "memory.eviction_min_idle = '5 mins ago'",
             "expected a duration",
         ),
+        ("memory.device_reserve = 12", "expected a size from 1 MiB"),
+        ("srs.derive = ['snap-32']", "the nearest is \"snap-32g\""),
         ("limits.stall = 1e30", "expected a duration"),
         (
             "srs.preload = ['porep-32gb']",

@@ -2,6 +2,7 @@
 
 mod calls;
 mod contract;
+mod derived_keys;
 mod harness;
 mod interop;
 mod lifecycle;
