@@ -34,13 +34,11 @@ mod peers {
             "sppark_pallas",
             &mut with_sppark("DEP_SEMOLINA_C_INCLUDE"),
         );
-        let mut bls = with_sppark("DEP_BLST_C_SRC");
-        #[cfg(target_arch = "x86_64")]
-        if std::is_x86_feature_detected!("adx") {
-            // As blst's own build decides, whose routines this calls.
-            bls.define("__ADX__", None);
-        }
-        compile("src/peer_kernels/bls.cu", "sppark_bls", &mut bls);
+        compile(
+            "src/peer_kernels/bls.cu",
+            "sppark_bls",
+            &mut with_sppark("DEP_BLST_C_SRC"),
+        );
 
         let source = ec_gpu_gen::SourceBuilder::new().add_fft::<Scalar>();
         let source = source.add_multiexp::<G1Affine, Fp>().build_32_bit_limbs();

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "cuda")]
 mod architectures;
+#[cfg(feature = "cuda")]
+mod kernel_sources;
 
 fn main() {
     println!("cargo:rerun-if-changed=build.rs");
@@ -47,7 +49,7 @@ mod cuda {
             .include(root)
             .std("c++17")
             .try_compile("cuzk_bridge")?;
-        let objects = compile_each(&nvcc, &sources(root)?)?;
+        let objects = compile_each(&nvcc, &crate::kernel_sources::find(root)?)?;
         Ok(nvcc.objects(objects).try_compile("cuzk_kernels")?)
     }
 
@@ -78,17 +80,10 @@ mod cuda {
             nvcc.flag("--Werror=all-warnings")
                 .flag("-Xcompiler=-Werror");
         }
-        Ok(nvcc)
-    }
-
-    fn sources(root: &Path) -> std::io::Result<Vec<PathBuf>> {
-        let mut files = Vec::new();
-        for entry in root.join("launch").read_dir()? {
-            files.push(entry?.path());
+        if setting("CUZK_CUDA_UNOPTIMIZED").is_some() {
+            nvcc.flag("--Ofast-compile=max");
         }
-        files.retain(|file| file.extension().is_some_and(|extension| extension == "cu"));
-        files.sort();
-        Ok(files)
+        Ok(nvcc)
     }
 
     /// Given several files at once, `cc` asks for relocatable device code, in which called

@@ -82,6 +82,8 @@ fn the_demo_ends_with_the_stock_verifier_and_cleans_up() {
     let report: Value = serde_json::from_str(&shell.succeeds("demo --json --device cpu")).unwrap();
     assert_eq!(report["verify"]["valid"], true);
     assert_eq!(report["prove"]["bytes"], 192);
+    assert_eq!(report["key"]["circuit"], "porep-2k");
+    assert_eq!(report["request"]["circuit"], "porep-2k");
     assert!(shell.listing().is_empty());
 }
 

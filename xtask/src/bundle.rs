@@ -10,7 +10,11 @@ use cargo_metadata::Message;
 use crate::tools::{self, cargo, messages, root, run, Nvcc, CUDA};
 
 pub fn pack(with_peers: bool) -> Result<()> {
-    Nvcc::require()?;
+    if let Some(Nvcc(path)) = Nvcc::cuda_12()? {
+        std::env::set_var("NVCC", path);
+    }
+    let cuda_version = Nvcc::require()?.major_version()?;
+    eprintln!("The bundle {}", driver_note(cuda_version));
     let (dist, release) = (
         root().join("dist"),
         tools::target_directory()?.join("release"),
@@ -42,8 +46,19 @@ pub fn pack(with_peers: bool) -> Result<()> {
     run(Command::new("tar")
         .current_dir(&dist)
         .args(["-czf", "cuzk.tar.gz", "cuzk"]))?;
-    println!("wrote {:?}", dist.join("cuzk.tar.gz"));
+    let archive = dist.join("cuzk.tar.gz");
+    println!("wrote {archive:?}, which {}", driver_note(cuda_version));
     Ok(())
+}
+
+/// The CUDA runtime is linked in, and its major version sets the oldest driver.
+fn driver_note(cuda_version: u32) -> &'static str {
+    match cuda_version {
+        ..=12 => "runs from driver 525",
+        _ => {
+            "needs driver 580 or later; for one that runs from 525, name CUDA 12's nvcc in NVCC_12"
+        }
+    }
 }
 
 /// Copies each test program that has ignored tests, which are those that need a GPU.

@@ -2,14 +2,135 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{ensure, Context, Result};
 
-use crate::tools::{self, cargo, root, run, Nvcc, CUDA};
+use crate::sandbox::Sandbox;
+use crate::tools::{self, cargo, messages, root, run, Nvcc, CUDA};
+use crate::{interface, kernels, old_processors};
 
 pub fn check() -> Result<()> {
-    Nvcc::require()?;
+    ensure!(
+        Nvcc::require()?.major_version()? >= 13,
+        "this needs CUDA 13 in NVCC, and CUDA 12 in NVCC_12"
+    );
+    let cuda_12 = Nvcc::cuda_12()?.context("this needs CUDA 12's nvcc too: name it in NVCC_12")?;
     std::env::set_var("CUZK_DENY_WARNINGS", "1");
+    // No kernel runs here, and optimising all architectures would take longer than the tests' build.
+    std::env::set_var("CUZK_CUDA_UNOPTIMIZED", "1");
+    std::env::remove_var("CUZK_CUDA_ARCH");
+    std::env::remove_var("CUZK_CUDA_PTX");
+
+    let mut steps = Steps::default();
+    let outcome = run_steps(&mut steps, &cuda_12);
+    steps.print();
+    outcome
+}
+
+fn run_steps(steps: &mut Steps, cuda_12: &Nvcc) -> Result<()> {
+    steps.run("formatting and the page's script", check_sources)?;
+    steps.run("clippy with CUDA and the peers", clippy_with_peers)?;
+    steps.run("clippy without CUDA", || {
+        clippy(cargo("clippy").args(["--workspace", DEPENDENCIES_OF_CUDA]))
+    })?;
+    steps.run("clippy without Filecoin", || {
+        clippy(cargo("clippy").args(["-p", "cuzk-core", "--no-default-features"]))
+    })?;
+    steps.run("rustdoc", || {
+        run(cargo("doc")
+            .args(["--workspace", "--lib", "--no-deps", DEPENDENCIES_OF_CUDA])
+            .env("RUSTDOCFLAGS", "-Dwarnings"))
+    })?;
+    let includes = steps.run("building the tests and the kernels", || {
+        let built = messages(cargo("test").args(["--workspace", CUDA, "--no-run"]))?;
+        kernels::include_directories(built)
+    })?;
+
+    // Many tests use one core, so this compilation takes the time that they leave.
+    std::thread::scope(|scope| {
+        let compiling = scope.spawn(|| kernels::compile_in_idle_time(cuda_12, &includes));
+        run_programs(steps)?;
+        steps.run("waiting for the kernels with CUDA 12", || {
+            compiling.join().expect("compiling does not panic")
+        })
+    })
+}
+
+fn run_programs(steps: &mut Steps) -> Result<()> {
+    let programs = tools::target_directory()?.join("debug");
+    steps.run("the released interface", || {
+        interface::check(programs.clone())
+    })?;
+    steps.run("old processors", || old_processors::check(programs.clone()))?;
+    // The README's command.
+    steps.run("tests", || run(cargo("xtask").arg("test")))?;
+    steps.run("tests with grpcurl and HAProxy", || {
+        run(cargo("xtask").args("test --test daemon -- --ignored".split(' ')))
+    })?;
+    steps.run("the example and the benchmarks", || {
+        let sandbox = Sandbox::new("bench", programs)?;
+        let mut commands = SMALL_RUNS.iter().map(|line| sandbox.command(line));
+        commands.try_for_each(|mut command| run(&mut command))
+    })
+}
+
+const SMALL_RUNS: [&str; 11] = [
+    "examples/square_root",
+    "cuzk-bench conformance porep-2k snap-2k wpost-2k winning-2k",
+    "cuzk-bench proofs wpost-2k winning-2k --proofs 1",
+    "cuzk-bench peers wpost-2k --proofs 1",
+    "cuzk-bench load --background wpost-2k --concurrency 2,3 --seconds 1 --urgent winning-2k:1 --cancels 2",
+    "cuzk-bench soak wpost-2k --jobs 20",
+    "cuzk-bench sweep wpost-2k --concurrency 1,3 --workers 1,2 --seconds 1 --json first.json",
+    "cuzk-bench sweep wpost-2k --concurrency 5 --workers 2 --seconds 1 --merge first.json --chart sweep.svg",
+    "cuzk-bench waterfall wpost-2k --seconds 2 --chart waterfall.svg --trace trace.json",
+    "cuzk-bench ablate wpost-2k --seconds 1",
+    "cuzk-bench kernels --to 16",
+];
+
+/// The time that each step took.
+#[derive(Default)]
+struct Steps(Vec<(&'static str, Duration)>);
+
+impl Steps {
+    fn run<T>(&mut self, name: &'static str, step: impl FnOnce() -> Result<T>) -> Result<T> {
+        println!("== {name}");
+        let start = Instant::now();
+        let outcome = step();
+        self.0.push((name, start.elapsed()));
+        println!("== {name} took {} s", start.elapsed().as_secs());
+        outcome.with_context(|| format!("the step \"{name}\" failed"))
+    }
+
+    fn print(&self) {
+        let total = ("in all", self.0.iter().map(|(_, time)| time).sum());
+        for (name, time) in self.0.iter().chain([&total]) {
+            println!("{:>5} s  {name}", time.as_secs());
+        }
+    }
+}
+
+/// Turns on the dependencies that the `cuda` feature brings, but not the feature. Cargo then gives
+/// all other dependencies the features that they have with it, and need not check them again.
+const DEPENDENCIES_OF_CUDA: &str = "--features=cc/parallel,cxx/std,cxx-build/parallel,sppark/cuda";
+
+/// Clippy links nothing, so nvcc only checks the syntax of the peers' kernels. A profile of its own
+/// keeps supraseal-c2's empty kernels from being taken for those of a real build.
+fn clippy_with_peers() -> Result<()> {
+    clippy(
+        cargo("clippy")
+            .args(["--workspace", "--features=cuzk-bench/peers"])
+            .arg("--config=profile.dev.package.supraseal-c2.opt-level=0")
+            .env("NVCC_APPEND_FLAGS", "--fdevice-syntax-only"),
+    )
+}
+
+fn clippy(command: &mut Command) -> Result<()> {
+    run(command.args(["--all-targets", "--locked", "--", "-Dwarnings"]))
+}
+
+fn check_sources() -> Result<()> {
     run(cargo("fmt").args(["--all", "--check"]))?;
     let mut sources = Vec::new();
     for directory in ["cuda-src", "cuzk-bench/src"] {
@@ -18,60 +139,12 @@ pub fn check() -> Result<()> {
     run(Command::new("clang-format")
         .args(["--dry-run", "--Werror"])
         .args(sources))?;
+
     let script = root().join("cuzk-daemon/src/serve/page.js");
-    let (lint, types) = (
-        "ci --error-on-warnings --indent-style=space --line-width=100",
-        "--noEmit --allowJs --checkJs --strict --target es2022",
-    );
+    let lint = "ci --error-on-warnings --indent-style=space --line-width=100";
     run(Command::new("biome").args(lint.split(' ')).arg(&script))?;
-    run(Command::new("tsc").args(types.split(' ')).arg(&script))?;
-
-    clippy(&["--workspace"])?;
-    clippy(&["-p", "cuzk-core", "--no-default-features"])?;
-    clippy(&["--workspace", CUDA, "--features=cuzk-bench/peers"])?;
-    run(cargo("doc")
-        .args(["--workspace", "--lib", "--no-deps"])
-        .env("RUSTDOCFLAGS", "-Dwarnings"))?;
-
-    // The README's command. It compiles the kernels for every release architecture and links them.
-    std::env::remove_var("CUZK_CUDA_ARCH");
-    run(cargo("xtask").arg("test"))?;
-    run(cargo("xtask").args("test --test daemon -- --ignored".split(' ')))?;
-
-    let built = |name: &str| {
-        anyhow::Ok(Command::new(
-            tools::target_directory()?.join("debug").join(name),
-        ))
-    };
-    run(built("examples/square_root")?.env("CUDA_VISIBLE_DEVICES", ""))?;
-    let outputs = tools::target_directory()?.join("tmp/bench");
-    std::fs::create_dir_all(&outputs)?;
-    for command in [
-        "conformance porep-2k snap-2k wpost-2k winning-2k",
-        "proofs wpost-2k winning-2k --proofs 1",
-        "peers wpost-2k --proofs 1",
-        "load --background wpost-2k --concurrency 2,3 --seconds 1 --urgent winning-2k:1 --cancels 2",
-        "soak wpost-2k --jobs 20",
-        "sweep wpost-2k --concurrency 1,3 --workers 1,2 --seconds 1 --json first.json",
-        "sweep wpost-2k --concurrency 5 --workers 2 --seconds 1 --merge first.json --chart sweep.svg",
-        "waterfall wpost-2k --seconds 2 --chart waterfall.svg --trace trace.json",
-        "ablate wpost-2k --seconds 1",
-        "kernels --to 16",
-    ] {
-        let mut bench = built("cuzk-bench")?;
-        bench.current_dir(&outputs).env("CUDA_VISIBLE_DEVICES", "");
-        run(bench.args(command.split(' ')))?;
-    }
-    Ok(())
-}
-
-/// Linting runs the build scripts, for which one architecture is enough.
-fn clippy(selection: &[&str]) -> Result<()> {
-    let mut command = cargo("clippy");
-    command
-        .args(selection)
-        .args(["--all-targets", "--locked", "--", "-Dwarnings"]);
-    run(command.env("CUZK_CUDA_ARCH", "90"))
+    let types = "--noEmit --allowJs --checkJs --strict --target es2022";
+    run(Command::new("tsc").args(types.split(' ')).arg(&script))
 }
 
 fn find_cuda_sources(directory: &Path, found: &mut Vec<PathBuf>) -> Result<()> {

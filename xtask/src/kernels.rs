@@ -1,5 +1,6 @@
-//! `cargo xtask kernels`: what ptxas makes of each kernel.
+//! Compiling the kernels without cargo: for `cargo xtask kernels`, and with CI's second toolkit.
 
+use std::ffi::OsStr;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -7,7 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::{ensure, Context, Result};
 use cargo_metadata::Message;
 
-use crate::tools::{cargo, messages, root, Nvcc};
+use crate::tools::{cargo, messages, root, run, Nvcc};
 
 #[derive(Debug, PartialEq)]
 struct Kernel {
@@ -18,24 +19,19 @@ struct Kernel {
     spill_bytes: u32,
 }
 
+/// Prints what ptxas makes of each kernel.
 pub fn report() -> Result<()> {
     let nvcc = Nvcc::require()?;
     let flags = nvcc.architectures()?.flags();
-    let includes = include_directories()?;
+    // Under clippy, the build script names its headers without compiling the kernels.
+    let built = messages(cargo("clippy").args(["-p", "cuzk-ffi", "--features=cuda"]))?;
+    let includes = include_directories(built)?;
     let mut kernels = Vec::new();
-    for entry in root().join("cuda-src/launch").read_dir()? {
-        let source = entry?.path();
-        if source.extension().is_none_or(|extension| extension != "cu") {
-            continue;
-        }
+    for source in sources()? {
         let output = Command::new(&nvcc.0)
-            .args("-std=c++17 --fatbin --resource-usage -o /dev/null".split(' '))
+            .args(common_flags(&includes))
+            .args(["--fatbin", "--resource-usage"])
             .args(&flags)
-            .args(
-                includes
-                    .iter()
-                    .flat_map(|path| ["-isystem".as_ref(), path.as_os_str()]),
-            )
             .arg(source)
             .output()?;
         let log = demangle(&[output.stdout, output.stderr].concat())?;
@@ -59,10 +55,40 @@ pub fn report() -> Result<()> {
     Ok(())
 }
 
-/// Finds the bridge's generated header and those of sppark and blst. Under clippy, the build script
-/// names them without compiling the kernels.
-fn include_directories() -> Result<Vec<PathBuf>> {
-    let built = messages(cargo("clippy").args(["-p", "cuzk-ffi", "--features=cuda"]))?;
+/// Compiles each source with optimisation, at the lowest priority: its host code, both virtual
+/// architectures, and native code for Turing, which has the tightest limits.
+pub fn compile_in_idle_time(nvcc: &Nvcc, includes: &[PathBuf]) -> Result<()> {
+    for source in sources()? {
+        run(Command::new("nice")
+            .args(["-n", "19"])
+            .arg(&nvcc.0)
+            .args(common_flags(includes))
+            .args(["--compile", "--Werror=all-warnings", "-Xcompiler=-Werror"])
+            .arg("--generate-code=arch=compute_75,code=sm_75")
+            .arg("--generate-code=arch=compute_80,code=compute_80")
+            .arg(source))?;
+    }
+    Ok(())
+}
+
+fn sources() -> Result<Vec<PathBuf>> {
+    Ok(crate::kernel_sources::find(&root().join("cuda-src"))?)
+}
+
+fn common_flags(includes: &[PathBuf]) -> Vec<&OsStr> {
+    let mut flags = ["-std=c++17", "-o", "/dev/null"].map(OsStr::new).to_vec();
+    for directory in includes {
+        // Warnings count only in our own headers.
+        let is_ours = directory.iter().any(|part| part == "cuda-src");
+        flags.push(if is_ours { "-I" } else { "-isystem" }.as_ref());
+        flags.push(directory.as_ref());
+    }
+    flags
+}
+
+/// Finds the directories of our headers, the bridge's, sppark's and blst's, in the messages of a
+/// build with the `cuda` feature.
+pub fn include_directories(built: Vec<Message>) -> Result<Vec<PathBuf>> {
     let (_, list) = built
         .into_iter()
         .flat_map(|message| match message {

@@ -6,10 +6,16 @@
 mod architectures;
 mod bundle;
 mod ci;
+mod interface;
+#[path = "../../cuzk-ffi/kernel_sources.rs"]
+mod kernel_sources;
 mod kernels;
+mod old_processors;
+mod sandbox;
 mod tools;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Parser;
@@ -36,6 +42,16 @@ enum Task {
         #[arg(long)]
         no_peers: bool,
     },
+    /// Check that the programs keep the release's flags, settings, routes, metrics and JSON fields
+    Interface {
+        #[command(flatten)]
+        programs: Programs,
+        /// Write the listing anew from these programs, for a release
+        #[arg(long)]
+        record: bool,
+    },
+    /// Prove and verify under qemu-user, as a Haswell and as the first x86-64
+    OldProcessors(Programs),
     /// Run every check that CI runs; .ci/run installs the tools for it
     Ci,
 }
@@ -45,6 +61,25 @@ struct Passed {
     /// Passed on
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     arguments: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+struct Programs {
+    /// The directory of cuzk and cuzk-bench [default: those of the tests, which are built]
+    #[arg(long, value_name = "DIR")]
+    programs: Option<PathBuf>,
+}
+
+impl Programs {
+    fn directory(self) -> Result<PathBuf> {
+        if let Some(directory) = self.programs {
+            return Ok(directory);
+        }
+        run(cargo("test")
+            .args(["--workspace", "--no-run"])
+            .args(tools::features()))?;
+        Ok(tools::target_directory()?.join("debug"))
+    }
 }
 
 fn bench(mut arguments: Vec<OsString>) -> Result<()> {
@@ -83,6 +118,11 @@ fn main() -> Result<()> {
         }
         Task::Kernels => kernels::report(),
         Task::Bundle { no_peers } => bundle::pack(!no_peers),
+        Task::Interface { programs, record } => match record {
+            true => interface::record(programs.directory()?),
+            false => interface::check(programs.directory()?),
+        },
+        Task::OldProcessors(programs) => old_processors::check(programs.directory()?),
         Task::Ci => ci::check(),
     }
 }

@@ -59,6 +59,25 @@ impl Nvcc {
         Self::find().context("this needs nvcc: put it on the path, or name it in NVCC")
     }
 
+    /// The second toolkit, if `$NVCC_12` names one. Programs built with it run on older drivers.
+    pub fn cuda_12() -> Result<Option<Self>> {
+        let Some(nvcc) = env::var_os("NVCC_12").map(|path| Self(path.into())) else {
+            return Ok(None);
+        };
+        let version = nvcc.major_version()?;
+        ensure!(version == 12, "NVCC_12 names an nvcc of CUDA {version}");
+        Ok(Some(nvcc))
+    }
+
+    pub fn major_version(&self) -> Result<u32> {
+        let output = Command::new(&self.0).arg("--version").output();
+        let output = output.with_context(|| format!("cannot run {:?}", self.0))?;
+        String::from_utf8_lossy(&output.stdout)
+            .split_once("release ")
+            .and_then(|(_, version)| version.split('.').next()?.parse().ok())
+            .with_context(|| format!("{:?} names no release of CUDA", self.0))
+    }
+
     /// The architectures that a build with this nvcc compiles the kernels for.
     pub fn architectures(&self) -> Result<Architectures> {
         Architectures::choose(&self.0, |name| env::var(name).ok()).map_err(|error| anyhow!(error))

@@ -31,7 +31,7 @@ pub fn cuzk() -> Command {
 pub fn keys() -> &'static Path {
     static KEYS: OnceLock<PathBuf> = OnceLock::new();
     KEYS.get_or_init(|| {
-        let keys = Path::new(env!("CARGO_TARGET_TMPDIR")).join("daemon-keys");
+        let keys = Path::new(env!("CARGO_TARGET_TMPDIR")).join("test-keys");
         // For the stock verifier.
         std::env::set_var("FIL_PROOFS_PARAMETER_CACHE", &keys);
         keys

@@ -3,6 +3,9 @@
 mod sector;
 
 use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
 
 use cuzk_core::filecoin::{Kind, ParamsDir, Request};
 use cuzk_core::{Config, DeviceChoice, Engine};
@@ -13,18 +16,31 @@ use filecoin_proofs_api::{
 
 use self::sector::{post_requests, Sector, PROVER, RANDOMNESS, SEED, TICKET};
 
-pub async fn prove_everything(device: DeviceChoice) {
+/// Generates the keys that `store` lacks, and links them all into `params`, which a test may change.
+async fn link_keys(device: DeviceChoice, store: &Path, params: &ParamsDir) {
+    let store = ParamsDir::new(store).insecure(true);
+    let engine = Engine::new(Config::default().device(device).params(store.clone())).unwrap();
+    fs::create_dir(params.path()).unwrap();
+    for circuit in ["porep-2k", "snap-2k", "wpost-2k", "winning-2k"] {
+        let circuit = circuit.parse().unwrap();
+        if !store.verifying_key(circuit).exists() {
+            // An interrupted run may have left the first of the two files.
+            let _ = fs::remove_file(store.proving_key(circuit));
+            engine.generate_insecure_params(circuit).await.unwrap();
+        }
+        symlink(store.proving_key(circuit), params.proving_key(circuit)).unwrap();
+        symlink(store.verifying_key(circuit), params.verifying_key(circuit)).unwrap();
+    }
+    symlink(store.aggregation_srs(), params.aggregation_srs()).unwrap();
+}
+
+pub async fn prove_everything(device: DeviceChoice, key_store: &Path) {
     let root = tempfile::tempdir().unwrap();
     let params = ParamsDir::new(root.path().join("keys")).insecure(true);
     std::env::set_var("FIL_PROOFS_PARAMETER_CACHE", params.path());
     std::env::set_var("FIL_PROOFS_PARENT_CACHE", root.path().join("parents"));
+    link_keys(device, key_store, &params).await;
     let engine = Engine::new(Config::default().device(device).params(params.clone())).unwrap();
-    for circuit in ["porep-2k", "snap-2k", "wpost-2k", "winning-2k"] {
-        engine
-            .generate_insecure_params(circuit.parse().unwrap())
-            .await
-            .unwrap();
-    }
     let sectors = [
         (7, Seal::StackedDrg2KiBV1),
         (8, Seal::StackedDrg2KiBV1_1),
@@ -39,7 +55,7 @@ pub async fn prove_everything(device: DeviceChoice) {
         porep(&engine, sector).await;
     }
 
-    std::fs::remove_file(params.aggregation_srs()).unwrap();
+    fs::remove_file(params.aggregation_srs()).unwrap();
     let error = engine
         .prove_filecoin(sectors[3].porep_request())
         .await
