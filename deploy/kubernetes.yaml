@@ -13,6 +13,9 @@ data:
     [srs]
     param_cache = "/params"
     preload = ["winning-32g", "wpost-32g", "porep-32g"]
+    # For derived keys, mount a lasting, writable volume at /derived and add:
+    # derived_cache = "/derived"
+    # derive = ["porep-32g"]
 
     [logging]
     format = "json"
