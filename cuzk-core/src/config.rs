@@ -36,6 +36,10 @@ pub struct Config {
     pub(crate) workers: usize,
     pub(crate) contention: Contention,
     pub(crate) key_idle: Duration,
+    /// How long a job waits for memory that other programs hold.
+    pub(crate) memory_wait: Duration,
+    /// How often the keys on a GPU are considered for a move.
+    pub(crate) placement_interval: Duration,
     pub(crate) timeline: Timeline,
     observer: Option<Observer>,
     #[cfg(feature = "filecoin")]
@@ -54,6 +58,8 @@ impl Default for Config {
             workers: 2,
             contention: Contention::default(),
             key_idle: Duration::from_secs(5 * 60),
+            memory_wait: Duration::from_secs(10 * 60),
+            placement_interval: Duration::from_secs(5),
             timeline: Timeline::default(),
             observer: None,
             #[cfg(feature = "filecoin")]
@@ -103,7 +109,8 @@ impl Config {
     }
 
     /// Sets the host's budget for requests, witnesses and keys, in bytes. The default is most of
-    /// what is available when the engine starts, within the limits of its control groups.
+    /// what is available, within the limits of the process's control groups. It grows when other
+    /// programs give memory back.
     pub fn host_memory(mut self, bytes: u64) -> Self {
         self.host_memory = Some(bytes.try_into().unwrap_or(usize::MAX));
         self

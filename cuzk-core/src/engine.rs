@@ -67,7 +67,7 @@ impl Engine {
             keys: scheduler.keys.status(),
             jobs: scheduler.admission.open_jobs(),
             host_memory_used: scheduler.host_memory_used() as u64,
-            host_memory_budget: scheduler.memory.total as u64,
+            host_memory_budget: scheduler.memory.total() as u64,
         }
     }
 
@@ -199,7 +199,11 @@ impl Engine {
         let job = job.clone();
         let output = output.to_owned();
         blocking(move || {
-            let _memory = (job.scheduler.memory.keys).reserve(Derivation::host_bytes(&shape))?;
+            // A sixteenth must stay free, so that a PoSt's key can still be loaded meanwhile.
+            let keys = &job.scheduler.memory.keys;
+            let spare = keys.reserve(keys.total() / 16)?;
+            let _memory = keys.reserve(Derivation::host_bytes(&shape))?;
+            drop(spare);
             let derivation = Derivation {
                 config: engine.config(),
                 device: engine.first_device()?,

@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use cuzk_gpu::CudaErrorKind;
+
 use crate::{DeviceError, SynthError};
 
 /// Why there is no proof. Each message is one line.
@@ -75,6 +77,9 @@ pub enum Error {
     /// A device could not be opened or failed, or the work can never fit in memory.
     #[error(transparent)]
     Device(#[from] DeviceError),
+    /// The work would fit, but other programs or keys have held the memory for as long as a job waits.
+    #[error("other programs or keys hold the memory: {0}")]
+    MemoryTaken(DeviceError),
     /// Every device has failed a known-answer test.
     #[error("every device is out of service")]
     NoDevice,
@@ -110,7 +115,10 @@ impl Error {
     /// Classifies the error by what the caller can do about it.
     pub fn kind(&self) -> ErrorKind {
         match self {
-            Self::QueueFull { .. } | Self::ShuttingDown => ErrorKind::Busy,
+            Self::QueueFull { .. } | Self::ShuttingDown | Self::MemoryTaken(_) => ErrorKind::Busy,
+            Self::Device(DeviceError::Cuda(error)) if error.kind() == CudaErrorKind::WrongCall => {
+                ErrorKind::Other
+            }
             Self::Rejected { .. }
             | Self::WrongDerivation { .. }
             | Self::NoDevice

@@ -111,3 +111,26 @@ fn samples_are_valid_and_differ_by_seed() {
         }
     }
 }
+
+#[test]
+fn a_sample_sector_is_empty_or_has_no_node_twice_on_a_path() {
+    let opened_nodes = |data| {
+        let request = cuzk_filecoin::sample_with_data("porep-8m".parse().unwrap(), 1, data);
+        request.check().unwrap();
+        let output = phase1(&request);
+        let opening = &output["vanilla_proofs"]["StackedDrg8MiBV1"][0][0]["comm_d_proofs"];
+        let opening = &opening["data"]["Single"];
+        let levels = opening["path"]["path"].as_array().unwrap();
+        let siblings = levels.iter().map(|level| &level["hashes"][0]);
+        let nodes = [&opening["leaf"]].into_iter().chain(siblings);
+        nodes.map(|node| node.to_string()).collect::<Vec<_>>()
+    };
+    let zero = serde_json::to_string(&[0; 32]).unwrap();
+    assert_eq!(
+        opened_nodes(cuzk_filecoin::SectorData::Empty)[..2],
+        [&*zero; 2]
+    );
+    let random = opened_nodes(cuzk_filecoin::SectorData::Random);
+    let different: std::collections::HashSet<_> = random.iter().chain([&zero]).collect();
+    assert_eq!(different.len(), 1 + 18 + 1);
+}

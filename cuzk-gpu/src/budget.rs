@@ -1,5 +1,6 @@
 //! Accounts for memory that is held for long: keys and arenas.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -10,7 +11,7 @@ use crate::DeviceError;
 #[derive(Clone, Debug)]
 pub struct Budget {
     memory: &'static str,
-    total: usize,
+    total: Arc<AtomicUsize>,
     used: Arc<Mutex<usize>>,
 }
 
@@ -27,14 +28,19 @@ impl Budget {
         let used = Arc::default();
         Self {
             memory,
-            total,
+            total: Arc::new(total.into()),
             used,
         }
     }
 
     /// The size of the budget.
     pub fn total(&self) -> usize {
-        self.total
+        self.total.load(Ordering::SeqCst)
+    }
+
+    /// Makes the budget this large, unless it is larger already.
+    pub fn grow_to(&self, total: usize) {
+        self.total.fetch_max(total, Ordering::SeqCst);
     }
 
     /// The bytes that are reserved.
@@ -44,19 +50,21 @@ impl Budget {
 
     /// The bytes that are not.
     pub fn free(&self) -> usize {
-        self.total - self.used()
+        let used = self.used.lock();
+        self.total() - *used
     }
 
     /// Reserves `bytes` if they are free. This never waits.
     pub fn reserve(&self, bytes: usize) -> Result<Reservation, DeviceError> {
         let mut used = self.used.lock();
-        let free = self.total - *used;
+        let total = self.total();
+        let free = total - *used;
         if bytes > free {
             return Err(DeviceError::OutOfMemory {
                 memory: self.memory,
                 needed: bytes,
                 free,
-                total: self.total,
+                total,
             });
         }
         *used += bytes;

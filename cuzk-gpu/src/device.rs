@@ -61,6 +61,19 @@ pub struct DeviceMemory {
     pub used: u64,
 }
 
+impl DeviceMemory {
+    /// For implementations of [`Device`] outside this crate.
+    #[doc(hidden)]
+    pub fn new(ordinal: u32, total: u64, budget: u64, used: u64) -> Self {
+        Self {
+            ordinal,
+            total,
+            budget,
+            used,
+        }
+    }
+}
+
 /// Whether a transform evaluates or interpolates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -88,6 +101,26 @@ pub trait Compute<G: Group>: Send + Sync {
 
     /// The number-theoretic transform, in place and in natural order.
     fn ntt(&self, values: &mut [G::Scalar], direction: Direction) -> Result<(), DeviceError>;
+
+    /// [`Self::msm`] in a job's place in the device's queue, and not as a new job.
+    fn msm_for(
+        &self,
+        _job: &JobToken,
+        bases: &[G],
+        scalars: &[G::Scalar],
+    ) -> Result<G::Curve, DeviceError> {
+        self.msm(bases, scalars)
+    }
+
+    /// [`Self::ntt`] in a job's place in the device's queue, and not as a new job.
+    fn ntt_for(
+        &self,
+        _job: &JobToken,
+        values: &mut [G::Scalar],
+        direction: Direction,
+    ) -> Result<(), DeviceError> {
+        self.ntt(values, direction)
+    }
 }
 
 /// The points of a key, as a key file encodes them.

@@ -6,8 +6,11 @@ use std::sync::{Arc, OnceLock};
 
 use cuzk_gpu::{Device, JobToken};
 use parking_lot::Mutex;
+use tokio::sync::OwnedRwLockReadGuard;
 
+use super::blocked_loads::BlockedLoads;
 use super::key_cache::CacheEntry;
+use super::key_slot::KeySlot;
 use super::semaphore::{Permit, PrioritySemaphore};
 use crate::{DeviceStatus, Error, Priority};
 
@@ -33,27 +36,40 @@ impl DevicePool {
         (0..self.len()).filter(|&index| self[index].fault.get().is_none())
     }
 
-    /// Picks the device with the fewest assigned partitions, and `avoid` only if there is no other.
-    /// An urgent job overtakes those partitions anyway, so it prefers a device that has its key.
+    /// Picks the device with the fewest assigned partitions among those that `allowed` admits.
+    ///
+    /// Devices on which the job would stall come after the others, and `avoid` comes last. An urgent
+    /// job overtakes the assigned partitions anyway, so it prefers a device that has its key.
     pub(super) fn assign(
         &self,
         key: &CacheEntry,
-        priority: Priority,
+        token: &JobToken,
+        blocked_loads: &BlockedLoads,
         avoid: Option<usize>,
-    ) -> Result<Assignment<'_>, Error> {
+        allowed: impl Fn(usize) -> bool,
+    ) -> Option<Assignment<'_>> {
         let cost = |&index: &usize| {
+            let slot = &key.slots[index];
             let must_load = !key.is_loaded(index);
+            let would_stall = blocked_loads.hold_back(token, index)
+                || slot.try_hold_in_place().is_none()
+                || (must_load && self[index].loads.used() > 0);
             (
                 Some(index) == avoid,
-                must_load && priority >= Priority::High,
+                slot.avoided.is_ahead(),
+                must_load && token.priority() >= Priority::High,
+                would_stall,
                 self[index].assigned.load(Ordering::Relaxed),
                 must_load,
             )
         };
-        let device = self.in_service().min_by_key(cost).ok_or(Error::NoDevice)?;
+        let device = self
+            .in_service()
+            .filter(|&index| allowed(index))
+            .min_by_key(cost)?;
         let count = &self[device].assigned;
         count.fetch_add(1, Ordering::Relaxed);
-        Ok(Assignment { device, count })
+        Some(Assignment { device, count })
     }
 }
 
@@ -86,12 +102,15 @@ pub(crate) struct DeviceState {
     idle_worker_numbers: Arc<Mutex<Vec<usize>>>,
     /// The partitions that run on this device or wait for it.
     assigned: AtomicUsize,
+    /// The memory that the engine uses on it without any key.
+    fixed_bytes: u64,
 }
 
 impl DeviceState {
     /// The device gets `workers` workers for all jobs, and one more for critical jobs only.
     fn new(device: Arc<dyn Device>, workers: usize) -> Self {
         Self {
+            fixed_bytes: device.memory().map_or(0, |memory| memory.used),
             device,
             loads: PrioritySemaphore::new("loading", [1, 1, 2, 3]),
             fault: OnceLock::new(),
@@ -101,14 +120,31 @@ impl DeviceState {
         }
     }
 
-    pub(super) async fn acquire_worker(&self, token: &JobToken) -> Result<Worker, Error> {
-        let permit = self.workers.acquire(1, token).await?;
-        let number = self.idle_worker_numbers.lock().pop().unwrap_or_default();
-        Ok(Worker {
-            number,
-            idle_numbers: self.idle_worker_numbers.clone(),
-            _permit: permit,
-        })
+    /// Waits for a worker. While the key moves, the workers are left to the jobs of other keys.
+    pub(super) async fn acquire_worker(
+        &self,
+        token: &JobToken,
+        key: &KeySlot,
+    ) -> Result<Worker, Error> {
+        loop {
+            let permit = self.workers.acquire(1, token).await?;
+            if let Some(key_in_place) = key.try_hold_in_place() {
+                return Ok(Worker {
+                    number: self.idle_worker_numbers.lock().pop().unwrap_or_default(),
+                    idle_numbers: self.idle_worker_numbers.clone(),
+                    _key_in_place: key_in_place,
+                    _permit: permit,
+                });
+            }
+            drop(permit);
+            key.wait_for_move().await;
+        }
+    }
+
+    /// The most of its own memory that unloading every key could free.
+    pub(super) fn bytes_held_by_keys(&self) -> usize {
+        let used = self.device.memory().map_or(0, |memory| memory.used);
+        used.saturating_sub(self.fixed_bytes) as usize
     }
 
     pub fn status(&self) -> DeviceStatus {
@@ -126,6 +162,7 @@ impl DeviceState {
 pub(super) struct Worker {
     pub number: usize,
     idle_numbers: Arc<Mutex<Vec<usize>>>,
+    _key_in_place: OwnedRwLockReadGuard<()>,
     _permit: Permit,
 }
 

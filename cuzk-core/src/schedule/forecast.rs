@@ -18,7 +18,7 @@ pub(crate) fn forecast(
 ) -> Vec<Result<Forecast, Error>> {
     let on_device = |device: &dyn Device| {
         let within = |budget| forecast_within(scheduler, device, shape, token, budget);
-        let budget = scheduler.memory.total;
+        let budget = scheduler.memory.total();
         match within(budget)? {
             Some(forecast) => Ok(forecast),
             None => Err(Error::Device(DeviceError::OutOfMemory {

@@ -1,6 +1,7 @@
 //! An admitted job, and how it runs work on the CPU.
 
 use std::ops::Deref;
+use std::sync::atomic::AtomicBool;
 use std::sync::Arc;
 
 use cuzk_gpu::JobToken;
@@ -21,6 +22,8 @@ pub(crate) async fn blocking<T: Send + 'static>(
 pub(crate) struct Job {
     pub scheduler: Arc<Scheduler>,
     pub token: JobToken,
+    /// Whether it has said that it waits for memory, which it does once.
+    pub(super) has_reported_wait: AtomicBool,
     // Fields drop in order, so the job's last event is reported before a drain can end.
     _stage: StageGuard,
     _counted_in_default_queue: Option<TaskTrackerToken>,
@@ -41,11 +44,13 @@ impl Job {
         counted_in_default_queue: Option<TaskTrackerToken>,
     ) -> Result<CancelOnDrop, Error> {
         let counted_in_engine = scheduler.admission.enter_engine()?;
+        scheduler.follow_available_memory();
         let token = JobToken::new(priority);
         let event = Event::new(&token, Stage::Job);
         Ok(CancelOnDrop(Arc::new(Self {
             scheduler: scheduler.clone(),
             token,
+            has_reported_wait: AtomicBool::new(false),
             _stage: scheduler.config.timeline.start(event),
             _counted_in_default_queue: counted_in_default_queue,
             _counted_in_engine: counted_in_engine,

@@ -1,15 +1,17 @@
 //! Which keys are loaded on which device, and which of them is evicted next.
 //!
-//! The cache knows nothing of jobs, circuits or files. `key_loader` decides when to load and evict.
+//! The cache knows nothing of jobs, circuits or files. `key_loader` decides when to load, and
+//! `reclaim` when to evict.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use cuzk_gpu::LoadedKey;
-use parking_lot::{Mutex, MutexGuard};
+use cuzk_gpu::PinnedChunks;
+use parking_lot::Mutex;
 
-use crate::{Error, KeyForm, KeyStatus};
+use super::key_slot::{KeySlot, KeyState};
+use crate::{KeyForm, KeyStatus};
 
 /// A key still counts as in use for this long after its last use, so that it is not evicted between
 /// two steps of one job.
@@ -21,13 +23,13 @@ pub(crate) struct KeyCache {
     entries: Mutex<Vec<Weak<CacheEntry>>>,
 }
 
-/// The outcome of a search for a key to evict.
+/// The outcome of an attempt to take memory from keys.
 #[derive(PartialEq)]
-pub(super) enum Eviction {
-    Evicted,
-    /// A key that is in use or being loaded may become evictable.
+pub(super) enum Reclaimed {
+    Some,
+    /// A key that is in use or being loaded may have some to give later.
     TryLater,
-    NoCandidate,
+    Nothing,
 }
 
 impl KeyCache {
@@ -44,6 +46,7 @@ impl KeyCache {
             name,
             form,
             kept: AtomicBool::new(false),
+            pinned: Mutex::default(),
             slots: (0..self.devices).map(|_| Arc::default()).collect(),
         });
         let mut entries = self.entries.lock();
@@ -57,38 +60,55 @@ impl KeyCache {
         entries.iter().filter_map(Weak::upgrade).collect()
     }
 
+    /// The keys that are loaded on a device, from the least used to the most used.
+    pub(super) fn loaded_on(&self, device: usize) -> Vec<(Arc<CacheEntry>, KeyState)> {
+        let with_state = |entry: Arc<CacheEntry>| {
+            let state = entry.slots[device].state()?;
+            Some((entry, state))
+        };
+        let mut keys: Vec<_> = self.entries().into_iter().filter_map(with_state).collect();
+        keys.sort_by(|(_, a), (_, b)| a.recent_use.total_cmp(&b.recent_use));
+        keys
+    }
+
     /// Each loaded key, once for each device that has it.
     pub fn status(&self) -> Vec<KeyStatus> {
         let entries = self.entries();
         entries.iter().flat_map(|entry| entry.status()).collect()
     }
 
-    /// Evicts the least recently used key among those that have been idle for at least `min_idle`
-    /// and that occupy the memory of `device` or of the host.
-    pub(super) fn evict_one(&self, device: usize, min_idle: Duration) -> Eviction {
+    /// Evicts the least recently used key among those that have been idle for at least `min_idle`.
+    ///
+    /// `would_help` chooses among the keys that are not kept, by their slot, their device and their
+    /// state, which a key that is being loaded does not have yet.
+    pub(super) fn evict_one(
+        &self,
+        min_idle: Duration,
+        would_help: impl Fn(&KeySlot, usize, Option<&KeyState>) -> bool,
+    ) -> Reclaimed {
         let entries = self.entries();
         let mut candidates = Vec::new();
-        let mut without_candidate = Eviction::NoCandidate;
+        let mut without_candidate = Reclaimed::Nothing;
         for entry in entries.iter().filter(|entry| !entry.is_kept()) {
-            for (index, slot) in entry.slots.iter().enumerate() {
+            for (device, slot) in entry.slots.iter().enumerate() {
                 // Read before the key, so that a load that ends in between is seen in one of them.
-                let is_loading = slot.is_loading.load(Ordering::SeqCst);
-                match &*slot.key.lock() {
-                    Some(cached) if index != device && cached.key.placement().host == 0 => {}
-                    Some(cached) if cached.in_use() || cached.idle() < GRACE_PERIOD => {
-                        without_candidate = Eviction::TryLater
+                let is_loading = slot.is_loading();
+                match slot.state() {
+                    state if !would_help(slot, device, state.as_ref()) => {}
+                    Some(state) if state.in_use || state.last_used.elapsed() < GRACE_PERIOD => {
+                        without_candidate = Reclaimed::TryLater
                     }
-                    Some(cached) if cached.idle() >= min_idle => {
-                        candidates.push((cached.last_used, entry, index));
+                    Some(state) if state.last_used.elapsed() >= min_idle => {
+                        candidates.push((state.last_used, slot));
                     }
-                    None if is_loading => without_candidate = Eviction::TryLater,
+                    None if is_loading => without_candidate = Reclaimed::TryLater,
                     _ => {}
                 }
             }
         }
-        match candidates.iter().min_by_key(|(last_used, ..)| *last_used) {
-            Some(&(_, entry, index)) if entry.evict(index) => Eviction::Evicted,
-            Some(_) => Eviction::TryLater,
+        match candidates.iter().min_by_key(|(last_used, _)| *last_used) {
+            Some((_, slot)) if slot.evict() => Reclaimed::Some,
+            Some(_) => Reclaimed::TryLater,
             None => without_candidate,
         }
     }
@@ -96,34 +116,12 @@ impl KeyCache {
 
 /// One key's loaded copies, with a slot for each device.
 pub(crate) struct CacheEntry {
-    name: String,
+    pub name: String,
     form: KeyForm,
     kept: AtomicBool,
-    slots: Vec<Arc<DeviceSlot>>,
-}
-
-#[derive(Default)]
-struct DeviceSlot {
-    key: Mutex<Option<CachedKey>>,
-    /// Held during an attempt to load, so that a key is loaded once however many jobs ask for it.
-    load_lock: Mutex<()>,
-    /// Whether a load holds memory that `key` does not show yet.
-    is_loading: AtomicBool,
-}
-
-struct CachedKey {
-    key: Arc<dyn LoadedKey>,
-    last_used: Instant,
-}
-
-impl CachedKey {
-    fn in_use(&self) -> bool {
-        Arc::strong_count(&self.key) > 1
-    }
-
-    fn idle(&self) -> Duration {
-        self.last_used.elapsed()
-    }
+    /// The chunks in pinned memory, which the copies on all GPUs share.
+    pinned: Mutex<Arc<PinnedChunks>>,
+    pub(super) slots: Vec<Arc<KeySlot>>,
 }
 
 impl CacheEntry {
@@ -138,79 +136,48 @@ impl CacheEntry {
     }
 
     pub fn is_loaded(&self, device: usize) -> bool {
-        self.slots[device].key.lock().is_some()
-    }
-
-    /// The key on a device, if it is loaded there.
-    pub(super) fn get(&self, device: usize) -> Option<KeyGuard> {
-        let slot = self.slots[device].clone();
-        let key = slot.key.lock().as_ref()?.key.clone();
-        Some(KeyGuard { key, slot })
-    }
-
-    /// Waits until no other thread is trying to load this key on the device.
-    pub(super) fn lock_for_loading(&self, device: usize) -> MutexGuard<'_, ()> {
-        self.slots[device].load_lock.lock()
-    }
-
-    /// Runs `load` and caches its key. The caller holds [`Self::lock_for_loading`].
-    pub(super) fn insert_with(
-        &self,
-        device: usize,
-        load: impl FnOnce() -> Result<Box<dyn LoadedKey>, Error>,
-    ) -> Result<KeyGuard, Error> {
-        let slot = &self.slots[device];
-        slot.is_loading.store(true, Ordering::SeqCst);
-        scopeguard::defer!(slot.is_loading.store(false, Ordering::SeqCst));
-        let key: Arc<dyn LoadedKey> = load()?.into();
-        *slot.key.lock() = Some(CachedKey {
-            key: key.clone(),
-            last_used: Instant::now(),
-        });
-        let slot = slot.clone();
-        Ok(KeyGuard { key, slot })
+        self.slots[device].is_loaded()
     }
 
     /// Unloads the key from a device unless it is in use there, and says whether it did.
     pub fn evict(&self, device: usize) -> bool {
-        // Bound to a name so that the key's memory is freed after the lock is released.
-        let evicted = self.slots[device].key.lock().take_if(|key| !key.in_use());
-        evicted.is_some()
+        self.slots[device].evict()
+    }
+
+    /// The pinned chunks that a new copy shares with the others.
+    pub(super) fn pinned(&self) -> Arc<PinnedChunks> {
+        self.pinned.lock().clone()
+    }
+
+    /// Unloads a copy that is suspected of being damaged, so that the next load reads all of it from
+    /// the file. Returns false while there is such a copy and it is in use.
+    pub(super) fn discard_suspect(&self, device: usize) -> bool {
+        let Some(suspect) = self.slots[device].suspect_chunks() else {
+            return true;
+        };
+        let mut pinned = self.pinned.lock();
+        if Arc::ptr_eq(&pinned, &suspect) {
+            *pinned = Arc::default();
+        }
+        drop(pinned);
+        let is_gone = self.evict(device);
+        if is_gone {
+            tracing::warn!(key = %self.name, device, "two proofs did not verify; loading the key anew");
+        }
+        is_gone
     }
 
     fn status(&self) -> impl Iterator<Item = KeyStatus> + '_ {
         self.slots.iter().enumerate().filter_map(|(device, slot)| {
-            slot.key.lock().as_ref().map(|cached| KeyStatus {
+            slot.state().map(|state| KeyStatus {
                 name: self.name.clone(),
                 form: self.form,
                 device,
-                placement: cached.key.placement(),
-                in_use: cached.in_use(),
-                idle: cached.idle(),
+                placement: state.placement,
+                in_use: state.in_use,
+                idle: state.last_used.elapsed(),
                 kept: self.is_kept(),
             })
         })
-    }
-}
-
-/// A loaded key, which cannot be evicted while this exists.
-pub(crate) struct KeyGuard {
-    key: Arc<dyn LoadedKey>,
-    slot: Arc<DeviceSlot>,
-}
-
-impl std::ops::Deref for KeyGuard {
-    type Target = dyn LoadedKey;
-
-    fn deref(&self) -> &Self::Target {
-        &*self.key
-    }
-}
-
-impl Drop for KeyGuard {
-    fn drop(&mut self) {
-        if let Some(cached) = &mut *self.slot.key.lock() {
-            cached.last_used = Instant::now();
-        }
     }
 }

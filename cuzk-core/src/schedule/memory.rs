@@ -4,6 +4,7 @@
 //! for the witnesses that they are there to prove.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cuzk_gpu::Budget;
 
@@ -13,7 +14,9 @@ use crate::Contention;
 const GIB: usize = 1 << 30;
 
 pub(crate) struct HostMemory {
-    pub total: usize,
+    total: AtomicUsize,
+    /// The bytes for old witnesses, which come out of the part for keys.
+    recycled: usize,
     pub requests: PrioritySemaphore,
     pub witnesses: PrioritySemaphore,
     pub keys: Budget,
@@ -25,22 +28,38 @@ impl HostMemory {
     pub const REQUESTS: &str = "the host memory for requests";
     pub const WITNESSES: &str = "the host memory for witnesses";
 
-    /// Splits `total` bytes. The `recycled` bytes for old witnesses come out of the part for keys.
     pub fn new(total: usize, recycled: usize) -> Self {
+        let memory = Self {
+            total: AtomicUsize::new(0),
+            recycled,
+            requests: PrioritySemaphore::new(Self::REQUESTS, [0; 4]),
+            witnesses: PrioritySemaphore::new(Self::WITNESSES, [0; 4]),
+            keys: Budget::new(Self::KEYS, 0),
+        };
+        memory.grow_to(total);
+        memory
+    }
+
+    /// Splits `total` bytes between the parts. None of them ever shrinks.
+    pub fn grow_to(&self, total: usize) {
+        if self.total.fetch_max(total, Ordering::Relaxed) >= total {
+            return;
+        }
         // The largest witness, WindowPoSt's, takes 8 GiB while its traces are joined.
         let for_jobs = (total / 16 * 11).min((total / 4).max(12 * GIB));
         // Each part has a reserve that only critical jobs may use, and may have one for high ones.
-        let part = |name, bytes: usize, reserved_for_high: usize| {
+        let limits = |bytes: usize, reserved_for_high: usize| {
             let high = bytes - (bytes / 16).min(GIB / 8);
             let normal = high - reserved_for_high;
-            PrioritySemaphore::new(name, [normal, normal, high, bytes])
+            [normal, normal, high, bytes]
         };
-        Self {
-            total,
-            requests: part(Self::REQUESTS, for_jobs / 4, for_jobs / 48),
-            witnesses: part(Self::WITNESSES, for_jobs / 4 * 3, 0),
-            keys: Budget::new(Self::KEYS, total - for_jobs - recycled),
-        }
+        self.requests.grow_to(limits(for_jobs / 4, for_jobs / 48));
+        self.witnesses.grow_to(limits(for_jobs / 4 * 3, 0));
+        self.keys.grow_to(total - for_jobs - self.recycled);
+    }
+
+    pub fn total(&self) -> usize {
+        self.total.load(Ordering::Relaxed)
     }
 
     pub fn used(&self) -> usize {
@@ -64,31 +83,36 @@ pub(super) struct GroupPermits {
     pub _memory: Permit,
 }
 
-/// The memory that is available now, within every control group around this process. A sixteenth is
-/// left for compiled circuits and for whatever else the process does.
-pub(crate) fn default_budget(root: &Path) -> usize {
+/// The memory that is available now or that the engine has already, within every control group
+/// around this process. A sixteenth is left for compiled circuits and for whatever else the process
+/// does. The engine has `reserved` bytes, as far as the process has touched that many.
+pub(crate) fn default_budget(root: &Path, reserved: usize) -> usize {
     let read = |path: &Path| std::fs::read_to_string(root.join(path)).unwrap_or_default();
-    let information = read("proc/meminfo".as_ref());
-    let available = information.lines().find_map(|line| {
-        let kibibytes = line
-            .strip_prefix("MemAvailable:")?
-            .trim()
-            .strip_suffix(" kB")?;
-        kibibytes.parse::<usize>().ok()?.checked_mul(1024)
-    });
+    let bytes_in = |file: &str, field: &str| {
+        read(file.as_ref()).lines().find_map(|line| {
+            let kibibytes = line.strip_prefix(field)?.trim().strip_suffix(" kB")?;
+            kibibytes.parse::<usize>().ok()?.checked_mul(1024)
+        })
+    };
+    let resident = ["RssAnon:", "RssShmem:"].map(|field| bytes_in("proc/self/status", field));
+    let own = reserved.min(resident.into_iter().flatten().sum());
+    let available = bytes_in("proc/meminfo", "MemAvailable:");
 
-    let mut limits = Vec::from_iter(available);
+    let mut limits = Vec::from_iter(available.map(|bytes| bytes + own));
     for line in read("proc/self/cgroup".as_ref()).lines() {
-        let (mount, file, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
-            [_, "", group] => ("sys/fs/cgroup", "memory.max", group),
+        let (mount, names, group): (_, &[&str], _) = match line.splitn(3, ':').collect::<Vec<_>>()[..]
+        {
+            [_, "", group] => ("sys/fs/cgroup", &["memory.max", "memory.high"], group),
             [_, controllers, group] if controllers.split(',').any(|c| c == "memory") => {
-                ("sys/fs/cgroup/memory", "memory.limit_in_bytes", group)
+                ("sys/fs/cgroup/memory", &["memory.limit_in_bytes"], group)
             }
             _ => continue,
         };
         // In a container, it may be that only the last ancestor exists, which is the mount itself.
         let groups = Path::new(group.trim_start_matches('/')).ancestors();
-        let files = groups.map(|group| read(&Path::new(mount).join(group).join(file)));
+        let directories = groups.map(|group| Path::new(mount).join(group));
+        let files =
+            directories.flat_map(|group| names.iter().map(move |name| read(&group.join(name))));
         limits.extend(files.filter_map(|text| text.trim().parse::<usize>().ok()));
     }
     limits
@@ -112,7 +136,27 @@ mod tests {
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::fs::write(path, content).unwrap();
         }
-        default_budget(root.path()) / GIB
+        default_budget(root.path(), 32 * GIB) / GIB
+    }
+
+    #[test]
+    fn what_the_engine_has_reserved_and_touched_counts_as_its_own() {
+        let resident = |status| budget_in_gib(&[("proc/self/status", status)]);
+        assert_eq!(resident("RssAnon: 8388608 kB\nRssShmem: 8388608 kB\n"), 75);
+        assert_eq!(resident("RssAnon: 67108864 kB\n"), 90);
+    }
+
+    #[tokio::test]
+    async fn a_budget_grows_in_every_part_and_never_shrinks() {
+        let memory = HostMemory::new(16 * GIB, 0);
+        let token = cuzk_gpu::JobToken::default();
+        let _first = memory.witnesses.acquire(8 * GIB, &token).await.unwrap();
+        let grow = async { memory.grow_to(128 * GIB) };
+        let (second, ()) = tokio::join!(memory.witnesses.acquire(8 * GIB, &token), grow);
+        second.unwrap();
+        memory.grow_to(64 * GIB);
+        assert_eq!((memory.total(), memory.keys.total()), (128 * GIB, 96 * GIB));
+        memory.requests.check_possible(7 * GIB, &token).unwrap();
     }
 
     #[test]
@@ -124,6 +168,8 @@ mod tests {
             ("sys/fs/cgroup/pod/memory.max", "34359738368\n"),
         ];
         assert_eq!(budget_in_gib(&version_2), 30);
+        let throttled = ("sys/fs/cgroup/pod/prover/memory.high", "17179869184\n");
+        assert_eq!(budget_in_gib(&[&version_2[..], &[throttled]].concat()), 15);
         let version_1 = |limit| {
             budget_in_gib(&[
                 (

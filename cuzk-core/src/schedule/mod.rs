@@ -12,6 +12,10 @@
 //! 6. `partition` computes the witness, runs the device and verifies the proof.
 //! 7. `self_test` tests a device whose proof failed.
 //!
+//! Where memory is short, `reclaim` takes some from other keys, or else the job waits in
+//! `memory_wait`. `fallback` repeats a job whose derived key is bad. Apart from any job, `placer`
+//! moves the keys on each GPU.
+//!
 //! Every job takes these resources in the same order, so no two jobs can deadlock. Every wait is on
 //! a `semaphore`, which serves jobs by priority and then by arrival.
 
@@ -24,9 +28,13 @@ mod forecast;
 mod job;
 mod key_cache;
 mod key_loader;
+mod key_slot;
 mod memory;
+mod memory_wait;
 mod partition;
+mod placer;
 mod proving;
+mod reclaim;
 mod recycler;
 mod registry;
 mod scheduler;

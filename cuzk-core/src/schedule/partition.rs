@@ -6,11 +6,12 @@ use std::time::Instant;
 
 use bellperson::groth16::Proof;
 use blstrs::{Bls12, Scalar};
-use cuzk_gpu::{LoadedKey, ProofPart, QuerySums};
+use cuzk_gpu::{ProofPart, QuerySums};
 use cuzk_synth::Witness;
 use rayon::prelude::*;
 
 use super::job::Job;
+use super::key_slot::KeyGuard;
 use super::memory::GroupPermits;
 use super::registry::{ProvingKey, RegisteredCircuit};
 use crate::timeline::{Event, Stage, StageGuard};
@@ -38,7 +39,7 @@ pub(super) struct PartitionProver<'a> {
     pub job: &'a Job,
     pub circuit: &'a RegisteredCircuit,
     pub key: &'a ProvingKey,
-    pub loaded_key: &'a dyn LoadedKey,
+    pub loaded_key: &'a KeyGuard,
     pub permits: &'a Arc<GroupPermits>,
     /// Names the job, partition, worker and device in every event that this worker reports.
     pub event_template: Event,
@@ -90,6 +91,7 @@ impl PartitionProver<'_> {
         if let Some(stage) = stage.into_inner() {
             stage.end_with_kernel_time(times.total());
         }
+        self.loaded_key.record_use(times.total());
         self.timings.device += times;
         for (proof, sums) in proofs.iter_mut().zip(sums) {
             proof.sums += sums;
@@ -102,12 +104,18 @@ impl PartitionProver<'_> {
         let start = Instant::now();
         let _stage = self.start_stage(Stage::Finish);
         let Self { circuit, key, .. } = *self;
-        let results = self.job.token.compute(|| {
+        let results: Vec<_> = self.job.token.compute(|| {
             proofs
                 .par_iter()
                 .map(|proof| blind_and_verify(circuit, key, proof))
                 .collect()
         });
+        if results
+            .iter()
+            .any(|result| matches!(result, Err(Error::Rejected { .. })))
+        {
+            self.loaded_key.record_rejection();
+        }
         for proof in proofs {
             let recycler = &self.job.scheduler.recycler;
             recycler.recycle(proof.witness, self.permits);

@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::future::Future;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::Arc;
 
 use bellperson::groth16::Proof;
@@ -20,7 +21,9 @@ use super::fallback::with_stock_fallback;
 use super::job::{blocking, Job};
 use super::key_loader::acquire_key;
 use super::memory::GroupPermits;
+use super::memory_wait::{is_lack_of_memory, more_hopeful, retry_while_memory_is_taken};
 use super::partition::{PartialProof, PartitionProver, ProofResult, WitnessSource};
+use super::reclaim::Shortage;
 use super::registry::{ProvingKey, RegisteredCircuit};
 use super::self_test::spawn_self_test;
 use crate::config::Task;
@@ -60,6 +63,7 @@ pub(crate) async fn prove_with_key(
         key,
         witnesses,
         progress: job.scheduler.config.task("proving", count as u64),
+        is_counted: (0..count).map(|_| AtomicBool::new(false)).collect(),
         timings: Mutex::default(),
     });
     let groups = count.div_ceil(prover.largest_group()?);
@@ -108,7 +112,8 @@ struct DeviceOutcome<T> {
 
 /// One attempt to prove a partition, and the devices that worked on it.
 struct Attempt {
-    result: ProofResult,
+    /// `None` if a device failed in the work that the partition shared with others.
+    result: Option<ProofResult>,
     devices: Vec<usize>,
 }
 
@@ -119,6 +124,8 @@ struct JobProver {
     key: Arc<ProvingKey>,
     witnesses: WitnessSource,
     progress: Task,
+    /// For each partition, whether the progress counts it.
+    is_counted: Vec<AtomicBool>,
     timings: Mutex<Timings>,
 }
 
@@ -143,14 +150,29 @@ impl JobProver {
         Ok(largest.unwrap_or(1))
     }
 
+    fn count_as_proved(&self, partition: usize) {
+        if !self.is_counted[partition].swap(true, Ordering::Relaxed) {
+            self.progress.advance(1);
+        }
+    }
+
+    /// A group that finds no device with the memory gives up its permits, and later starts anew.
     async fn prove_group(
         self: Arc<Self>,
+        partitions: Range<usize>,
+    ) -> Result<Vec<Proof<Bls12>>, Error> {
+        retry_while_memory_is_taken(&self.job, &self.key, || self.try_group(partitions.clone()))
+            .await
+    }
+
+    async fn try_group(
+        self: &Arc<Self>,
         partitions: Range<usize>,
     ) -> Result<Vec<Proof<Bls12>>, Error> {
         let permits = Arc::new(self.admit_group(partitions.len()).await?);
         let attempts = if partitions.len() == 1 {
             let attempt = self.prove_alone(&permits, partitions.start, None).await?;
-            self.progress.advance(1);
+            self.count_as_proved(partitions.start);
             vec![attempt]
         } else {
             self.prove_batched(&permits, partitions.clone()).await?
@@ -168,14 +190,9 @@ impl JobProver {
         let token = &self.job.token;
         // Loading a key takes long. It comes first, so that meanwhile this group holds no permit
         // that a job whose key is ready could use.
-        let devices = &scheduler.devices;
-        let device = devices
-            .assign(&self.key.cached, token.priority(), None)?
-            .device;
-        match acquire_key(&self.job, &self.key, device).await {
-            Err(error) if !may_be_device_fault(&error) => return Err(error),
-            _ => {}
-        }
+        let load =
+            |device| async move { acquire_key(&self.job, &self.key, device).await.map(drop) };
+        self.on_any_device(None, load).await?;
         let groups = &scheduler.groups[token.priority() as usize];
         let bytes = scheduler.group_bytes(&self.key.shape, partitions);
         Ok(GroupPermits {
@@ -201,7 +218,7 @@ impl JobProver {
             .on_worker(permits, Some(partition), avoid, work)
             .await?;
         Ok(Attempt {
-            result: outcome.result,
+            result: Some(outcome.result),
             devices: vec![outcome.device],
         })
     }
@@ -221,9 +238,12 @@ impl JobProver {
                 device: outcome.device,
             });
         }
+        // After a lack of memory, the work runs again on another device with the same batch.
+        let batch = Mutex::new(batch);
         let work = move |prover: &mut PartitionProver<'_>| {
+            let mut batch = batch.lock();
             prover.run_device(ProofPart::Witness, &mut batch)?;
-            Ok(prover.finish(batch))
+            Ok(prover.finish(std::mem::take(&mut batch)))
         };
         let batched = self.on_worker(permits, None, None, work).await?;
 
@@ -231,9 +251,9 @@ impl JobProver {
         let mut results = batched.result.unwrap_or_default().into_iter();
         let attempt = |quotient: DeviceOutcome<()>| {
             let (result, mut devices) = match quotient.result.map(|()| results.next()) {
-                Err(error) => (Err(error), vec![quotient.device]),
-                Ok(None) => (Err(self.key.rejected()), vec![batched.device]),
-                Ok(Some(result)) => (result, vec![quotient.device, batched.device]),
+                Err(error) => (Some(Err(error)), vec![quotient.device]),
+                Ok(None) => (None, vec![batched.device]),
+                Ok(result) => (result, vec![quotient.device, batched.device]),
             };
             devices.dedup();
             Attempt { result, devices }
@@ -255,82 +275,137 @@ impl JobProver {
         let outcome = self
             .on_worker(&permits, Some(partition), None, work)
             .await?;
-        self.progress.advance(1);
+        self.count_as_proved(partition);
         Ok(outcome)
     }
 
     /// If a device may be to blame for a failure, every device involved is self-tested. The
     /// partition is retried once for each device of its first attempt, elsewhere if possible.
+    ///
+    /// A derived key's wrong proof is not retried here, because the stock key is tried first.
     async fn retry_if_faulty(
         self: &Arc<Self>,
         permits: &Arc<GroupPermits>,
         partition: usize,
         mut attempt: Attempt,
     ) -> ProofResult {
+        let is_final = |result: &mut ProofResult| match result {
+            Ok(_) => true,
+            Err(Error::Rejected { .. }) => self.key.form() == KeyForm::Derived,
+            Err(error) => !may_be_device_fault(error),
+        };
         let mut retries = attempt.devices.len();
-        while attempt.result.as_ref().is_err_and(may_be_device_fault) {
+        loop {
+            if let Some(result) = attempt.result.take_if(is_final) {
+                return result;
+            }
             for &device in &attempt.devices {
                 spawn_self_test(self.job.clone(), device);
             }
-            if retries == 0 {
-                break;
+            if let Some(result) = attempt.result.filter(|_| retries == 0) {
+                return result;
             }
-            retries -= 1;
+            retries = retries.saturating_sub(1);
             let avoid = attempt.devices.pop();
             attempt = self.prove_alone(permits, partition, avoid).await?;
         }
-        attempt.result
+    }
+
+    /// Runs `work` for the best device, and for the next best whenever one lacks the memory. The
+    /// outer error is one that no device is to blame for, and it ends the group.
+    async fn on_any_device<T, Work: Future<Output = Result<T, Error>>>(
+        &self,
+        avoid: Option<usize>,
+        work: impl Fn(usize) -> Work,
+    ) -> Result<DeviceOutcome<T>, Error> {
+        let scheduler = &self.job.scheduler;
+        let mut too_full = Vec::new();
+        let mut failure = Error::NoDevice;
+        while let Some(assignment) = scheduler.devices.assign(
+            &self.key.cached,
+            &self.job.token,
+            &scheduler.blocked_loads,
+            avoid,
+            |device| !too_full.contains(&device),
+        ) {
+            let device = assignment.device;
+            match work(device).await {
+                Err(error) if is_lack_of_memory(&error) => {
+                    self.key.avoid_device(device, &error);
+                    too_full.push(device);
+                    failure = more_hopeful(failure, error);
+                }
+                Err(error) if !may_be_device_fault(&error) => return Err(error),
+                result => return Ok(DeviceOutcome { result, device }),
+            }
+        }
+        Err(failure)
     }
 
     /// Picks a device, waits for the key and a worker there, and runs `work` on a blocking thread.
-    /// The outer error is one that no device is to blame for, and it ends the job.
     async fn on_worker<T: Send + 'static>(
         self: &Arc<Self>,
         permits: &Arc<GroupPermits>,
         partition: Option<usize>,
         avoid: Option<usize>,
-        work: impl FnOnce(&mut PartitionProver<'_>) -> Result<T, Error> + Send + 'static,
+        work: impl Fn(&mut PartitionProver<'_>) -> Result<T, Error> + Send + Sync + 'static,
     ) -> Result<DeviceOutcome<T>, Error> {
+        let work = Arc::new(work);
+        let on_device = |device| self.on_worker_of(device, permits, partition, work.clone());
+        self.on_any_device(avoid, on_device).await
+    }
+
+    async fn on_worker_of<T: Send + 'static>(
+        self: &Arc<Self>,
+        device: usize,
+        permits: &Arc<GroupPermits>,
+        partition: Option<usize>,
+        work: Arc<impl Fn(&mut PartitionProver<'_>) -> Result<T, Error> + Send + Sync + 'static>,
+    ) -> Result<T, Error> {
         let job = &self.job;
-        let devices = &job.scheduler.devices;
-        let assignment = devices.assign(&self.key.cached, job.token.priority(), avoid)?;
-        let device = assignment.device;
-        let result = async {
-            let loaded_key = acquire_key(job, &self.key, device).await?;
-            let worker = devices[device].acquire_worker(&job.token).await?;
-            let event_template = Event {
-                partition,
-                worker: Some(worker.number),
-                device: Some(device),
-                ..job.event(Stage::Witness)
-            };
-            let this = self.clone();
-            let permits = permits.clone();
-            blocking(move || {
-                // Locals drop in reverse order. The job goes last, so that an engine that has
-                // drained holds no key, worker or permit.
-                let this = this;
-                let loaded_key = loaded_key;
-                let _worker = worker;
-                let permits = permits;
-                let mut prover = PartitionProver {
-                    job: &this.job,
-                    circuit: &this.circuit,
-                    key: &this.key,
-                    loaded_key: &*loaded_key,
-                    permits: &permits,
-                    event_template,
-                    timings: Timings::default(),
-                };
-                let result = work(&mut prover);
-                *this.timings.lock() += prover.timings;
-                result
-            })
-            .await
+        let loaded_key = acquire_key(job, &self.key, device).await?;
+        let slot = self.key.cached.slots[device].clone();
+        let worker = job.scheduler.devices[device]
+            .acquire_worker(&job.token, &slot)
+            .await?;
+        let event_template = Event {
+            partition,
+            worker: Some(worker.number),
+            device: Some(device),
+            ..job.event(Stage::Witness)
         };
-        match result.await {
-            Err(error) if !may_be_device_fault(&error) => Err(error),
-            result => Ok(DeviceOutcome { result, device }),
-        }
+        let this = self.clone();
+        let permits = permits.clone();
+        blocking(move || {
+            // Locals drop in reverse order. The job goes last, so that an engine that has drained
+            // holds no key, worker or permit.
+            let this = this;
+            let slot = slot;
+            let permits = permits;
+            let work = work;
+            let loaded_key = loaded_key;
+            let worker = worker;
+            let mut prover = PartitionProver {
+                job: &this.job,
+                circuit: &this.circuit,
+                key: &this.key,
+                loaded_key: &loaded_key,
+                permits: &permits,
+                event_template,
+                timings: Timings::default(),
+            };
+            let result = work(&mut prover);
+            *this.timings.lock() += prover.timings;
+            // Making room may move this very key, which waits for its workers.
+            drop(worker);
+            drop(loaded_key);
+            result.map_err(
+                |error| match Shortage::new(&this.job, &slot, device, error) {
+                    Ok(shortage) => shortage.relieve_after_proof(),
+                    Err(other) => other,
+                },
+            )
+        })
+        .await
     }
 }

@@ -2,13 +2,15 @@
 
 use std::path::Path;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use bellperson::groth16::VerifyingKey;
 use blstrs::Bls12;
-use cuzk_gpu::{KeyShape, KeySource, PinnedChunks};
+use cuzk_gpu::{KeyShape, KeySource};
 use parking_lot::Mutex;
 
 use super::key_cache::{CacheEntry, KeyCache};
+use super::semaphore::PrioritySemaphore;
 use crate::derived::DerivedKey;
 use crate::key::KeyFile;
 use crate::{Config, DeviceError, Error, KeyForm, KeyProblem};
@@ -61,13 +63,24 @@ pub(crate) struct ProvingKey {
     pub shape: Arc<KeyShape>,
     pub g2_location: G2Location,
     pub cached: Arc<CacheEntry>,
-    /// The chunks in pinned memory, which the copies on all GPUs share.
-    pub pinned: PinnedChunks,
+    /// Jobs that wait for memory for this key take turns to sleep, so that they need one thread.
+    pub(super) retries: PrioritySemaphore,
 }
 
 impl ProvingKey {
     pub fn form(&self) -> KeyForm {
         self.shape.form()
+    }
+
+    /// Sends this key's work to other devices for a while, because this one lacked the memory.
+    pub(super) fn avoid_device(&self, device: usize, lack: &Error) {
+        let seconds = match lack {
+            Error::MemoryTaken(_) => 10,
+            _ => 600,
+        };
+        self.cached.slots[device]
+            .avoided
+            .set(Duration::from_secs(seconds));
     }
 
     /// The error for a satisfying witness whose proof with this key did not verify.
@@ -197,7 +210,7 @@ fn new_key(
         shape: shape.clone(),
         g2_location,
         cached: cache.new_entry(name.into(), shape.form()),
-        pinned: PinnedChunks::default(),
+        retries: PrioritySemaphore::new("retries", [1; 4]),
     })
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use blstrs::{G1Affine, G2Affine, Scalar};
-use cuzk_gpu::Device;
+use cuzk_gpu::{CudaErrorKind, Device, JobToken};
 use ff::Field;
 use group::{Curve, Group as _};
 use rand::rngs::OsRng;
@@ -11,41 +11,52 @@ use rand::rngs::OsRng;
 use super::devices::DeviceFault;
 use super::job::Job;
 use crate::timeline::Stage;
-use crate::{DeviceError, Direction, Group};
+use crate::{DeviceError, Direction, Group, Priority};
 
-/// Tests a device in the background, and takes it out of service if it fails.
+/// Tests a device in the background, and takes it out of service if it gives a wrong answer or its
+/// driver has failed for good.
 ///
 /// Nothing else takes a device out of service, so that a client's bad requests cannot.
 pub(super) fn spawn_self_test(job: Arc<Job>, device: usize) {
     tokio::task::spawn_blocking(move || {
         let state = &job.scheduler.devices[device];
         let _stage = job.start_stage(Stage::SelfTest, Some(device));
-        let fault = match gives_known_answers(&*state.device) {
-            Ok(true) | Err(DeviceError::OutOfMemory { .. }) => return,
+        // The test goes before the normal jobs, whose proofs a broken device would spoil.
+        let token = JobToken::new(Priority::High);
+        let fault = match gives_known_answers(&*state.device, &token) {
+            Ok(true) => return,
             Ok(false) => DeviceFault {
                 reason: "it gave a wrong answer in a self-test".into(),
                 poisoned: false,
             },
-            Err(error) => DeviceFault {
-                reason: error.to_string(),
-                poisoned: true,
-            },
+            Err(DeviceError::Cuda(error)) if error.kind() == CudaErrorKind::Poisoned => {
+                DeviceFault {
+                    reason: error.to_string(),
+                    poisoned: true,
+                }
+            }
+            Err(error) => return tracing::warn!(device, "cannot test the device: {error}"),
         };
+        tracing::error!(device, "the device is out of service: {}", fault.reason);
         state.fault.get_or_init(|| fault);
     });
 }
 
-fn gives_known_answers(device: &dyn Device) -> Result<bool, DeviceError> {
+fn gives_known_answers(device: &dyn Device, token: &JobToken) -> Result<bool, DeviceError> {
     let scalars: Vec<Scalar> = (0..1 << 10).map(|_| Scalar::random(OsRng)).collect();
-    Ok(ntt_is_right(device, &scalars)?
-        && msm_is_right::<G1Affine>(device, &scalars)?
-        && msm_is_right::<G2Affine>(device, &scalars)?)
+    Ok(ntt_is_right(device, token, &scalars)?
+        && msm_is_right::<G1Affine>(device, token, &scalars)?
+        && msm_is_right::<G2Affine>(device, token, &scalars)?)
 }
 
-fn ntt_is_right(device: &dyn Device, scalars: &[Scalar]) -> Result<bool, DeviceError> {
+fn ntt_is_right(
+    device: &dyn Device,
+    token: &JobToken,
+    scalars: &[Scalar],
+) -> Result<bool, DeviceError> {
     let mut on_device = scalars.to_vec();
     let mut on_cpu = scalars.to_vec();
-    G1Affine::on(device).ntt(&mut on_device, Direction::Forward)?;
+    G1Affine::on(device).ntt_for(token, &mut on_device, Direction::Forward)?;
     G1Affine::on(&*cuzk_gpu::cpu()).ntt(&mut on_cpu, Direction::Forward)?;
     Ok(on_device == on_cpu)
 }
@@ -53,6 +64,7 @@ fn ntt_is_right(device: &dyn Device, scalars: &[Scalar]) -> Result<bool, DeviceE
 /// With the bases `G, 2G, 3G, …`, the result of an MSM is a known multiple of `G`.
 fn msm_is_right<G: Group<Scalar = Scalar>>(
     device: &dyn Device,
+    token: &JobToken,
     scalars: &[Scalar],
 ) -> Result<bool, DeviceError> {
     let generator = G::Curve::generator();
@@ -66,5 +78,5 @@ fn msm_is_right<G: Group<Scalar = Scalar>>(
         .zip(1..)
         .map(|(scalar, i)| scalar * Scalar::from(i))
         .sum();
-    Ok(G::on(device).msm(&bases, scalars)? == generator * factor)
+    Ok(G::on(device).msm_for(token, &bases, scalars)? == generator * factor)
 }

@@ -19,13 +19,13 @@ type QueuePosition = (QueueOrder, u64);
 pub(crate) struct PrioritySemaphore {
     /// What is counted, as an error message names it.
     name: &'static str,
-    /// For each priority, the most that may be in use after a waiter of that priority is served.
-    limits: [usize; 4],
     state: Arc<Mutex<State>>,
 }
 
 #[derive(Default)]
 struct State {
+    /// For each priority, the most that may be in use after a waiter of that priority is served.
+    limits: [usize; 4],
     used: usize,
     arrivals: u64,
     waiters: BTreeMap<QueuePosition, Waiter>,
@@ -44,11 +44,22 @@ pub(crate) struct Permit {
 
 impl PrioritySemaphore {
     pub fn new(name: &'static str, limits: [usize; 4]) -> Self {
+        let state = State {
+            limits,
+            ..State::default()
+        };
         Self {
             name,
-            limits,
-            state: Arc::default(),
+            state: Arc::new(Mutex::new(state)),
         }
+    }
+
+    /// Raises those limits that are below these.
+    pub fn grow_to(&self, limits: [usize; 4]) {
+        for (old, new) in self.state.lock().limits.iter_mut().zip(limits) {
+            *old = new.max(*old);
+        }
+        self.serve_waiters();
     }
 
     /// The sum of all permits.
@@ -81,7 +92,7 @@ impl PrioritySemaphore {
 
     /// Fails if `needed` exceeds the limit for the job's priority, so that waiting cannot help.
     pub fn check_possible(&self, needed: usize, token: &JobToken) -> Result<(), Error> {
-        let total = self.limits[token.priority() as usize];
+        let total = self.state.lock().limits[token.priority() as usize];
         if needed <= total {
             return Ok(());
         }
@@ -97,10 +108,15 @@ impl PrioritySemaphore {
     fn serve_waiters(&self) {
         let mut served = Vec::new();
         {
-            let State { used, waiters, .. } = &mut *self.state.lock();
+            let State {
+                limits,
+                used,
+                waiters,
+                ..
+            } = &mut *self.state.lock();
             while let Some(first) = waiters.first_entry() {
                 let ((Reverse(priority), _), _) = *first.key();
-                if *used + first.get().amount > self.limits[priority as usize] {
+                if *used + first.get().amount > limits[priority as usize] {
                     break;
                 }
                 *used += first.get().amount;

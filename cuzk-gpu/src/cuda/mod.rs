@@ -128,15 +128,29 @@ impl Device for Cuda {
 
 impl<G: CudaGroup> Compute<G> for Cuda {
     fn msm(&self, bases: &[G], scalars: &[G::Scalar]) -> Result<G::Curve, DeviceError> {
-        check_lengths(bases.len(), scalars.len())?;
-        multiply(
-            &self.gpu,
-            Terms::OnHost(bases, scalars),
-            &JobToken::default(),
-        )
+        <Self as Compute<G>>::msm_for(self, &JobToken::default(), bases, scalars)
     }
 
     fn ntt(&self, values: &mut [G::Scalar], direction: Direction) -> Result<(), DeviceError> {
+        <Self as Compute<G>>::ntt_for(self, &JobToken::default(), values, direction)
+    }
+
+    fn msm_for(
+        &self,
+        job: &JobToken,
+        bases: &[G],
+        scalars: &[G::Scalar],
+    ) -> Result<G::Curve, DeviceError> {
+        check_lengths(bases.len(), scalars.len())?;
+        multiply(&self.gpu, Terms::OnHost(bases, scalars), job)
+    }
+
+    fn ntt_for(
+        &self,
+        job: &JobToken,
+        values: &mut [G::Scalar],
+        direction: Direction,
+    ) -> Result<(), DeviceError> {
         let log_n = log_size(values.len())?;
         let inverse = direction == Direction::Inverse;
         let scale = if inverse {
@@ -145,15 +159,14 @@ impl<G: CudaGroup> Compute<G> for Cuda {
             G::Scalar::ONE
         };
         let values = bytes_of_mut(values);
-        self.gpu
-            .on_main_lane(values.len(), &JobToken::default(), |lane| {
-                let stream = &lane.compute;
-                lane.roots.prepare::<G::Scalar>(stream)?;
-                let data = lane.arena.slice().get(0..values.len())?;
-                stream.upload(data, values)?;
-                stream.ntt(G::CURVE, data, lane.roots.get::<G::Scalar>(), inverse)?;
-                stream.reorder(G::CURVE, data, bytes_of(&[scale]))?;
-                Ok(stream.download(values, data)?)
-            })
+        self.gpu.on_main_lane(values.len(), job, |lane| {
+            let stream = &lane.compute;
+            lane.roots.prepare::<G::Scalar>(stream)?;
+            let data = lane.arena.slice().get(0..values.len())?;
+            stream.upload(data, values)?;
+            stream.ntt(G::CURVE, data, lane.roots.get::<G::Scalar>(), inverse)?;
+            stream.reorder(G::CURVE, data, bytes_of(&[scale]))?;
+            Ok(stream.download(values, data)?)
+        })
     }
 }

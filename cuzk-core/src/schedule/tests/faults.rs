@@ -1,13 +1,5 @@
 use super::*;
 
-fn in_service(harness: &Harness) -> Vec<bool> {
-    let devices = harness.engine.status().devices;
-    devices
-        .iter()
-        .map(|device| device.fault.is_none())
-        .collect()
-}
-
 #[tokio::test]
 async fn a_flipped_bit_is_caught_and_retried_once() {
     let harness = Harness::new(1, Config::default()).await;
@@ -101,5 +93,45 @@ async fn a_group_survives_either_of_two_devices_being_broken() {
         harness
             .until(|harness| in_service(harness) == [broken == 1, broken == 0])
             .await;
+    }
+}
+
+#[tokio::test]
+async fn a_kept_key_is_read_anew_after_its_second_wrong_proof() {
+    let harness = Harness::new(1, Config::default()).await;
+    let prover = harness.register().await.unwrap();
+    prover.circuit.set_kept(true);
+    let device = &harness.devices[0];
+    device.damaged_before_load.store(1, SeqCst);
+    let error = prover.prove(circuit(1)).await.unwrap_err();
+    assert!(matches!(error, Error::Rejected { .. }));
+
+    prover.prove(circuit(1)).await.unwrap();
+    assert_eq!(
+        (device.loads.load(SeqCst), device.proofs.load(SeqCst)),
+        (2, 3)
+    );
+    assert!(harness.engine.status().keys[0].kept);
+    let pinned = device.pinned.lock().unwrap();
+    assert_ne!(pinned[0], pinned[1], "the damage may be in a pinned chunk");
+}
+
+#[tokio::test]
+async fn a_self_test_is_one_urgent_job_and_a_lack_of_memory_does_not_fail_it() {
+    for (lacks_memory, calls) in [(false, 3), (true, 2)] {
+        let harness = Harness::new(1, Config::default()).await;
+        let prover = harness.register().await.unwrap();
+        let device = &harness.devices[0];
+        device.msm_lacks_memory.store(lacks_memory, SeqCst);
+        device.bit_flips.store(1, SeqCst);
+        prover.prove(circuit(1)).await.unwrap();
+        harness.engine.shutdown().await;
+        assert_eq!(in_service(&harness), [true]);
+        let jobs = device.primitives.lock().unwrap();
+        let jobs: Vec<_> = jobs
+            .iter()
+            .map(|job| (job.priority(), job.number()))
+            .collect();
+        assert_eq!(jobs, vec![(High, jobs[0].1); calls]);
     }
 }

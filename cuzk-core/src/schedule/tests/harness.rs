@@ -9,19 +9,23 @@ use bellpepper_core::Circuit;
 use bellperson::groth16::Proof;
 use blstrs::{Bls12, Scalar};
 use cuzk_gpu::{
-    Compute, Device, FixedBase, JobToken, KeyShape, KeySource, LoadRequest, LoadedKey, ProofPart,
-    QuerySums,
+    Budget, Compute, Device, FixedBase, JobToken, KeyShape, KeySource, LoadRequest, LoadedKey,
+    ProofPart, QuerySums,
 };
 use cuzk_synth::{Trace, Witness};
 use group::Group as _;
 use tokio::task::JoinHandle;
 
+use super::card::{Card, PlacedKey, GIB};
 use crate::schedule::{prove_partitions, Job};
 use crate::test_circuit::Squares;
 use crate::{
     groth16, Config, DeviceError, Direction, Engine, Error, Event, Group, Placement, Priority,
     Prover, Stage, StageTimes,
 };
+
+/// The time that a card reports for every proof.
+const CARD_PROOF_TIME: Duration = Duration::from_secs(4);
 
 #[derive(Default)]
 pub struct DeviceControls {
@@ -35,6 +39,19 @@ pub struct DeviceControls {
     pub bit_flips: AtomicUsize,
     /// While set, every result is wrong.
     pub broken: AtomicBool,
+    /// The proofs of a key that was loaded before this many loads had happened are wrong.
+    pub damaged_before_load: AtomicUsize,
+    /// While set, moves of keys stop.
+    pub moves_paused: AtomicBool,
+    /// While set, every MSM runs out of memory.
+    pub msm_lacks_memory: AtomicBool,
+    /// The memory of the GPU that this device stands in for, if it does.
+    pub card: Option<Arc<Card>>,
+    /// The job for which each MSM and NTT ran, if it was one's.
+    pub primitives: Mutex<Vec<JobToken>>,
+    /// The address of the pinned chunks that each load was given.
+    pub pinned: Mutex<Vec<usize>>,
+    pub moves: AtomicUsize,
     pub loads: AtomicUsize,
     pub proofs: AtomicUsize,
 }
@@ -47,6 +64,8 @@ struct TestDevice {
 
 struct TestKey {
     inner: Box<dyn LoadedKey>,
+    placed: Option<Mutex<PlacedKey>>,
+    load_number: usize,
     controls: Arc<DeviceControls>,
 }
 
@@ -75,6 +94,29 @@ impl<G: Group> Compute<G> for TestDevice {
     fn ntt(&self, values: &mut [G::Scalar], direction: Direction) -> Result<(), DeviceError> {
         G::on(&*self.inner).ntt(values, direction)
     }
+
+    fn msm_for(
+        &self,
+        job: &JobToken,
+        bases: &[G],
+        scalars: &[G::Scalar],
+    ) -> Result<G::Curve, DeviceError> {
+        self.controls.primitives.lock().unwrap().push(job.clone());
+        if self.controls.msm_lacks_memory.load(SeqCst) {
+            return Err(Budget::new("device memory", 0).reserve(1).unwrap_err());
+        }
+        self.msm(bases, scalars)
+    }
+
+    fn ntt_for(
+        &self,
+        job: &JobToken,
+        values: &mut [G::Scalar],
+        direction: Direction,
+    ) -> Result<(), DeviceError> {
+        self.controls.primitives.lock().unwrap().push(job.clone());
+        Compute::<G>::ntt(self, values, direction)
+    }
 }
 
 impl Device for TestDevice {
@@ -83,11 +125,18 @@ impl Device for TestDevice {
     }
 
     fn memory_in_use(&self) -> Option<u64> {
-        None
+        Some(self.controls.card.as_ref()?.in_use())
     }
 
     fn memory(&self) -> Option<crate::DeviceMemory> {
-        None
+        let card = self.controls.card.as_ref()?;
+        let used = card.used.load(SeqCst);
+        Some(crate::DeviceMemory::new(
+            0,
+            card.total,
+            used + card.free(),
+            used,
+        ))
     }
 
     fn host_bytes_per_proof(&self, shape: &KeyShape, wide: usize) -> usize {
@@ -101,10 +150,20 @@ impl Device for TestDevice {
         request: LoadRequest<'_>,
     ) -> Result<Box<dyn LoadedKey>, DeviceError> {
         wait_while(|| self.controls.loads_paused.load(SeqCst), request.token);
-        let key = self.inner.load(shape, source, request)?;
-        self.controls.loads.fetch_add(1, SeqCst);
+        let card = self.controls.card.as_ref();
+        let placed = card.map(|card| card.place(&shape, request)).transpose()?;
+        // On a card, only the imagined points count against the host's budget.
+        let unlimited = Budget::new("host memory", usize::MAX);
+        let host = card.map_or(request.host, |_| &unlimited);
+        let key = self
+            .inner
+            .load(shape, source, LoadRequest { host, ..request })?;
+        let pinned = std::ptr::from_ref(request.pinned) as usize;
+        self.controls.pinned.lock().unwrap().push(pinned);
         Ok(Box::new(TestKey {
             inner: key,
+            placed: placed.map(Mutex::new),
+            load_number: self.controls.loads.fetch_add(1, SeqCst),
             controls: self.controls.clone(),
         }))
     }
@@ -134,8 +193,11 @@ impl LoadedKey for TestKey {
         token: &JobToken,
         started: &dyn Fn(),
     ) -> Result<(Vec<QuerySums>, StageTimes), DeviceError> {
+        if let Some(placed) = &self.placed {
+            placed.lock().unwrap().check_proof_fits()?;
+        }
         let is_first = std::cell::Cell::new(true);
-        let (mut sums, times) = self.inner.prove(witnesses, part, token, &|| {
+        let (mut sums, mut times) = self.inner.prove(witnesses, part, token, &|| {
             if !is_first.replace(false) {
                 return;
             }
@@ -149,14 +211,29 @@ impl LoadedKey for TestKey {
         if take_one(&self.controls.bit_flips) {
             sums[0].c.as_mut().x.l[2] ^= 1;
         }
-        if self.controls.broken.load(SeqCst) {
+        if self.placed.is_some() {
+            times = StageTimes::default();
+            times.msm_h = CARD_PROOF_TIME;
+        }
+        let is_damaged = self.load_number < self.controls.damaged_before_load.load(SeqCst);
+        if is_damaged || self.controls.broken.load(SeqCst) {
             sums.iter_mut().for_each(|sums| sums.c = sums.c.double());
         }
         Ok((sums, times))
     }
 
     fn placement(&self) -> Placement {
-        self.inner.placement()
+        match &self.placed {
+            Some(placed) => placed.lock().unwrap().placement,
+            None => self.inner.placement(),
+        }
+    }
+
+    fn relocate(&self, request: LoadRequest<'_>) -> Result<bool, DeviceError> {
+        self.controls.moves.fetch_add(1, SeqCst);
+        wait_while(|| self.controls.moves_paused.load(SeqCst), request.token);
+        let placed = self.placed.as_ref();
+        Ok(placed.is_some_and(|placed| placed.lock().unwrap().relocate(request)))
     }
 }
 
@@ -166,7 +243,7 @@ pub struct Harness {
     pub engine: Engine,
     pub devices: Vec<Arc<DeviceControls>>,
     pub events: Arc<Mutex<Vec<Event>>>,
-    key: PathBuf,
+    pub key: PathBuf,
     _directory: tempfile::TempDir,
 }
 
@@ -177,7 +254,22 @@ pub fn circuit(x: u64) -> Squares {
 
 impl Harness {
     pub async fn new(devices: usize, config: Config) -> Self {
-        let devices: Vec<Arc<DeviceControls>> = (0..devices).map(|_| Arc::default()).collect();
+        Self::with_controls((0..devices).map(|_| Arc::default()).collect(), config).await
+    }
+
+    /// Devices that stand in for GPUs of so many GiB. Unless `config` says otherwise, the host can
+    /// pin any key.
+    pub async fn with_cards(sizes: &[u64], mut config: Config) -> Self {
+        config.host_memory.get_or_insert(512 << 30);
+        config.placement_interval = Duration::from_millis(2);
+        let controls = |gib: &u64| DeviceControls {
+            card: Some(Card::new(gib * GIB)),
+            ..Default::default()
+        };
+        Self::with_controls(sizes.iter().map(controls).map(Arc::new).collect(), config).await
+    }
+
+    async fn with_controls(devices: Vec<Arc<DeviceControls>>, config: Config) -> Self {
         let test_device = |controls: &Arc<DeviceControls>| {
             Arc::new(TestDevice {
                 inner: cuzk_gpu::cpu(),
@@ -207,6 +299,18 @@ impl Harness {
     /// Registers the circuit anew, so that each call loads a separate copy of the key.
     pub async fn register(&self) -> Result<Prover, Error> {
         self.engine.register(circuit(0), &self.key).await
+    }
+
+    pub fn card(&self, device: usize) -> &Card {
+        self.devices[device].card.as_ref().unwrap()
+    }
+
+    /// Registers the circuit with a key that the cards take to have this size.
+    pub async fn register_sized(&self, bytes: u64) -> Result<Prover, Error> {
+        for device in 0..self.devices.len() {
+            self.card(device).next_key_bytes.store(bytes, SeqCst);
+        }
+        self.register().await
     }
 
     /// Returns once the job has been admitted or refused.

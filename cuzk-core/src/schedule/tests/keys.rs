@@ -3,7 +3,6 @@ use std::time::Duration;
 
 use super::*;
 use crate::schedule::key_cache::CacheEntry;
-use crate::Prover;
 
 /// A host budget that holds two keys and five proofs.
 const TWO_KEYS: u64 = 1100 << 10;

@@ -1,13 +1,35 @@
 //! The scheduler on host devices, with injected delays and faults.
 
+mod card;
+mod derived;
 mod faults;
 mod harness;
 mod keys;
 mod order;
+mod placement;
 mod random;
+mod shared_gpus;
 
 use std::sync::atomic::Ordering::SeqCst;
 
+use self::card::GIB;
 use self::harness::{circuit, Harness};
 use crate::Priority::{Critical, High, Low, Normal};
-use crate::{Config, Error, ErrorKind, Stage};
+use crate::{Config, Error, ErrorKind, Placement, Prover, Stage};
+
+/// Where the prover's key is on a device, if it is loaded there.
+fn placement(prover: &Prover, device: usize) -> Option<Placement> {
+    Some(
+        prover.circuit.proving_key().cached.slots[device]
+            .state()?
+            .placement,
+    )
+}
+
+fn in_service(harness: &Harness) -> Vec<bool> {
+    let devices = harness.engine.status().devices;
+    devices
+        .iter()
+        .map(|device| device.fault.is_none())
+        .collect()
+}
