@@ -148,9 +148,15 @@ CUZK_INLINE F montgomery_step(Limbs<9> low, Limbs<8> high) {
   return same_bytes<F>(reduced_once(high, p));
 }
 
+// Matrices come from functions, because nvcc 12.4 crashes if a variable template constructs one.
 template <class F>
-static __device__ constexpr FoldMatrix reduction_matrix{
-    constant::shifted(Limbs<8>{{1}}, -224, Constants<F>::kModulus), Constants<F>::kModulus};
+constexpr FoldMatrix make_reduction_matrix() {
+  const Limbs<8> one{{1}};
+  return FoldMatrix(constant::shifted(one, -224, Constants<F>::kModulus), Constants<F>::kModulus);
+}
+
+template <class F>
+static __device__ constexpr FoldMatrix reduction_matrix = make_reduction_matrix<F>();
 
 // a·b. All 32 lanes call this together.
 template <class F>
@@ -171,9 +177,13 @@ constexpr Limbs<8> scaled_eighth_root(int power) {
   return power < 4 ? root : p;
 }
 
+template <class F>
+constexpr FoldMatrix make_eighth_root_matrix(int power) {
+  return FoldMatrix(scaled_eighth_root<F>(power), Constants<F>::kModulus);
+}
+
 template <class F, int kPower>
-static __device__ constexpr FoldMatrix eighth_root_matrix{scaled_eighth_root<F>(kPower),
-                                                          Constants<F>::kModulus};
+static __device__ constexpr FoldMatrix eighth_root_matrix = make_eighth_root_matrix<F>(kPower);
 
 // x times a power of the eighth root of unity or of its inverse, likewise together. A product with
 // a constant is linear as a whole.
