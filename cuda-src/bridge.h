@@ -127,6 +127,10 @@ void quotient(const Stream& stream, Region out, Region d, Region c, uint32_t log
               rust::Slice<const uint8_t> d_scale, rust::Slice<const uint8_t> c_scale);
 void pointwise(const Stream& stream, Region out, Region other, bool add);
 
+// launch/sparse.cu
+void pack(const Stream& stream, Region index, Region values, Region count, Region in);
+void add_packed(const Stream& stream, Region out, Region index, Region values);
+
 // launch/recode.cu
 void recode(const Stream& stream, const MsmLayout& layout, Region scratch, Region scalars,
             size_t first, size_t count, uint32_t reversed_bits);

@@ -37,14 +37,18 @@ struct Point {
     add_differences(other.x * zz - x, other.y * zzz - y);
   }
 
-  // 12 products and 2 squares; one copy serves all callers.
-  static __device__ __noinline__ Point sum(Point a, Point b) {
-    if (b.is_identity()) return a;
-    if (a.is_identity()) return b;
-    const F other_x = b.x * a.zz, other_y = b.y * a.zzz;
-    a = {a.x * b.zz, a.y * b.zzz, a.zz * b.zz, a.zzz * b.zzz};
-    a.add_differences(other_x - a.x, other_y - a.y);
-    return a;
+  // 12 products and 2 squares; one copy serves all callers. Passing points by value would double
+  // the stack, of which the driver reserves the deepest for every thread that the device can hold.
+  __device__ __noinline__ void add(const Point& other) {
+    if (other.is_identity()) return;
+    if (is_identity()) {
+      *this = other;
+      return;
+    }
+    const F other_x = other.x * zz, other_y = other.y * zzz;
+    Point sum{x * other.zz, y * other.zzz, zz * other.zz, zzz * other.zzz};
+    sum.add_differences(other_x - sum.x, other_y - sum.y);
+    *this = sum;
   }
 
  private:
@@ -88,7 +92,7 @@ CUZK_INLINE Point<F> block_sum(Point<F> point) {
   for (unsigned half = kPointThreads / 2; half > 0; half /= 2) {
     if (threadIdx.x >= half && threadIdx.x < 2 * half) handed[threadIdx.x - half] = point;
     __syncthreads();
-    if (threadIdx.x < half) point = Point<F>::sum(point, handed[threadIdx.x]);
+    if (threadIdx.x < half) point.add(handed[threadIdx.x]);
     __syncthreads();
   }
   return point;

@@ -40,7 +40,7 @@ template <class F>
 __global__ void __launch_bounds__(kPointThreads)
     total_kernel(Jacobian<F>* out, const Point<F>* points, size_t count) {
   Point<F> sum{};
-  for (size_t i = threadIdx.x; i < count; i += kPointThreads) sum = Point<F>::sum(sum, points[i]);
+  for (size_t i = threadIdx.x; i < count; i += kPointThreads) sum.add(points[i]);
   sum = block_sum(sum);
   if (threadIdx.x == 0) *out = sum.jacobian();
 }

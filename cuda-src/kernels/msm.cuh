@@ -117,9 +117,9 @@ __global__ void __launch_bounds__(kPointThreads)
   if (key == kNone || (t % span != 0 && heads.keys[t - 1] == key)) return;
   for (size_t other = (t / stride + 1) * stride;
        other % span != 0 && other < heads.count && heads.keys[other] == key; other += stride) {
-    heads.sums[t] = Point<F>::sum(heads.sums[t], heads.sums[other]);
+    heads.sums[t].add(heads.sums[other]);
   }
-  if (span >= heads.count) buckets[key] = Point<F>::sum(buckets[key], heads.sums[t]);
+  if (span >= heads.count) buckets[key].add(heads.sums[t]);
 }
 
 // Maths:  for strip i of `length` buckets B_j: plain[i] = Σ B_j, weighted[i] = Σ (j + 1)·B_j.
@@ -132,8 +132,8 @@ __global__ void __launch_bounds__(kPointThreads)
   if (i >= strips) return;
   Point<F> running{}, total{};
   for (uint32_t j = length; j-- > 0;) {
-    running = Point<F>::sum(running, buckets[i * length + j]);
-    total = Point<F>::sum(total, running);
+    running.add(buckets[i * length + j]);
+    total.add(running);
   }
   plain[i] = running;
   weighted[i] = total;
@@ -152,8 +152,7 @@ __global__ void __launch_bounds__(kPointThreads)
   const uint32_t terms = bit == 0 ? strips : (bit < strips ? strips / 2 : 0);
   Point<F> sum{};
   for (uint32_t j = threadIdx.x; j < terms; j += kPointThreads) {
-    sum = Point<F>::sum(
-        sum, bit == 0 ? weighted[first + j] : plain[first + (j / bit * 2 + 1) * bit + j % bit]);
+    sum.add(bit == 0 ? weighted[first + j] : plain[first + (j / bit * 2 + 1) * bit + j % bit]);
   }
   sum = block_sum(sum);
   if (threadIdx.x == 0) out[blockIdx.y * gridDim.x + blockIdx.x] = sum.jacobian();

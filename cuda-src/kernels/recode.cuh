@@ -2,7 +2,7 @@
 // alone.
 #pragma once
 
-#include "kernels/common.cuh"
+#include "kernels/append.cuh"
 
 namespace cuzk {
 
@@ -40,8 +40,6 @@ __global__ void recode_kernel(Planes planes, const S* values, uint32_t first, si
   planes.set(i, value.from_montgomery());
 }
 
-constexpr uint32_t kListThreads = 256;
-
 // The terms that are worth multiplying, in no particular order: their scalars and their bases.
 struct TermList {
   Planes planes;
@@ -50,19 +48,10 @@ struct TermList {
   uint32_t* count;
 
   // Returns a place in the list to each thread that has a term, and kNone to the others. All
-  // threads of a block call this together, and share one atomic addition.
+  // threads of a block call this together.
   CUZK_INLINE uint32_t append(uint32_t base) const {
-    __shared__ uint32_t warp_counts[kListThreads / 32], block_first;
-    const uint32_t warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-    const uint32_t lanes = __ballot_sync(0xffffffff, base != kNone);
-    if (lane == 0) warp_counts[warp] = __popc(lanes);
-    const uint32_t block_count = __syncthreads_count(base != kNone);
-    if (block_count == 0) return kNone;
-    if (threadIdx.x == 0) block_first = atomicAdd(count, block_count);
-    __syncthreads();
-    uint32_t index = block_first + __popc(lanes & ((1u << lane) - 1));
-    for (uint32_t earlier = 0; earlier < warp; earlier++) index += warp_counts[earlier];
-    if (base == kNone || index >= planes.stride) return kNone;
+    const uint32_t index = append_index(count, base != kNone);
+    if (index >= planes.stride) return kNone;
     bases[index] = base;
     return index;
   }

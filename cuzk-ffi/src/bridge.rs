@@ -239,6 +239,15 @@ pub(crate) mod ffi {
         ) -> Result<()>;
         fn pointwise(stream: &Stream, out: Region, other: Region, add: bool) -> Result<()>;
 
+        fn pack(
+            stream: &Stream,
+            index: Region,
+            values: Region,
+            count: Region,
+            input: Region,
+        ) -> Result<()>;
+        fn add_packed(stream: &Stream, out: Region, index: Region, values: Region) -> Result<()>;
+
         fn recode(
             stream: &Stream,
             layout: &MsmLayout,

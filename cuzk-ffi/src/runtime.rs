@@ -166,6 +166,13 @@ impl Stream {
         Ok(ffi::upload(&self.0, to.0, from)?)
     }
 
+    /// Waits for the queued work, then reads the 32 bits at the start of `from`.
+    pub fn download_word(&self, from: DeviceSlice<'_>) -> Result<u32, CudaError> {
+        let mut bytes = [0; size_of::<u32>()];
+        self.download(&mut bytes, from)?;
+        Ok(u32::from_le_bytes(bytes))
+    }
+
     /// Waits for the queued work, then copies from the start of `from`.
     pub fn download(&self, to: &mut [u8], from: DeviceSlice<'_>) -> Result<(), CudaError> {
         Ok(ffi::download(&self.0, to, from.0)?)

@@ -213,7 +213,7 @@ pub trait LoadedKey: Send + Sync {
     /// Plans the key again for the memory that there is now, and moves it if that makes its proofs
     /// faster or if it has more on the device than the request allows. Returns whether it moved.
     ///
-    /// Deciding takes milliseconds. A move waits for the key's running proofs, holds up its later
+    /// Deciding takes up to a third of a second. A move waits for the key's running proofs, holds up its later
     /// ones, and reads what moves from the file. After a failure the key still works.
     fn relocate(&self, _request: LoadRequest<'_>) -> Result<bool, DeviceError> {
         Ok(false)

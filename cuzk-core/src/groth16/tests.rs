@@ -135,7 +135,7 @@ async fn gpu_small_streamed_proofs_equal_the_hosts() {
     let gpu = Config::default().device(DeviceChoice::Cuda(0));
     let empty = Engine::new(gpu.clone().device_memory(4 << 30)).unwrap();
     let device_budget = empty.status().devices[0].memory.unwrap().used + ((192 + 4) << 20);
-    for (host_budget, from_file) in [(1 << 30, false), (10 << 20, true)] {
+    for (host_budget, from_file) in [(1 << 30, false), (16 << 20, true)] {
         let config = gpu.clone().host_memory(host_budget);
         let engine = Engine::new(config.device_memory(device_budget)).unwrap();
         let prover = engine.register(circuit, &path).await.unwrap();

@@ -6,6 +6,7 @@ mod key;
 mod msm;
 mod ntt;
 mod rows;
+mod sparse;
 
 pub use columns::{ColumnRange, ColumnSet, DeviceWitness};
 pub use msm::Msm;

@@ -81,10 +81,9 @@ impl Msm<'_> {
 
     /// Waits for the stream, and returns the number of terms that were last listed.
     pub fn listed_terms(&self) -> Result<usize, CudaError> {
-        let mut count = [0; size_of::<u32>()];
-        self.stream
-            .download(&mut count, self.part(self.layout.counters)?)?;
-        Ok(u32::from_le_bytes(count) as usize)
+        Ok(self
+            .stream
+            .download_word(self.part(self.layout.counters)?)? as usize)
     }
 
     /// Adds the bases of the recoded terms to the buckets of some windows.

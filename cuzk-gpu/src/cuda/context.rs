@@ -5,6 +5,7 @@ use cuzk_ffi::{ColumnRange, CudaError, DeviceSlice, Stream};
 
 use super::circuit::DeviceCircuit;
 use super::lane::locate;
+use super::memory::GrowingHostBuffer;
 use super::msm::PartialSums;
 use super::prefetch::BaseSource;
 use super::queue::KernelQueue;
@@ -19,7 +20,7 @@ pub(super) struct ProveContext<'a> {
     pub bases: BaseSource<'a>,
     pub roots: DeviceSlice<'a>,
     /// The pinned memory for the part of a spilled vector that the arena has no room for.
-    pub spill: &'a mut [u8],
+    pub spill: &'a mut GrowingHostBuffer,
     pub results: Vec<PendingSums<'a>>,
 }
 

@@ -14,7 +14,7 @@ use crate::plan::{DeviceLimits, FixedMemory};
 use crate::{Budget, DeviceError, GpuMemoryLimits, JobToken, Priority};
 
 /// The deepest stack of any kernel, which `cargo xtask kernels` prints.
-const STACK_BYTES: usize = 3328;
+const STACK_BYTES: usize = 1792;
 /// About what the CUDA context takes besides the stacks.
 const CONTEXT_BYTES: usize = 256 << 20;
 
@@ -25,7 +25,8 @@ pub(super) struct ArenaNeeds {
     pub least_bytes: usize,
     /// The arena that it was planned for.
     pub wanted_bytes: usize,
-    pub spill_bytes: usize,
+    /// Present if it may spill a vector, with the pinned memory that this is expected to take.
+    pub spill_bytes: Option<usize>,
     /// Whether it is the key of critical jobs, for which the critical reserve was kept.
     pub is_critical: bool,
 }
@@ -187,7 +188,7 @@ impl Gpu {
             // After a failure the arena has some other size, which the next plan is made for.
             let _ = lane.arena.resize(&self.memory, claimed.wanted_bytes);
         }
-        if claimed.spill_bytes == 0 {
+        if claimed.spill_bytes.is_none() {
             lane.spill = Default::default();
         }
         self.arena_bytes
@@ -229,13 +230,14 @@ impl ArenaClaim {
     ) -> Result<(), DeviceError> {
         let gpu = &self.gpu;
         let before = std::mem::replace(&mut *self.needs.lock(), needs);
-        let keeps_spill_buffer = needs.spill_bytes <= gpu.spill_bytes()
-            && (needs.spill_bytes > 0 || before.spill_bytes == 0);
+        let spill_bytes = needs.spill_bytes.unwrap_or(0);
+        let stops_spilling = before.spill_bytes.is_some() && needs.spill_bytes.is_none();
+        let keeps_spill_buffer = spill_bytes <= gpu.spill_bytes() && !stops_spilling;
         if arena_bytes == gpu.arena_bytes() && keeps_spill_buffer {
             return Ok(());
         }
         let outcome = gpu.on_main_lane(0, token, |lane| {
-            lane.spill.get(gpu.ordinal(), needs.spill_bytes, host)?;
+            lane.spill.reserve(gpu.ordinal(), spill_bytes, host)?;
             lane.arena.resize(&gpu.memory, arena_bytes)
         });
         outcome.inspect_err(|_| *self.needs.lock() = before)
@@ -246,7 +248,7 @@ impl Drop for ArenaClaim {
     fn drop(&mut self) {
         *self.needs.lock() = ArenaNeeds::default();
         let others = self.gpu.needs_of_others(None);
-        let frees_spill_buffer = others.spill_bytes == 0 && self.gpu.spill_bytes() > 0;
+        let frees_spill_buffer = others.spill_bytes.is_none() && self.gpu.spill_bytes() > 0;
         if self.gpu.arena_bytes() > others.wanted_bytes || frees_spill_buffer {
             // The lane is trimmed at the end of every lease, so a short one is all that this needs.
             let _ = self

@@ -102,7 +102,9 @@ fn claim_arena(
     let needs = ArenaNeeds {
         least_bytes: plan.least_arena_bytes,
         wanted_bytes: plan.proving.arena_bytes.max(plan.least_arena_bytes),
-        spill_bytes: plan.proving.spill_bytes,
+        // Only a key with all the arena that it wants is sure never to spill.
+        spill_bytes: (plan.arena_bytes < plan.ideal_arena_bytes)
+            .then_some(plan.proving.spill_bytes),
         is_critical,
     };
     claim.set(needs, plan.arena_bytes, request.host, request.token)
@@ -257,7 +259,7 @@ impl ProveCall<'_> {
         {
             if let Ok(plan) = ProofPlan::new(key, part, witness, None, express_arena) {
                 let mut lane = gpu.express.lease(self.token)?;
-                let context = self.context(&mut lane, plan.spill_bytes(), true)?;
+                let context = self.context(&mut lane, true);
                 return prove_partition(context, &plan, witness, DeviceSlice::default());
             }
         }
@@ -296,7 +298,7 @@ impl ProveCall<'_> {
                 gpu.grow(lane, plan.layout_bytes(), self.token)?;
             }
             let upload_buffer = uploaded.map(|(_, (_, memory))| memory.slice());
-            let context = self.context(lane, plan.spill_bytes(), false)?;
+            let context = self.context(lane, false);
             prove_partition(context, &plan, witness, upload_buffer.unwrap_or_default())
         })
     }
@@ -319,18 +321,13 @@ impl ProveCall<'_> {
                 bytes if bytes < plan.layout_bytes() => plan_for(bytes),
                 _ => Some(plan),
             };
-            let multiply = |plan| multiply_batch(self.context(lane, 0, false)?, plan, witnesses);
+            let multiply = |plan| multiply_batch(self.context(lane, false), plan, witnesses);
             plan.as_ref().map(multiply).transpose()
         })
     }
 
     /// Tells the caller that its work starts.
-    fn context<'a>(
-        &'a self,
-        lane: &'a mut Lane,
-        spill_bytes: usize,
-        is_express: bool,
-    ) -> Result<ProveContext<'a>, DeviceError> {
+    fn context<'a>(&'a self, lane: &'a mut Lane, is_express: bool) -> ProveContext<'a> {
         let CudaKey {
             gpu,
             reader,
@@ -338,8 +335,8 @@ impl ProveCall<'_> {
             ..
         } = self.key;
         (self.started)();
-        Ok(ProveContext {
-            spill: lane.spill.get(gpu.ordinal(), spill_bytes, &reader.host)?,
+        ProveContext {
+            spill: &mut lane.spill,
             queue: KernelQueue::new(
                 &lane.compute,
                 self.token,
@@ -359,6 +356,6 @@ impl ProveCall<'_> {
             },
             roots: lane.roots.get::<Scalar>(),
             results: Vec::new(),
-        })
+        }
     }
 }

@@ -175,30 +175,55 @@ pub(super) fn try_pin(ordinal: u32, bytes: usize) -> Result<Option<PinnedBuffer>
 
 /// A [`HostBuffer`] that counts against the host's budget, and grows when more is asked of it.
 #[derive(Default)]
-pub(super) struct GrowingHostBuffer(Option<(HostBuffer, Reservation)>);
+pub(super) struct GrowingHostBuffer {
+    buffer: Option<(HostBuffer, Reservation)>,
+    bytes: usize,
+}
 
 impl GrowingHostBuffer {
     pub fn bytes(&self) -> usize {
-        self.0
-            .as_ref()
-            .map_or(0, |(_, reservation)| reservation.bytes())
+        self.bytes
     }
 
-    /// The first `bytes`, whose content is undefined.
+    /// Makes it at least this large, if the budget allows. This is for when a key is placed.
+    pub fn reserve(
+        &mut self,
+        ordinal: u32,
+        bytes: usize,
+        host: &Budget,
+    ) -> Result<(), DeviceError> {
+        if bytes > self.bytes {
+            let reserved = self
+                .buffer
+                .as_ref()
+                .map_or(0, |(_, reservation)| reservation.bytes());
+            host.reserve(bytes - reserved)?;
+            self.grow(ordinal, bytes, host)?;
+        }
+        Ok(())
+    }
+
+    /// The first `bytes`, for a proof. Rather than fail that, the buffer outgrows the budget, which
+    /// happens only if the arena has shrunk since the key was placed, or a witness is unusual.
     pub fn get(
         &mut self,
         ordinal: u32,
         bytes: usize,
         host: &Budget,
     ) -> Result<&mut [u8], DeviceError> {
-        if self.bytes() < bytes {
-            self.0 = None;
-            let reservation = host.reserve(bytes)?;
-            self.0 = Some((HostBuffer::new(ordinal, bytes)?, reservation));
+        if bytes > self.bytes {
+            // Witnesses differ a little, and each growth pins the whole anew.
+            self.grow(ordinal, bytes + bytes / 16, host)?;
         }
-        Ok(self
-            .0
-            .as_mut()
-            .map_or(&mut [], |(buffer, _)| &mut buffer.bytes_mut()[..bytes]))
+        let buffer = self.buffer.as_mut();
+        Ok(buffer.map_or(&mut [], |(buffer, _)| &mut buffer.bytes_mut()[..bytes]))
+    }
+
+    fn grow(&mut self, ordinal: u32, bytes: usize, host: &Budget) -> Result<(), DeviceError> {
+        *self = Self::default();
+        let reservation = host.reserve(bytes.min(host.free()))?;
+        self.buffer = Some((HostBuffer::new(ordinal, bytes)?, reservation));
+        self.bytes = bytes;
+        Ok(())
     }
 }

@@ -17,6 +17,7 @@ mod prefetch;
 mod prove;
 mod queue;
 mod quotient;
+mod spill;
 mod storage;
 #[cfg(test)]
 mod tests;

@@ -7,6 +7,7 @@ use ff::Field;
 use super::context::ProveContext;
 use super::plain::bytes_of;
 use super::queue::Timed;
+use super::spill::{restore, spill};
 use crate::groups::{inverse_power_of_two, quotient_scales};
 use crate::plan::{
     Combination, QuotientPlan, QuotientStep, RowEvaluation, RowMode, Vector, SCALAR_BYTES,
@@ -41,6 +42,7 @@ pub(super) fn compute_h_scalars<'a>(
     let roots = transforms.roots;
     let get = |vector| transforms.get(vector);
 
+    let mut kept_bytes = 0;
     for &step in plan.steps {
         let queue = &mut context.queue;
         match step {
@@ -65,8 +67,15 @@ pub(super) fn compute_h_scalars<'a>(
             QuotientStep::DivideWith(c) => queue.submit(Timed::Ntt, |stream| {
                 transforms.divide(stream, x, [x, get(c)])
             })?,
-            QuotientStep::Spill => spill(context, plan, x)?,
-            QuotientStep::Restore(combination) => restore(context, plan, &transforms, combination)?,
+            QuotientStep::Spill => kept_bytes = spill(context, &plan.spill, x)?,
+            QuotientStep::Restore(combination) => {
+                let combine = |stream: &Stream, x, spilled| match combination {
+                    Combination::Product => stream.multiply(x, spilled),
+                    Combination::Sum => stream.add(x, spilled),
+                    Combination::Quotient => transforms.divide(stream, x, [spilled, x]),
+                };
+                restore(context, &plan.spill, x, kept_bytes, combine)?
+            }
         }
     }
     Ok(x)
@@ -152,47 +161,6 @@ fn evaluate_rows(
         context.queue.submit(Timed::Rows, |stream| {
             evaluate(stream, instances.clone(), &part)
         })?;
-    }
-    Ok(())
-}
-
-fn spill(
-    context: &mut ProveContext<'_>,
-    plan: &QuotientPlan,
-    x: DeviceSlice<'_>,
-) -> Result<(), DeviceError> {
-    let on_device = context.locate(plan.spill.on_device)?;
-    let (kept, rest) = x.split_at(on_device.bytes())?;
-    context
-        .queue
-        .submit(Timed::Ntt, |stream| stream.copy(on_device, kept))?;
-    Ok(context.queue.stream.download(context.spill, rest)?)
-}
-
-fn restore(
-    context: &mut ProveContext<'_>,
-    plan: &QuotientPlan,
-    transforms: &Transforms<'_>,
-    combination: Combination,
-) -> Result<(), DeviceError> {
-    let combine = |stream: &Stream, x, spilled| match combination {
-        Combination::Product => stream.multiply(x, spilled),
-        Combination::Sum => stream.add(x, spilled),
-        Combination::Quotient => transforms.divide(stream, x, [spilled, x]),
-    };
-    let on_device = context.locate(plan.spill.on_device)?;
-    let staging = context.locate(plan.spill.staging)?;
-    let (kept, mut rest) = transforms.get(Vector::X).split_at(on_device.bytes())?;
-    context
-        .queue
-        .submit(Timed::Ntt, |stream| combine(stream, kept, on_device))?;
-    for part in context.spill.chunks(staging.bytes()) {
-        context.queue.stream.upload(staging, part)?;
-        let (own, later) = rest.split_at(part.len())?;
-        rest = later;
-        context
-            .queue
-            .submit(Timed::Ntt, |stream| combine(stream, own, staging))?;
     }
     Ok(())
 }

@@ -72,9 +72,7 @@ impl KeyReader {
             self.shape.admits_identity(query),
             verdict,
         )?;
-        let mut first_bad = [0; size_of::<u32>()];
-        stream.download(&mut first_bad, verdict)?;
-        match u32::from_le_bytes(first_bad) {
+        match stream.download_word(verdict)? {
             u32::MAX => Ok(()),
             bad => Err(DeviceError::BadPoint {
                 query,
@@ -247,7 +245,7 @@ impl KeyStorage {
             .iter()
             .any(|(_, locations)| locations.contains(&Location::File))
         {
-            staging.get(
+            staging.reserve(
                 reader.ordinal,
                 reader.dimensions.largest_chunk_bytes(),
                 &reader.host,

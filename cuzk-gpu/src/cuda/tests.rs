@@ -12,6 +12,7 @@ use blstrs::Scalar;
 use cuzk_ffi::{device_info, free_memory, DeviceBuffer};
 use cuzk_synth::{CompiledCircuit, Repetition, Sink, Trace, Witness};
 use ff::Field;
+use group::{Curve as _, Group as _};
 use parking_lot::{Mutex, MutexGuard};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -19,7 +20,9 @@ use rand_chacha::ChaCha8Rng;
 use super::gpu::Gpu;
 use super::key::CudaKey;
 use super::memory::{GpuMemory, REFUSES_TO_PIN};
-use crate::plan::{DeviceLimits, FixedMemory, ProofPlan};
+use super::msm::{multiply, Terms};
+use super::plain::CudaGroup;
+use crate::plan::{DeviceLimits, FixedMemory, MsmDemand, MsmPlan, ProofPlan};
 use crate::*;
 
 const MIB: usize = 1 << 20;
@@ -252,15 +255,7 @@ fn check_every_kind_of_plan(form: KeyForm, sequences: usize) {
         .unwrap();
     let Placement { device, host, file } = key.placement();
     assert!(device > 0 && host > 0 && file > 0, "{device} {host} {file}");
-    // The budget's last bytes go to the spilled vector, as if the key had been planned with one.
-    let roomy = Budget::new("host memory", 8 * MIB);
-    let needs = super::gpu::ArenaNeeds {
-        spill_bytes: 4 * MIB,
-        ..key.claim.needs()
-    };
-    key.claim
-        .set(needs, key.gpu.arena_bytes(), &roomy, &case.token)
-        .unwrap();
+    let needs = key.claim.needs();
 
     let mut seen = HashSet::new();
     for arena_bytes in (0..40).map(|step| needs.least_bytes + step * step * (MIB / 64)) {
@@ -283,6 +278,10 @@ fn check_every_kind_of_plan(form: KeyForm, sequences: usize) {
         )) {
             resize_arena(&key, &case, arena_bytes);
             case.check_one(&key, 0);
+            if quotient.spill.packing.is_some() {
+                // Many rows of this one are zero.
+                case.check_one(&key, 1);
+            }
         }
     }
     let lengths: HashSet<_> = seen.iter().map(|kind| kind.0).collect();
@@ -332,6 +331,34 @@ fn gpu_small_launch_shapes_for_each_size_of_shared_memory() {
         }
         drop(storage);
         case.check_one(&key, 0);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_small_affine_stage_of_the_pasta_curves() {
+    fn check<G: CudaGroup>(gpu: &Gpu) {
+        let rng = &mut ChaCha8Rng::seed_from_u64(3);
+        let pool: Vec<G> = (0..61)
+            .map(|_| G::Curve::random(&mut *rng).to_affine())
+            .collect();
+        let bases: Vec<G> = (0..1 << 15).map(|index| pool[index % pool.len()]).collect();
+        let scalars: Vec<_> = bases.iter().map(|_| G::Scalar::random(&mut *rng)).collect();
+        let demand = MsmDemand::in_one_step(size_of::<G>() / 2, bases.len());
+        assert!(
+            MsmPlan::new(demand, gpu.limits, usize::MAX)
+                .scratch()
+                .run_sums
+                .bytes
+                > 0
+        );
+        let sum = multiply(gpu, Terms::OnHost(&bases, &scalars), &JobToken::default());
+        assert_eq!(sum.unwrap(), G::on(&*cpu()).msm(&bases, &scalars).unwrap());
+    }
+    let _gpu = exclusive();
+    for shared_kib in [64, 99, 227] {
+        check::<pasta_curves::pallas::Affine>(&gpu(shared_kib, 0, usize::MAX));
+        check::<pasta_curves::vesta::Affine>(&gpu(shared_kib, 0, usize::MAX));
     }
 }
 

@@ -17,6 +17,7 @@ mod placement;
 mod proof;
 mod query;
 mod quotient;
+mod spill;
 #[cfg(test)]
 mod tests;
 
@@ -29,6 +30,7 @@ pub(crate) use placement::{KeyBudgets, KeyPlan, ProvingNeeds};
 pub(crate) use proof::{ProofPlan, QuotientPlan, WitnessRegions, WitnessSource};
 pub(crate) use query::{MsmStep, PlacedKey, QueryPlan, SlotSteps};
 pub(crate) use quotient::{Combination, QuotientStep, RowEvaluation, RowMode, Vector};
+pub(crate) use spill::{Spill, BYTES_PER_INDEX_BYTE, SPILL_UNIT_BYTES};
 
 /// A refusal: the work does not fit, but would in this many bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -199,14 +199,22 @@ impl MsmPlan {
         let mut best = candidate(Windows::of_scalar(best_count), 1);
         let mut best_merit = merit(&best);
         for count in best_count..=last_count {
-            for batch in [1, 2, 3, 4, 6, 8, count].map(|batches| count.div_ceil(batches)) {
+            let mut sizes =
+                Vec::from([1, 2, 3, 4, 6, 8, count].map(|batches| count.div_ceil(batches)));
+            sizes.dedup();
+            for batch in sizes {
                 if batch > 1 && batch * demand.step_terms > most_entries {
                     continue;
                 }
                 let plan = candidate(Windows::of_scalar(count), batch);
-                if merit(&plan) < best_merit {
-                    (best, best_merit) = (plan, merit(&plan));
+                let plan_merit = merit(&plan);
+                if plan_merit < best_merit {
+                    (best, best_merit) = (plan, plan_merit);
                 }
+            }
+            // Once more windows have stopped being faster, they never become so again.
+            if best_merit.is_ok() && best.windows.count + 1 < count {
+                break;
             }
         }
         best

@@ -56,6 +56,8 @@ pub(crate) struct KeyPlan {
     pub arena_bytes: usize,
     /// The smallest arena in which the key proves, wherever its chunks are.
     pub least_arena_bytes: usize,
+    /// The arena that a resident key is fastest with.
+    pub ideal_arena_bytes: usize,
 }
 
 impl KeyPlan {
@@ -76,15 +78,16 @@ impl KeyPlan {
         let everywhere = |location| ByQuery::new(|query| vec![location; key.chunks[query].len()]);
         let least_arena_bytes =
             proving(&everywhere(Location::File), 0).map_or_else(|Needs(bytes)| bytes, |_| 0);
+        let ideal = proving(&everywhere(Location::Device), UNLIMITED)?;
         let plan = |locations, proving: ProvingNeeds, kept_arena: usize| Self {
             locations,
             proving,
             arena_bytes: proving.arena_bytes.max(kept_arena),
             least_arena_bytes,
+            ideal_arena_bytes: ideal.arena_bytes,
         };
 
         let key_bytes = Self::bytes_in(key, &everywhere(Location::Device), Location::Device);
-        let ideal = proving(&everywhere(Location::Device), UNLIMITED)?;
         let ideal = plan(
             everywhere(Location::Device),
             ideal,

@@ -7,13 +7,10 @@ use super::dimensions::{ByQuery, KeyDimensions, WideValues};
 use super::limits::Cost;
 use super::query::{PlacedKey, QueryPlan, Scalars};
 use super::quotient::{sequences, QuotientStep};
+use super::spill::Spill;
 use super::{Needs, SCALAR_BYTES};
 use crate::{ProofPart, Query};
 
-/// The parts of a spilled vector start at multiples of this many elements, as a kernel demands.
-const SPILL_UNIT: usize = 512;
-/// The part of a spilled vector in pinned memory comes back in about this many copies at most.
-const SPILL_COPIES: usize = 64;
 /// A streamed witness is evaluated in about this many groups of instances.
 const ROW_GROUPS: usize = 32;
 /// The products in Fr whose time it takes to write one row, and to add the terms with one wide value.
@@ -106,34 +103,6 @@ impl RowGroups {
             buffer: layout.place_at_end("witness values of a group", bytes, lifetime),
             linked_values,
             groups,
-        }
-    }
-}
-
-/// Where a spilled vector waits: its first elements on the device, and the rest in pinned memory.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Spill {
-    pub on_device: Region,
-    pub host_bytes: usize,
-    /// What the rest passes through on its way back.
-    pub staging: Region,
-}
-
-impl Spill {
-    fn new(key: &KeyDimensions, layout: &mut ArenaLayout) -> Self {
-        let lifetime = Phase::Quotient..=Phase::Quotient;
-        let unit_bytes = SPILL_UNIT * SCALAR_BYTES;
-        let vector_bytes = key.vector_bytes();
-        let staging_bytes = (vector_bytes / SPILL_COPIES)
-            .max(unit_bytes)
-            .min(vector_bytes);
-        let staging = layout.place("spill staging", staging_bytes, lifetime.clone());
-        let kept_bytes =
-            (layout.room(lifetime.clone()) / unit_bytes * unit_bytes).min(vector_bytes);
-        Self {
-            on_device: layout.place("spilled vector", kept_bytes, lifetime),
-            host_bytes: vector_bytes - kept_bytes,
-            staging,
         }
     }
 }
@@ -234,7 +203,7 @@ impl ProofPlan {
         self.layout.required_bytes()
     }
 
-    /// The pinned memory for a spilled vector.
+    /// The pinned memory that a spilled vector is expected to take.
     pub fn spill_bytes(&self) -> usize {
         self.quotient
             .as_ref()

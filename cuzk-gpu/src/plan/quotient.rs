@@ -7,8 +7,7 @@
 //! and D is `X·d/dX`. That takes four.
 //!
 //! Rows are much cheaper than NTTs, so the sequences for fewer vectors evaluate them again. With a
-//! single vector, an intermediate result is *spilled*: it waits in what else the arena has and in
-//! pinned memory.
+//! single vector, an intermediate result is *spilled*: see `super::spill`.
 
 use cuzk_synth::Side::{self, A, B};
 

@@ -104,10 +104,8 @@ pub fn check_proof_plan(
     }
     if quotient.steps.contains(&QuotientStep::Spill) {
         let spill = quotient.spill;
-        assert_eq!(
-            spill.on_device.bytes + spill.host_bytes,
-            key.dimensions.vector_bytes()
-        );
+        let covered = spill.on_device.bytes + spill.host_bytes;
+        assert!(covered == key.dimensions.vector_bytes() || spill.packing.is_some());
         assert!(spill.staging.bytes > 0);
     }
 }

@@ -30,7 +30,7 @@ fn alone(device: usize, host: usize) -> KeyBudgets {
 /// What is left for one large key of a card that has this much free before the program starts, once
 /// an H100's large context, the fixed memory and a WinningPoSt key are there.
 fn on_card(free_mib: usize) -> usize {
-    let after_context = free_mib * MIB - 1200 * MIB - FixedMemory::MARGIN;
+    let after_context = free_mib * MIB - 800 * MIB - FixedMemory::MARGIN;
     after_context - FixedMemory::for_budget(after_context).bytes() - FixedMemory::CRITICAL_RESERVE
 }
 
@@ -151,12 +151,12 @@ fn more_memory_buys_speed_until_the_key_is_resident() {
 }
 
 #[test]
-fn a_derived_key_spills_nothing_where_two_vectors_fit() {
+fn a_derived_key_needs_no_pinned_vector_on_an_8_gb_card() {
     for (name, key) in production()
         .into_iter()
         .filter(|(_, key)| key.form == KeyForm::Derived)
     {
-        let plan = KeyPlan::new(&key, H100, alone(on_card(11264), 48 * GIB)).unwrap();
+        let plan = KeyPlan::new(&key, H100, alone(on_card(7680), 48 * GIB)).unwrap();
         assert_eq!(plan.proving.spill_bytes, 0, "{name}");
     }
 }
