@@ -40,6 +40,8 @@ const AFFINE_THRESHOLD: f64 = 0.92;
 const SORT_PASS_COST: f64 = 0.026;
 /// The launches of a batch, and the latency of its smallest kernels.
 const BATCH_SECONDS: f64 = 150e-6;
+/// The same for bit patterns. Their few buckets span many segments, whose sums are merged serially.
+const PATTERN_BATCH_SECONDS: f64 = 1.5e-3;
 
 /// What an MSM has to do.
 #[derive(Clone, Copy, Debug)]
@@ -351,7 +353,8 @@ impl MsmPlan {
             most_runs: 1,
             ..*self
         };
-        let spare = room.saturating_sub(with_one_run.scratch().bytes + 2 * aligned(1));
+        // Runs come in whole warps, so unlike that one they need no padding.
+        let spare = room.saturating_sub(with_one_run.scratch().bytes - 2 * aligned(1));
         let affordable = match step_terms {
             ..=MOST_RUN_BASES => spare / (3 * coordinate_bytes),
             _ => 0,
@@ -370,11 +373,15 @@ impl MsmPlan {
         let addition = Self::addition_seconds(self.limits, coordinate_bytes);
         let sort_pass = SORT_PASS_COST * Self::addition_seconds(self.limits, 48);
         let step_terms = terms.div_ceil(steps.max(1));
+        let latency = match self.demand.witnesses {
+            0 => BATCH_SECONDS,
+            _ => PATTERN_BATCH_SECONDS,
+        };
         let batch_seconds = |windows: Range<usize>, has_content| {
             let entries = (step_terms * windows.len()) as f64;
             let sort_passes = 2 + self.windows.buckets(windows.clone()).ilog2() / 8;
             let cost = self.accumulation(step_terms, windows, has_content).cost;
-            BATCH_SECONDS + entries * (cost * addition + f64::from(sort_passes) * sort_pass)
+            latency + entries * (cost * addition + f64::from(sort_passes) * sort_pass)
         };
         let step_seconds = |has_content| {
             self.batches()

@@ -38,6 +38,13 @@ pub fn check_key_plan(
         assert!(proof.cost.bus_bytes >= pinned + in_file + 2 * proof.spill_bytes());
         assert!(arena_bytes < plan.arena_bytes || proof.spill_bytes() <= plan.proving.spill_bytes);
     }
+    // The arena is cut down to what the plan uses, which must not make the plan any slower.
+    let again = ProvingNeeds::new(key, plan.proving.arena_bytes).unwrap();
+    assert!(
+        again.cost.seconds <= plan.proving.cost.seconds,
+        "{again:?} {:?}",
+        plan.proving
+    );
     if let Some(batch) = BatchPlan::first(key, &[dimensions.most_wide; 19], plan.arena_bytes) {
         assert!((2..=10).contains(&batch.witnesses.len()));
         check_regions(&batch.layout, plan.arena_bytes);

@@ -156,7 +156,9 @@ fn a_derived_key_needs_no_pinned_vector_on_an_8_gb_card() {
         .into_iter()
         .filter(|(_, key)| key.form == KeyForm::Derived)
     {
-        let plan = KeyPlan::new(&key, H100, alone(on_card(7680), 48 * GIB)).unwrap();
+        // Such a card holds a third of an H100's threads, so their stacks take 340 MiB less.
+        let budgets = alone(on_card(7680) + 340 * MIB, 48 * GIB);
+        let plan = KeyPlan::new(&key, RTX_3080, budgets).unwrap();
         assert_eq!(plan.proving.spill_bytes, 0, "{name}");
     }
 }
