@@ -7,8 +7,8 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use cuzk_core::filecoin::{Kind, ParamsDir, Request};
-use cuzk_core::{Config, DeviceChoice, Engine};
+use cuzk_core::filecoin::{CircuitId, Kind, ParamsDir, Request};
+use cuzk_core::{Config, DeviceChoice, Engine, KeyForm};
 use filecoin_proofs_api::{
     post, seal, update, PublicReplicaInfo, RegisteredPoStProof as PoSt,
     RegisteredSealProof as Seal, RegisteredUpdateProof, SectorId,
@@ -17,15 +17,23 @@ use filecoin_proofs_api::{
 use self::sector::{post_requests, Sector, PROVER, RANDOMNESS, SEED, TICKET};
 
 /// Generates the keys that `store` lacks, and links them all into `params`, which a test may change.
+/// PoRep also gets a derived key, which stays in the store.
 async fn link_keys(device: DeviceChoice, store: &Path, params: &ParamsDir) {
     let store = ParamsDir::new(store).insecure(true);
-    let engine = Engine::new(Config::default().device(device).params(store.clone())).unwrap();
+    let config = Config::default().device(device).params(store.clone());
     fs::create_dir(params.path()).unwrap();
     for circuit in ["porep-2k", "snap-2k", "wpost-2k", "winning-2k"] {
-        let circuit = circuit.parse().unwrap();
-        if !store.verifying_key(circuit).exists() {
-            // An interrupted run may have left the first of the two files.
-            let _ = fs::remove_file(store.proving_key(circuit));
+        let circuit: CircuitId = circuit.parse().unwrap();
+        let mut config = config.clone();
+        let mut files = vec![store.proving_key(circuit), store.verifying_key(circuit)];
+        if circuit.kind() == Kind::PoRep {
+            config = config.derived_keys(store.path());
+            files.push(store.proving_key(circuit).with_added_extension("derived"));
+        }
+        if !files.iter().all(|file| file.exists()) {
+            // An interrupted run, or another test, may have left some of them.
+            files.iter().for_each(|file| _ = fs::remove_file(file));
+            let engine = Engine::new(config).unwrap();
             engine.generate_insecure_params(circuit).await.unwrap();
         }
         symlink(store.proving_key(circuit), params.proving_key(circuit)).unwrap();
@@ -40,7 +48,8 @@ pub async fn prove_everything(device: DeviceChoice, key_store: &Path) {
     std::env::set_var("FIL_PROOFS_PARAMETER_CACHE", params.path());
     std::env::set_var("FIL_PROOFS_PARENT_CACHE", root.path().join("parents"));
     link_keys(device, key_store, &params).await;
-    let engine = Engine::new(Config::default().device(device).params(params.clone())).unwrap();
+    let config = Config::default().device(device).params(params.clone());
+    let engine = Engine::new(config.clone()).unwrap();
     let sectors = [
         (7, Seal::StackedDrg2KiBV1),
         (8, Seal::StackedDrg2KiBV1_1),
@@ -51,9 +60,14 @@ pub async fn prove_everything(device: DeviceChoice, key_store: &Path) {
 
     posts(&engine, &sectors).await;
     snap(&engine, &sectors[1]).await;
-    for sector in &sectors {
+    for sector in &sectors[..3] {
         porep(&engine, sector).await;
     }
+    // The thirteen partitions of the non-interactive one take half as long with the derived key.
+    drop(engine);
+    let engine = Engine::new(config.derived_keys(key_store)).unwrap();
+    porep(&engine, &sectors[3]).await;
+    assert_eq!(engine.status().keys[0].form, KeyForm::Derived);
 
     fs::remove_file(params.aggregation_srs()).unwrap();
     let error = engine
