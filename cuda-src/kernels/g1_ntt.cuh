@@ -80,11 +80,11 @@ __global__ void __launch_bounds__(kPointThreads)
   const size_t i = thread_index();
   if (i >= pairs) return;
   Point<Fp>* low = points + (i / distance * distance + i);
-  const Point<Fp> a = low[0];
-  Point<Fp> b = low[distance];
-  low[0] = Point<Fp>::sum(a, b);
-  b.y = b.y.negated();
-  low[distance] = Point<Fp>::sum(a, b);
+  Point<Fp> difference = low[distance];
+  difference.y = difference.y.negated();
+  difference.add(low[0]);
+  low[0].add(low[distance]);
+  low[distance] = difference;
 }
 
 }  // namespace cuzk
