@@ -48,7 +48,8 @@ impl DeviceBuffer {
 
     /// All of it.
     pub fn slice(&self) -> DeviceSlice<'_> {
-        let (address, bytes) = (self.memory.address(), self.bytes);
+        let address = self.memory.address();
+        let bytes = self.bytes;
         DeviceSlice(ffi::Region { address, bytes }, PhantomData)
     }
 }

@@ -20,7 +20,8 @@ mod cuda {
     #[test]
     #[ignore = "needs a GPU"]
     fn gpu_small_copies_and_refusals() {
-        let (stream, buffer) = (Stream::new(0).unwrap(), DeviceBuffer::new(0, 96).unwrap());
+        let stream = Stream::new(0).unwrap();
+        let buffer = DeviceBuffer::new(0, 96).unwrap();
         let mut pinned = PinnedBuffer::new(0, 3).unwrap();
         pinned.bytes_mut().copy_from_slice(&[1, 2, 3]);
         stream.fill(buffer.slice(), 9).unwrap();

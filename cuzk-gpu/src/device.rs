@@ -239,7 +239,8 @@ pub struct QuerySums {
 
 impl Default for QuerySums {
     fn default() -> Self {
-        let (zero, b) = (G1Projective::identity(), G2Projective::identity());
+        let zero = G1Projective::identity();
+        let b = G2Projective::identity();
         Self {
             a: zero,
             b,

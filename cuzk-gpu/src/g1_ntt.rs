@@ -5,7 +5,7 @@ use blstrs::{G1Affine, Scalar};
 use crate::device::{check_lengths, log_size};
 use crate::{DeviceError, Direction, JobToken};
 
-/// Transforms tiles: pieces of a vector of points that is too long for a device.
+/// Transforms tiles: parts of a vector of points that is too long for a device.
 pub trait G1Ntt: Send + Sync {
     /// The number of points in a tile that keeps the device busy, but only briefly. A power of two.
     fn tile_points(&self) -> usize;

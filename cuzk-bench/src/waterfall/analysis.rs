@@ -45,16 +45,16 @@ pub fn device_time(spans: &[Span]) -> BTreeMap<String, f64> {
             .collect();
         edges.push(until.min(span.start));
         edges.sort_by(f64::total_cmp);
-        for piece in edges.windows(2) {
+        for interval in edges.windows(2) {
             let covers = |stage| {
                 own.iter()
-                    .any(|s| s.stage == stage && s.start <= piece[0] && piece[1] <= s.end)
+                    .any(|s| s.stage == stage && s.start <= interval[0] && interval[1] <= s.end)
             };
             let cause = CAUSES
                 .iter()
                 .find(|(stage, _)| covers(*stage))
                 .map_or("no request", |(_, cause)| cause);
-            add(&format!("idle: {cause}"), piece[1] - piece[0]);
+            add(&format!("idle: {cause}"), interval[1] - interval[0]);
         }
         *until = until.max(span.end);
     }

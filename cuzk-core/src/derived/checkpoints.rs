@@ -13,7 +13,7 @@ use rayon::prelude::*;
 
 use super::header::Header;
 use super::section::{encode_points, Section, POINT_BYTES};
-use crate::key::{NewFile, Reader};
+use crate::key::{FileReader, NewFile};
 use crate::{Error, KeyProblem};
 
 const LOCK: &str = "lock";
@@ -141,7 +141,7 @@ impl<'a> WorkDirectory<'a> {
     fn read(&self, checkpoint: Checkpoint) -> Result<Vec<G1Affine>, Error> {
         const POINTS_PER_READ: usize = 1 << 12;
         let (preamble, section) = self.layout(checkpoint);
-        let reader = Reader::open(&self.path_of(checkpoint))?;
+        let reader = FileReader::open(&self.path_of(checkpoint))?;
         let damaged = |what: &str| reader.fault(KeyProblem::Damaged(what.into()));
         if reader.bytes_at(0, section.offset)? != preamble {
             return Err(damaged("its header is not that of this derivation"));

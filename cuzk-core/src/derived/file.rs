@@ -10,7 +10,7 @@ use cuzk_gpu::{KeyShape, KeySource, Query, Reference};
 use super::header::{encode_reference, Header};
 use super::section::Section;
 use crate::config::Task;
-use crate::key::{KeyFile, NewFile, Reader};
+use crate::key::{FileReader, KeyFile, NewFile};
 use crate::{Config, DeviceError, Error, KeyProblem};
 
 /// Where the points G, which serve as the query H, and the points L′ are.
@@ -52,7 +52,7 @@ pub(super) fn write(
 
 /// A derived key, with the stock key that it belongs to and that has its other queries.
 pub(crate) struct DerivedKey {
-    reader: Reader,
+    reader: FileReader,
     g: Section,
     l: Section,
     shape: Arc<KeyShape>,
@@ -63,7 +63,7 @@ impl DerivedKey {
     /// Checks all but the points, whose checksums are checked whenever they are read. `shape` is the
     /// stock key's.
     pub fn open(path: &Path, stock: Arc<KeyFile>, shape: &KeyShape) -> Result<Self, Error> {
-        let reader = Reader::open(path)?;
+        let reader = FileReader::open(path)?;
         let header = Header::read(&reader, &stock, shape)?;
         reader.check_ends_at(file_bytes(&header))?;
         let values = reader.bytes_at(Header::BYTES, header.reference_values)?;

@@ -12,7 +12,7 @@
 use cuzk_gpu::{KeyShape, Reference};
 
 use super::digests::{self, Digest, DIGEST_BYTES};
-use crate::key::{KeyFile, Reader};
+use crate::key::{FileReader, KeyFile};
 use crate::{Error, KeyProblem};
 
 const MAGIC: &[u8; 16] = b"cuzk derived key";
@@ -57,7 +57,7 @@ impl Header {
 
     /// Reads a file's header, and checks that it belongs to this stock key and its circuit. The
     /// counts in the result are therefore the circuit's, whatever the file holds.
-    pub fn read(reader: &Reader, stock: &KeyFile, shape: &KeyShape) -> Result<Self, Error> {
+    pub fn read(reader: &FileReader, stock: &KeyFile, shape: &KeyShape) -> Result<Self, Error> {
         let start = reader.bytes_at(0, reader.length.min(Self::BYTES))?;
         if !start.starts_with(MAGIC) {
             return Err(reader.fault(KeyProblem::NotDerived));

@@ -6,7 +6,7 @@
 use blstrs::G1Affine;
 use rayon::prelude::*;
 
-use crate::key::{NewFile, Reader};
+use crate::key::{FileReader, NewFile};
 use crate::{Error, KeyProblem};
 
 pub(super) const POINT_BYTES: usize = 96;
@@ -67,7 +67,7 @@ impl Section {
     }
 
     /// Fills `bytes` with the points from index `first`, and checks every block that they touch.
-    pub fn read(&self, reader: &Reader, first: usize, bytes: &mut [u8]) -> Result<(), Error> {
+    pub fn read(&self, reader: &FileReader, first: usize, bytes: &mut [u8]) -> Result<(), Error> {
         // Few enough that they are still in the cache when they are checked.
         const BLOCKS_PER_READ: usize = 16;
         let section_bytes = self.points * POINT_BYTES;
@@ -96,7 +96,12 @@ impl Section {
         Ok(())
     }
 
-    fn read_blocks(&self, reader: &Reader, first: usize, bytes: &mut [u8]) -> Result<(), Error> {
+    fn read_blocks(
+        &self,
+        reader: &FileReader,
+        first: usize,
+        bytes: &mut [u8],
+    ) -> Result<(), Error> {
         reader.read_at(self.point_offset(first * POINTS_PER_BLOCK), bytes)?;
         let table_bytes = bytes.len().div_ceil(BLOCK_BYTES) * CHECKSUM_BYTES;
         let table = reader.bytes_at(self.checksum_offset(first), table_bytes as u64)?;

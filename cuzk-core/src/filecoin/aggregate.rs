@@ -12,7 +12,7 @@ use group::GroupEncoding;
 use rand::rngs::OsRng;
 
 use super::key_checks::check_official;
-use crate::key::{NewFile, Reader};
+use crate::key::{FileReader, NewFile};
 use crate::{Config, Error, KeyProblem};
 
 /// The partitions of the largest non-interactive PoRep, padded to a power of two.
@@ -31,7 +31,7 @@ impl Srs {
         if !path.exists() {
             return Err(KeyProblem::MissingSrs.of(&path));
         }
-        let file = Reader::open(&path)?;
+        let file = FileReader::open(&path)?;
         let needed = 2 * proofs.next_power_of_two();
         let offset = &mut 0;
         let powers = GenericSRS {
@@ -85,7 +85,7 @@ impl Srs {
 }
 
 fn read_list<G: GroupEncoding>(
-    file: &Reader,
+    file: &FileReader,
     offset: &mut u64,
     needed: usize,
 ) -> Result<Vec<G>, Error> {

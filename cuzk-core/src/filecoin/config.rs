@@ -11,7 +11,7 @@ use super::params::ParamsDir;
 use super::priorities::default_priority;
 use super::{circuits, key_checks};
 use crate::derived::DerivedKey;
-use crate::key::{self, KeyFile, Reader};
+use crate::key::{self, FileReader, KeyFile};
 use crate::schedule::forecast;
 use crate::{Config, Engine, Error, Forecast, Placement};
 
@@ -31,7 +31,7 @@ impl Config {
 
     /// Like [`Self::check_params`], for a circuit's `.vk` file alone, which is all that a verifier needs.
     pub fn check_verifying_key(&self, circuit: CircuitId) -> Result<(), Error> {
-        let file = Reader::open(&self.params.verifying_key(circuit))?;
+        let file = FileReader::open(&self.params.verifying_key(circuit))?;
         key::check_verifying_file(&file)?;
         key_checks::check_official(self, &file, &circuit.verifying_key())
     }
@@ -49,7 +49,7 @@ impl Config {
     /// If there is no such file, the error is [`KeyProblem::Missing`](crate::KeyProblem::Missing).
     pub fn check_derived_key(&self, circuit: CircuitId) -> Result<(), Error> {
         // Opened first, so that no circuit is compiled for a file that is not there.
-        Reader::open(&self.derived_params_path(circuit)?)?;
+        FileReader::open(&self.derived_params_path(circuit)?)?;
         let shape = circuits::compile(self, circuit)?;
         self.open_derived_key(circuit, &shape).map(drop)
     }

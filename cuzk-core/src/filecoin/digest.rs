@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
 
-use crate::key::Reader;
+use crate::key::FileReader;
 use crate::{Config, Error};
 
 const VERSION: &str = "cuzk digest 1";
@@ -23,13 +23,13 @@ fn short_hex(hash: blake2b_simd::Hash) -> String {
 }
 
 /// The file's digest, from the cache if the file has not changed since it was hashed.
-pub(super) fn of(config: &Config, file: &Reader) -> Result<String, Error> {
+pub(super) fn of(config: &Config, file: &FileReader) -> Result<String, Error> {
     let directories = etcetera::base_strategy::Xdg::new().ok();
     let cache = directories.map(|directories| directories.cache_dir().join("cuzk/digests"));
     cached_in(cache, config, file)
 }
 
-fn cached_in(cache: Option<PathBuf>, config: &Config, file: &Reader) -> Result<String, Error> {
+fn cached_in(cache: Option<PathBuf>, config: &Config, file: &FileReader) -> Result<String, Error> {
     // Taken before the hash, so that a change while hashing outdates the note.
     let identity = identity(file).map_err(|error| file.fault(error))?;
     let path = file
@@ -52,13 +52,13 @@ fn cached_in(cache: Option<PathBuf>, config: &Config, file: &Reader) -> Result<S
 }
 
 /// The change time moves with every write, even if the modification time is set back.
-fn identity(file: &Reader) -> io::Result<String> {
+fn identity(file: &FileReader) -> io::Result<String> {
     let m = file.file.metadata()?;
     let times = [m.mtime(), m.mtime_nsec(), m.ctime(), m.ctime_nsec()];
     Ok(format!("{} {} {times:?}", m.ino(), m.len()))
 }
 
-fn compute(config: &Config, file: &Reader) -> Result<String, Error> {
+fn compute(config: &Config, file: &FileReader) -> Result<String, Error> {
     let task = config.task("checking the key's digest", file.length);
     let mut state = blake2b_simd::State::new();
     for offset in (0..file.length).step_by(BYTES_PER_READ as usize) {
@@ -116,7 +116,11 @@ mod tests {
             );
         });
         let digest = |cache: &Path| {
-            let digest = cached_in(Some(cache.into()), &config, &Reader::open(&key).unwrap());
+            let digest = cached_in(
+                Some(cache.into()),
+                &config,
+                &FileReader::open(&key).unwrap(),
+            );
             (digest.unwrap() == ABC, hashes.load(Ordering::Relaxed))
         };
 

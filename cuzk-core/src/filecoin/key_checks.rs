@@ -3,13 +3,13 @@
 use cuzk_filecoin::CircuitId;
 
 use super::digest;
-use crate::key::{KeyFile, Reader};
+use crate::key::{FileReader, KeyFile};
 use crate::{Config, Error, KeyProblem};
 
 /// Checks a file's digest against the manifest's, unless insecure keys are admitted.
 pub(super) fn check_official(
     config: &Config,
-    file: &Reader,
+    file: &FileReader,
     listed: &cuzk_filecoin::KeyFile,
 ) -> Result<(), Error> {
     if config.params.insecure {
@@ -29,7 +29,7 @@ pub(super) fn check_official(
 /// Opens a circuit's proving key after checking both its files. The slow digests come last.
 pub(super) fn open_keys(config: &Config, circuit: CircuitId) -> Result<KeyFile, Error> {
     let proving = KeyFile::open(&config.params.proving_key(circuit))?;
-    let verifying = Reader::open(&config.params.verifying_key(circuit))?;
+    let verifying = FileReader::open(&config.params.verifying_key(circuit))?;
     let expected = proving.verifying_bytes()?;
     if verifying.bytes_at(0, expected.len() as u64)? != expected {
         proving.verifying_key()?;

@@ -1,4 +1,4 @@
-//! Reading key files, which are never written to.
+//! Reads key files. Nothing here ever writes to one.
 
 use std::fs::File;
 use std::io;
@@ -14,14 +14,14 @@ use super::layout::Layout;
 use crate::config::Task;
 use crate::{Config, DeviceError, Error, KeyProblem};
 
-/// A file that is not empty. Every error names it.
-pub(crate) struct Reader {
+/// An open file that is not empty. Every error that it returns names the file.
+pub(crate) struct FileReader {
     pub path: PathBuf,
     pub file: File,
     pub length: u64,
 }
 
-impl Reader {
+impl FileReader {
     pub fn open(path: &Path) -> Result<Self, Error> {
         let open = || {
             // Asked first because opening a pipe would wait for its writer.
@@ -76,7 +76,7 @@ impl Reader {
         read.map_err(|error| self.fault(error))
     }
 
-    /// A big-endian 32-bit count.
+    /// Reads a big-endian 32-bit count.
     pub fn count_at(&self, offset: u64) -> Result<usize, Error> {
         let bytes = self.bytes_at(offset, 4)?;
         Ok(bytes
@@ -85,15 +85,15 @@ impl Reader {
     }
 }
 
-/// A proving key whose counts add up to its length.
+/// An open proving key, whose sections' counts have been checked against the file's length.
 pub(crate) struct KeyFile {
-    pub reader: Reader,
+    pub reader: FileReader,
     layout: Layout,
 }
 
 impl KeyFile {
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let reader = Reader::open(path)?;
+        let reader = FileReader::open(path)?;
         let layout = Layout::discover(|offset| reader.count_at(offset))?;
         reader.check_ends_at(layout.file_bytes())?;
         Ok(Self { reader, layout })
@@ -104,7 +104,8 @@ impl KeyFile {
     }
 
     pub fn check_counts(&self, shape: &KeyShape) -> Result<(), Error> {
-        let (ours, needs) = (self.layout, Layout::of(shape));
+        let ours = self.layout;
+        let needs = Layout::of(shape);
         let queries = Query::ALL.map(|q| {
             (
                 q.to_string(),
@@ -134,7 +135,7 @@ impl KeyFile {
         read_verifying_key(&self.reader, self.layout)
     }
 
-    /// The points, for a device to read.
+    /// The source from which a device reads this key's points. Reading it advances a progress task.
     pub fn points(self: &Arc<Self>, config: &Config) -> Arc<dyn KeySource> {
         Arc::new(Points {
             key: self.clone(),
@@ -142,7 +143,7 @@ impl KeyFile {
         })
     }
 
-    /// Names this file in those errors of a device that are the file's.
+    /// Turns a device's error about a bad point or a failed read into one that names this file.
     pub fn blame(&self, error: DeviceError) -> Error {
         match error {
             DeviceError::BadPoint { .. } => {
@@ -161,7 +162,7 @@ impl KeySource for KeyFile {
     }
 }
 
-fn read_verifying_key(reader: &Reader, layout: Layout) -> Result<VerifyingKey<Bls12>, Error> {
+fn read_verifying_key(reader: &FileReader, layout: Layout) -> Result<VerifyingKey<Bls12>, Error> {
     VerifyingKey::read(reader.bytes_at(0, layout.verifying_bytes())?.as_slice()).map_err(|_| {
         let problem = "a point of its verifying key is not in its group";
         reader.fault(KeyProblem::Damaged(problem.into()))
@@ -170,7 +171,7 @@ fn read_verifying_key(reader: &Reader, layout: Layout) -> Result<VerifyingKey<Bl
 
 /// Checks that a file is a verifying key and nothing more.
 #[cfg(feature = "filecoin")]
-pub(crate) fn check_verifying_file(reader: &Reader) -> Result<(), Error> {
+pub(crate) fn check_verifying_file(reader: &FileReader) -> Result<(), Error> {
     let layout = Layout::of_verifying_key(|offset| reader.count_at(offset))?;
     reader.check_ends_at(layout.verifying_bytes())?;
     read_verifying_key(reader, layout).map(drop)

@@ -7,6 +7,6 @@ mod setup;
 
 #[cfg(feature = "filecoin")]
 pub(crate) use file::check_verifying_file;
-pub(crate) use file::{KeyFile, Reader};
+pub(crate) use file::{FileReader, KeyFile};
 pub(crate) use new_file::NewFile;
 pub(crate) use setup::{generate, Trapdoor};

@@ -163,7 +163,8 @@ impl CudaKey {
     }
 
     fn move_if_worthwhile(&self, request: LoadRequest<'_>) -> Result<bool, DeviceError> {
-        let (gpu, dimensions) = (&self.gpu, &self.reader.dimensions);
+        let gpu = &self.gpu;
+        let dimensions = &self.reader.dimensions;
         let storage = self.storage.upgradable_read();
         let is_worthwhile = |plan: &KeyPlan| {
             let now = ProvingNeeds::new(self.placed(&storage), gpu.arena_bytes());

@@ -5,7 +5,7 @@ use group::Group as _;
 
 use crate::Group;
 
-/// Coordinates. The identity is (0, 0), and in a group of odd order no other point has y = 0.
+/// A point's affine coordinates. The identity is (0, 0), and in a group of odd order no other point has y = 0.
 pub(super) type Xy<G> = (
     <G as crate::groups::Sealed>::Coordinate,
     <G as crate::groups::Sealed>::Coordinate,

@@ -29,7 +29,8 @@ fn table<G: Group>(width: usize) -> Vec<G> {
         let mut power = (0..window * width).fold(G::Curve::generator(), |point, _| point.double());
         let mut entries: Vec<Xy<G>> = vec![Default::default()];
         for _ in 0..width {
-            let (step, half) = (power.to_affine().xy(), entries.len());
+            let step = power.to_affine().xy();
+            let half = entries.len();
             entries.extend_from_within(..);
             entries[half] = step;
             let mut pending = (half + 1..2 * half).map(|index| (index, step)).collect();

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use rustix::thread::{sched_getaffinity, sched_setaffinity, CpuSet};
 
-use super::msm::{times_witness, Spread};
+use super::msm::{times_witness, Parallelism};
 use super::points::read_query;
 use crate::budget::Reservation;
 use crate::job_token::PoolThrottle;
@@ -29,7 +29,7 @@ pub struct G2Pool {
 
 impl G2Pool {
     /// With `threads` at 0 there is one for each CPU or, if they are `pinned`, for each L3 cache.
-    /// Pinned threads are spread evenly over the caches. With `throttles_other_work`, witness
+    /// Pinned threads are parallelism evenly over the caches. With `throttles_other_work`, witness
     /// generation and row evaluation slow down while these threads run.
     pub fn new(
         threads: usize,
@@ -118,13 +118,13 @@ impl LoadedKey for SplitKey {
         let _throttle = self.pool.throttles_other_work.then(PoolThrottle::start);
         let query = (&self.bases[..], self.shape.witness_densities()[2]);
         // Threads that each have a witness of their own do not wait for each other.
-        let spread = if witnesses.len() > 1 {
-            Spread::OneThread
+        let parallelism = if witnesses.len() > 1 {
+            Parallelism::OneThread
         } else {
-            Spread::Pooled
+            Parallelism::Pooled
         };
         let multiply = |(sums, witness): (&mut QuerySums, &&Witness<Scalar>)| {
-            sums.b = times_witness(query, witness, spread, token);
+            sums.b = times_witness(query, witness, parallelism, token);
         };
         let each = sums.par_iter_mut().zip(witnesses).with_max_len(1);
         self.pool.threads.install(|| each.for_each(multiply));

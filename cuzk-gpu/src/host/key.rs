@@ -8,7 +8,7 @@ use cuzk_synth::{Side, Witness};
 use ff::Field;
 use rayon::prelude::*;
 
-use super::msm::{msm, times_witness, Spread};
+use super::msm::{msm, times_witness, Parallelism};
 use super::ntt::{derived_scalars, quotient};
 use super::points::read_query;
 use crate::budget::Reservation;
@@ -66,7 +66,8 @@ impl HostKey {
                 .check()
                 .map(|()| std::mem::replace(&mut last, Instant::now()).elapsed())
         };
-        let (mut sums, spread) = (QuerySums::default(), Spread::Pooled);
+        let mut sums = QuerySums::default();
+        let parallelism = Parallelism::Pooled;
         if part != ProofPart::Witness {
             let circuit = self.shape.circuit();
             let mut a = circuit.evaluate(Side::A, witness)?;
@@ -86,17 +87,17 @@ impl HostKey {
                 .filter(|(scalar, _)| !scalar.is_zero_vartime())
                 .unzip();
             // Without bases a multiplication ends quickly.
-            sums.c = msm(&scalars, spread, |i| {
+            sums.c = msm(&scalars, parallelism, |i| {
                 token.check().is_ok().then(|| bases[i])
             });
             times.msm_h += lap()?;
         }
         if part != ProofPart::Quotient {
             let [l, a, b] = self.shape.witness_densities();
-            sums.c += times_witness((&self.l, l), witness, spread, token);
-            sums.a = times_witness((&self.a, a), witness, spread, token);
+            sums.c += times_witness((&self.l, l), witness, parallelism, token);
+            sums.a = times_witness((&self.a, a), witness, parallelism, token);
             if let Some(bases) = &self.b {
-                sums.b = times_witness((bases, b), witness, spread, token);
+                sums.b = times_witness((bases, b), witness, parallelism, token);
             }
             times.msm_witness += lap()?;
         }

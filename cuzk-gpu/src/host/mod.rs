@@ -11,7 +11,7 @@ pub(crate) mod points;
 
 use std::sync::Arc;
 
-use self::msm::Spread;
+use self::msm::Parallelism;
 use crate::device::{check_lengths, log_size};
 use crate::lease::Leased;
 use crate::{
@@ -77,7 +77,7 @@ impl Device for Host {
 impl<G: Group> Compute<G> for Host {
     fn msm(&self, bases: &[G], scalars: &[G::Scalar]) -> Result<G::Curve, DeviceError> {
         check_lengths(bases.len(), scalars.len())?;
-        Ok(msm::msm(scalars, Spread::Pooled, |i| Some(&bases[i])))
+        Ok(msm::msm(scalars, Parallelism::Pooled, |i| Some(&bases[i])))
     }
 
     fn ntt(&self, values: &mut [G::Scalar], direction: Direction) -> Result<(), DeviceError> {

@@ -14,12 +14,12 @@ const WIDEST_WINDOW: usize = 17;
 
 /// Whether a multiplication uses the threads of the current pool, or its caller's alone.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Spread {
+pub(super) enum Parallelism {
     Pooled,
     OneThread,
 }
 
-impl Spread {
+impl Parallelism {
     /// The fewest items for a task of a parallel loop.
     fn least_items(self) -> usize {
         match self {
@@ -32,13 +32,13 @@ impl Spread {
 /// `Σ scalars[i] · base(i)`, leaving out the scalars without a base.
 pub(super) fn msm<'a, G: Group>(
     scalars: &[G::Scalar],
-    spread: Spread,
+    parallelism: Parallelism,
     base: impl Fn(usize) -> Option<&'a G> + Sync,
 ) -> G::Curve {
     // Each window is a task; with many threads, so is each part of the scalars.
     let parts = rayon::current_num_threads()
         .div_ceil(8)
-        .div_ceil(spread.least_items());
+        .div_ceil(parallelism.least_items());
     let part_size = scalars.len().div_ceil(parts).max(1);
     let windows = |width: usize| (G::Scalar::NUM_BITS as usize + 1).div_ceil(width);
     let cost = |&width: &usize| windows(width) * (part_size + (6 << (width - 1)));
@@ -48,7 +48,7 @@ pub(super) fn msm<'a, G: Group>(
 
     let bytes: Vec<_> = scalars
         .par_iter()
-        .with_min_len(spread.least_items())
+        .with_min_len(parallelism.least_items())
         .map(PrimeField::to_repr)
         .collect();
     let window_sum = |window: usize, part: usize, bytes: &[<G::Scalar as PrimeField>::Repr]| {
@@ -65,7 +65,7 @@ pub(super) fn msm<'a, G: Group>(
     };
     let sums: Vec<G::Curve> = (0..windows(width))
         .into_par_iter()
-        .with_min_len(spread.least_items())
+        .with_min_len(parallelism.least_items())
         .with_max_len(1)
         .map(|window| {
             let parts = bytes.par_chunks(part_size).enumerate();
@@ -92,12 +92,12 @@ fn booth_digit(bytes: &[u8], first: usize, width: usize) -> i32 {
     (signed + 1) >> 1
 }
 
-/// A query, which has bases for the columns of `density`, times a witness. Once the turn is
+/// A query, which has bases for the columns of `density`, times a witness. Once the job is
 /// cancelled it ends quickly, with a wrong sum.
 pub(super) fn times_witness<G: Group<Scalar = Scalar>>(
     (bases, density): (&[G], &RankedSet),
     witness: &Witness<Scalar>,
-    spread: Spread,
+    parallelism: Parallelism,
     token: &JobToken,
 ) -> G::Curve {
     let wide = witness.wide().bits().ones();
@@ -105,8 +105,8 @@ pub(super) fn times_witness<G: Group<Scalar = Scalar>>(
         .map(|column| Some(&bases[density.rank(column)?]))
         .collect();
     let base = |i: usize| wide[i].filter(|_| token.check().is_ok());
-    bit_sum(bases, density, witness.ones(), spread, token)
-        + msm(witness.wide_values(), spread, base)
+    bit_sum(bases, density, witness.ones(), parallelism, token)
+        + msm(witness.wide_values(), parallelism, base)
 }
 
 /// The sum of the bases of the columns that are in both `ones` and `density`.
@@ -114,7 +114,7 @@ fn bit_sum<G: Group>(
     bases: &[G],
     density: &RankedSet,
     ones: &BitVec,
-    spread: Spread,
+    parallelism: Parallelism,
     token: &JobToken,
 ) -> G::Curve {
     const WORDS_PER_TASK: usize = 1 << 13;
@@ -133,7 +133,7 @@ fn bit_sum<G: Group>(
     };
     ones.words()
         .par_chunks(WORDS_PER_TASK)
-        .with_min_len(spread.least_items())
+        .with_min_len(parallelism.least_items())
         .enumerate()
         .filter(|_| token.check().is_ok())
         .map(task)

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use crate::groups::{inverse_power_of_two, quotient_scales};
 use crate::Direction;
 
-/// Less work than this is not worth another task.
+/// The fewest elements that are worth a parallel task of their own.
 const TASK: usize = 1 << 11;
 
 /// Entry k is the root of order `2·count`, or its inverse, to the power of k with its bits reversed.
@@ -99,7 +99,8 @@ pub(super) fn transform<F: PrimeField>(values: &mut [F], log_n: u32, direction: 
 /// There `c = a·b`, so matrix C is never needed. With `d` the interpolant of `a·b` on the coset
 /// of `g`, the quotient is `(d − c) / (gⁿ − 1)`.
 pub(super) fn quotient<F: PrimeField>(mut a: Vec<F>, mut b: Vec<F>) -> Vec<F> {
-    let (n, log_n) = (a.len(), a.len().ilog2());
+    let n = a.len();
+    let log_n = a.len().ilog2();
     // With g of order 2n, these are also the powers of g and of 1/g in bit-reversed order.
     let forward = twiddles(n, Direction::Forward);
     let inverse = twiddles(n, Direction::Inverse);

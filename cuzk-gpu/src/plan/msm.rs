@@ -269,7 +269,8 @@ impl MsmPlan {
 
     /// The windows of each batch.
     pub fn batches(&self) -> impl Iterator<Item = Range<usize>> {
-        let (count, batch) = (self.windows.count, self.batch);
+        let count = self.windows.count;
+        let batch = self.batch;
         (0..count)
             .step_by(batch)
             .map(move |first| first..count.min(first + batch))

@@ -54,7 +54,8 @@ fn derivative(coefficients: Values) -> Values {
 
 /// A vector that the sequence says it does not have is out of bounds.
 fn run(steps: &[QuotientStep], vector_count: usize, a: Values, b: Values) -> Values {
-    let (one, g) = (Scalar::ONE, root_of_unity(LOG_N + 1));
+    let one = Scalar::ONE;
+    let g = root_of_unity(LOG_N + 1);
     let divide = |d, c| pointwise(d, c, |d, c| (c - d) * Scalar::from(2).invert().unwrap());
     let mut v = vec![[Scalar::from(77); N]; vector_count];
     let mut spilled = None;
