@@ -163,6 +163,8 @@ impl Placer {
                 }
                 moved
             }
+            // The engine is being dropped.
+            Err(_) if self.token.check().is_err() => false,
             Err(error) => {
                 tracing::warn!(key = %entry.name, device = self.index, "cannot move the key: {error}");
                 false
