@@ -59,19 +59,31 @@ fn run_steps(steps: &mut Steps, cuda_12: &Nvcc) -> Result<()> {
 
 fn run_programs(steps: &mut Steps) -> Result<()> {
     let programs = tools::target_directory()?.join("debug");
-    steps.run("the released interface", || {
-        interface::check(programs.clone())
+    // These checks often wait or use one core. They run beside the first test, which seals sectors and
+    // proves them for longer than they take, and which has no time limit that they could upset.
+    let check_programs = |steps: &mut Steps| {
+        steps.run("the released interface, beside the tests", || {
+            interface::check(programs.clone())
+        })?;
+        steps.run("old processors, beside the tests", || {
+            old_processors::check(programs.clone())
+        })?;
+        steps.run("the example and the benchmarks, beside the tests", || {
+            let sandbox = Sandbox::new("bench", programs.clone())?;
+            let mut commands = SMALL_RUNS.iter().map(|line| sandbox.command(line));
+            commands.try_for_each(|mut command| run(&mut command))
+        })
+    };
+    std::thread::scope(|scope| {
+        let checking = scope.spawn(|| check_programs(&mut Steps::default()));
+        // The README's command.
+        steps.run("tests", || run(cargo("xtask").arg("test")))?;
+        steps.run("waiting for the checks of the programs", || {
+            checking.join().expect("the checks do not panic")
+        })
     })?;
-    steps.run("old processors", || old_processors::check(programs.clone()))?;
-    // The README's command.
-    steps.run("tests", || run(cargo("xtask").arg("test")))?;
     steps.run("tests with grpcurl and HAProxy", || {
         run(cargo("xtask").args("test --test daemon -- --ignored".split(' ')))
-    })?;
-    steps.run("the example and the benchmarks", || {
-        let sandbox = Sandbox::new("bench", programs)?;
-        let mut commands = SMALL_RUNS.iter().map(|line| sandbox.command(line));
-        commands.try_for_each(|mut command| run(&mut command))
     })
 }
 

@@ -60,13 +60,13 @@ pub async fn prove_everything(device: DeviceChoice, key_store: &Path) {
 
     posts(&engine, &sectors).await;
     snap(&engine, &sectors[1]).await;
-    for sector in &sectors[..3] {
-        porep(&engine, sector).await;
-    }
-    // The thirteen partitions of the non-interactive one take half as long with the derived key.
+    porep(&engine, &sectors[0]).await;
+    // The variants share one circuit. With the derived key, a partition takes half as long.
     drop(engine);
     let engine = Engine::new(config.derived_keys(key_store)).unwrap();
-    porep(&engine, &sectors[3]).await;
+    for sector in &sectors[1..] {
+        porep(&engine, sector).await;
+    }
     assert_eq!(engine.status().keys[0].form, KeyForm::Derived);
 
     fs::remove_file(params.aggregation_srs()).unwrap();
