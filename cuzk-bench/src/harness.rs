@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, ensure, Result};
 use cuzk_bench::table::Table;
+use cuzk_client::snapshot::Process;
 use cuzk_core::filecoin::{CircuitId, Kind, ParamsDir, Request};
 use cuzk_core::{Config, DeviceChoice, Engine, KeyForm};
 use cuzk_daemon::limits::MemoryLimits;
 use cuzk_daemon::preload;
-use cuzk_daemon::snapshot::Process;
 use cuzk_filecoin::{sample_with_data, SectorData};
 use rayon::prelude::*;
 

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::{ensure, Result};
 use cuzk_bench::table::Table;
+use cuzk_client::snapshot::Process;
 use cuzk_core::filecoin::{CircuitId, Request};
 use cuzk_core::{Engine, ErrorKind};
-use cuzk_daemon::snapshot::Process;
 use tokio::task::JoinSet;
 
 use crate::harness::{self, idle, verify_all, Harness};

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::{ensure, Context, Result};
 use cuzk_bench::table::Table;
+use cuzk_client::address::Address;
+use cuzk_client::client::Client;
 use cuzk_core::filecoin::CircuitId;
-use cuzk_daemon::address::Address;
-use cuzk_daemon::client::Client;
 use serde::{Deserialize, Serialize};
 
 use crate::charts;

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use cuzk_client::client::Client;
+use cuzk_client::snapshot::Process;
 use cuzk_core::filecoin::Request;
 use cuzk_core::{Config, Engine, Event, KeyForm, Stage, Timings};
-use cuzk_daemon::client::Client;
-use cuzk_daemon::snapshot::Process;
 use cuzk_daemon::timeline::Log;
 use parking_lot::Mutex;
 

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand};
+use cuzk_client::address::Address;
 use cuzk_core::filecoin::{CircuitId, ParamsDir};
 use cuzk_core::{Config, DeviceChoice, Engine, Error};
-use cuzk_daemon::address::Address;
 use cuzk_daemon::limits::MemoryLimits;
 
 use crate::failure::Failure;

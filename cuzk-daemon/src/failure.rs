@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
+use cuzk_client::client::ClientError;
 use cuzk_core::{Error, ErrorKind, KeyProblem};
-use cuzk_daemon::client::ClientError;
 use cuzk_daemon::limits::MemoryLimits;
 
 #[derive(Debug, thiserror::Error)]

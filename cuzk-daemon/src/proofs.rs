@@ -4,10 +4,10 @@ use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::time::Instant;
 
+use cuzk_client::address::Address;
+use cuzk_client::client::Client;
 use cuzk_core::filecoin::{CircuitId, Request};
 use cuzk_core::Error;
-use cuzk_daemon::address::Address;
-use cuzk_daemon::client::Client;
 use serde_json::json;
 
 use crate::arguments::{Options, RequestFile};

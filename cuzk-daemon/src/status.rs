@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use cuzk_daemon::address::Address;
-use cuzk_daemon::client::Client;
-use cuzk_daemon::snapshot::Snapshot;
+use cuzk_client::address::Address;
+use cuzk_client::client::Client;
+use cuzk_client::snapshot::Snapshot;
 
 use crate::failure::Failure;
 use crate::report::Report;
@@ -112,7 +112,7 @@ fn devices(now: &Snapshot) -> Vec<String> {
 }
 
 fn jobs(now: &Snapshot) -> Vec<String> {
-    let line = |job: &cuzk_daemon::snapshot::Job| {
+    let line = |job: &cuzk_client::snapshot::Job| {
         let age = now.uptime - job.admitted;
         let done = job.partitions_done();
         let all = job.partitions.len();

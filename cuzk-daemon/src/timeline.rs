@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use cuzk_core::filecoin::Kind;
 use cuzk_core::{Event, Stage};
 
-use crate::wire::{index, KINDS};
+use cuzk_client::wire::{index, KINDS};
 
 /// Each stage's name in metrics, and in the log before `_START` or `_END`.
 pub fn stage_names(stage: Stage) -> (&'static str, &'static str) {

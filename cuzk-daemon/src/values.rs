@@ -7,8 +7,8 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use cuzk_client::address::Address;
 use cuzk_core::filecoin::CircuitId;
-use cuzk_daemon::address::Address;
 use ipnet::IpNet;
 use toml_edit::Value;
 use tracing::level_filters::LevelFilter;

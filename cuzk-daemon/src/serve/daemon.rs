@@ -4,10 +4,10 @@ use std::future::Future;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use cuzk_client::snapshot::{Phase, Snapshot};
 use cuzk_core::filecoin::{CircuitId, Request};
 use cuzk_core::{Config, DeviceChoice, Engine, Error};
 use cuzk_daemon::preload::load_key;
-use cuzk_daemon::snapshot::{Phase, Snapshot};
 use tokio::sync::watch;
 
 use super::jobs::JobTable;

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::Router;
+use cuzk_client::snapshot::{Key, Snapshot};
+use cuzk_client::wire::monitor_server::{Monitor, MonitorServer};
+use cuzk_client::wire::proving_engine_server::{ProvingEngine, ProvingEngineServer};
+use cuzk_client::wire::srs_status::Tier;
+use cuzk_client::wire::*;
 use cuzk_core::filecoin::{CircuitId, UnknownCircuit};
 use cuzk_daemon::preload::load_key;
-use cuzk_daemon::snapshot::{Key, Snapshot};
-use cuzk_daemon::wire::monitor_server::{Monitor, MonitorServer};
-use cuzk_daemon::wire::proving_engine_server::{ProvingEngine, ProvingEngineServer};
-use cuzk_daemon::wire::srs_status::Tier;
-use cuzk_daemon::wire::*;
 use tonic::service::Routes;
 use tonic::{Extensions, Request, Response, Status};
 use tonic_health::pb::health_server::HealthServer;

@@ -8,8 +8,8 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::Router;
-use cuzk_daemon::snapshot::{self, Phase, Queue, Snapshot};
-use cuzk_daemon::wire::KINDS;
+use cuzk_client::snapshot::{self, Phase, Queue, Snapshot};
+use cuzk_client::wire::KINDS;
 use serde_json::{json, Map, Value};
 
 use super::daemon::Daemon;

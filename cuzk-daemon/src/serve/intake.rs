@@ -9,7 +9,7 @@ use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
-use cuzk_daemon::wire::{self, MAX_MESSAGE_BYTES};
+use cuzk_client::wire::{self, MAX_MESSAGE_BYTES};
 use http_body::Body as _;
 use prost::encoding::{decode_key, decode_varint, skip_field, DecodeContext, WireType};
 use tokio::time::{sleep_until, timeout, Instant};

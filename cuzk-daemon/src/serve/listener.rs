@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use cuzk_daemon::address::Address;
+use cuzk_client::address::Address;
 use ipnet::IpNet;
 use rustix::fs::Mode;
 use rustix::process::umask;

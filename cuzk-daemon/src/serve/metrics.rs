@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Write;
 use std::time::Duration;
 
+use cuzk_client::snapshot::{Device, Key, Phase, Queue, Snapshot};
+use cuzk_client::wire::KINDS;
 use cuzk_core::Stage;
-use cuzk_daemon::snapshot::{Device, Key, Phase, Queue, Snapshot};
 use cuzk_daemon::timeline::stage_names;
-use cuzk_daemon::wire::KINDS;
 use parking_lot::Mutex;
 use prometheus::{
     exponential_buckets, CounterVec, GaugeVec, HistogramOpts, HistogramVec, IntCounter, Opts,

@@ -20,8 +20,8 @@ pub mod tls;
 
 use std::time::Duration;
 
-use cuzk_daemon::snapshot::Phase;
-use cuzk_daemon::wire::proving_engine_server::SERVICE_NAME;
+use cuzk_client::snapshot::Phase;
+use cuzk_client::wire::proving_engine_server::SERVICE_NAME;
 use rustix::process::{getrlimit, setrlimit, Resource, Rlimit};
 use tokio::signal::unix::{signal, Signal, SignalKind};
 use tokio::sync::watch;

@@ -8,9 +8,9 @@ mod tests;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use cuzk_client::address::Address;
 use cuzk_core::filecoin::{CircuitId, ParamsDir};
 use cuzk_core::{Config, Contention, DeviceChoice};
-use cuzk_daemon::address::Address;
 use cuzk_daemon::limits::MemoryLimits;
 use ipnet::IpNet;
 

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use cuzk_client::wire::await_proof_response::Status as JobStatus;
+use cuzk_client::wire::proving_engine_client::ProvingEngineClient;
+use cuzk_client::wire::*;
 use cuzk_core::filecoin::Request;
-use cuzk_daemon::wire::await_proof_response::Status as JobStatus;
-use cuzk_daemon::wire::proving_engine_client::ProvingEngineClient;
-use cuzk_daemon::wire::*;
 use serde_json::Value;
 use tonic::transport::Channel;
 use tonic::Code;

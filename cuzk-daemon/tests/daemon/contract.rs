@@ -61,7 +61,7 @@ fn spelt(field: &FieldDescriptorProto) -> String {
 
 #[test]
 fn our_file_has_every_field_and_method_as_curio_has_it() {
-    let file = FileDescriptorSet::decode(cuzk_daemon::wire::DESCRIPTORS)
+    let file = FileDescriptorSet::decode(cuzk_client::wire::DESCRIPTORS)
         .unwrap()
         .file
         .remove(0);

@@ -8,10 +8,10 @@ use std::process::{Child, Command, ExitStatus, Output};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
+use cuzk_client::client::Client;
+use cuzk_client::snapshot::{Phase, Snapshot};
+use cuzk_client::wire::proving_engine_client::ProvingEngineClient;
 use cuzk_core::filecoin::{ParamsDir, Request};
-use cuzk_daemon::client::Client;
-use cuzk_daemon::snapshot::{Phase, Snapshot};
-use cuzk_daemon::wire::proving_engine_client::ProvingEngineClient;
 use rustix::process::{kill_process, Pid, Signal};
 use serde_json::Value;
 use tonic::transport::Channel;

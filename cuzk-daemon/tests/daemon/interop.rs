@@ -5,8 +5,8 @@ use std::process::{Command, Stdio};
 
 use base64::engine::general_purpose::STANDARD;
 use base64::Engine;
+use cuzk_client::snapshot::Span;
 use cuzk_core::filecoin::Request;
-use cuzk_daemon::snapshot::Span;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use rustix::process::Signal;
 use serde_json::{json, Value};

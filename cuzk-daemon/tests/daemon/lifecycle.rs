@@ -4,9 +4,9 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Output;
 
-use cuzk_daemon::client::{Client, ClientError};
-use cuzk_daemon::snapshot::Phase;
-use cuzk_daemon::wire::SubmitProofRequest;
+use cuzk_client::client::{Client, ClientError};
+use cuzk_client::snapshot::Phase;
+use cuzk_client::wire::SubmitProofRequest;
 use rustix::process::Signal;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;

@@ -3,9 +3,9 @@
 use std::future::poll_fn;
 
 use axum::body::Body;
+use cuzk_client::client::{Client, ClientError};
+use cuzk_client::wire::{ProveRequest, SubmitProofRequest};
 use cuzk_core::filecoin::Request;
-use cuzk_daemon::client::{Client, ClientError};
-use cuzk_daemon::wire::{ProveRequest, SubmitProofRequest};
 use prost::Message;
 use tokio::task::JoinSet;
 use tonic::codegen::tokio_stream::{self, StreamExt};

@@ -1,0 +1,9 @@
+//! The daemon's wire protocol, the documents in which it reports, and a client for both. The daemon,
+//! its commands, the adapters and the benchmarks share them.
+
+#![forbid(unsafe_code)]
+
+pub mod address;
+pub mod client;
+pub mod snapshot;
+pub mod wire;
