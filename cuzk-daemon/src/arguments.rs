@@ -2,16 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::limits::MemoryLimits;
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use cuzk_client::address::Address;
 use cuzk_core::filecoin::{CircuitId, ParamsDir};
 use cuzk_core::{Config, DeviceChoice, Engine, Error};
-use cuzk_daemon::limits::MemoryLimits;
 
 use crate::failure::Failure;
 use crate::values::log_filter;
-use crate::{files, progress};
+use crate::{adapters, files, params, progress};
 
 const AFTER_HELP: &str = "\
 CIRCUIT is {porep,snap,wpost,winning}-{2k,8m,512m,32g,64g}.
@@ -127,9 +127,9 @@ pub enum Command {
         #[arg(long, short, value_name = "REQUEST")]
         output: PathBuf,
     },
-    /// Make, derive or check key files
+    /// Fetch, make, derive or check key files
     #[command(subcommand)]
-    Params(ParamsCommand),
+    Params(params::Command),
     /// Prove a request
     Prove {
         #[command(flatten)]
@@ -167,6 +167,8 @@ pub enum Command {
         #[arg(value_name = "CIRCUIT")]
         circuits: Vec<CircuitId>,
     },
+    #[command(flatten)]
+    Adapter(adapters::Command),
 }
 
 impl Command {
@@ -174,27 +176,6 @@ impl Command {
     pub fn writes_to_stdout(&self) -> bool {
         matches!(self, Self::Request { output, .. } | Self::Prove { output, .. } if files::is_standard(output))
     }
-}
-
-#[derive(Subcommand)]
-pub enum ParamsCommand {
-    /// Write throw-away keys for tests and benchmarks; needs --insecure-params and --params
-    Generate {
-        /// For example porep-32g
-        circuit: CircuitId,
-    },
-    /// Derive faster keys from the stock ones; needs --derived, and resumes if it was interrupted
-    Derive {
-        /// For example porep-32g snap-32g
-        #[arg(value_name = "CIRCUIT", required = true)]
-        circuits: Vec<CircuitId>,
-    },
-    /// Say whether each circuit's keys are present, whole and official
-    Check {
-        /// The circuits that must be usable [default: list all, and fail only for bad files]
-        #[arg(value_name = "CIRCUIT")]
-        circuits: Vec<CircuitId>,
-    },
 }
 
 #[derive(Args)]

@@ -2,9 +2,9 @@
 
 use std::process::ExitCode;
 
+use crate::limits::MemoryLimits;
 use cuzk_client::client::ClientError;
 use cuzk_core::{Error, ErrorKind, KeyProblem};
-use cuzk_daemon::limits::MemoryLimits;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {

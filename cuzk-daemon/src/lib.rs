@@ -1,8 +1,25 @@
-//! What the `cuzk` program shares with its tests and benchmarks.
+//! The `cuzk` program: its commands and its daemon. The public items are those that its tests and the
+//! benchmarks share with it.
 
 #![forbid(unsafe_code)]
 
+mod adapters;
+mod arguments;
+mod doctor;
+mod failure;
+mod files;
 pub mod limits;
+mod params;
 pub mod preload;
+mod program;
+mod progress;
+mod proofs;
+mod report;
+mod serve;
+mod settings;
+mod status;
 pub mod timeline;
+mod values;
 pub mod warnings;
+
+pub use program::main;

@@ -6,6 +6,7 @@
 mod architectures;
 mod bundle;
 mod ci;
+mod clients;
 mod interface;
 #[path = "../../cuzk-ffi/kernel_sources.rs"]
 mod kernel_sources;
@@ -52,6 +53,8 @@ enum Task {
     },
     /// Prove and verify under qemu-user, as a Haswell and as the first x86-64
     OldProcessors(Programs),
+    /// Prove through Curio's, Lotus's and damocles's own clients; needs Go
+    Clients(Programs),
     /// Run every check that CI runs; .ci/run installs the tools for it
     Ci,
 }
@@ -123,6 +126,7 @@ fn main() -> Result<()> {
             false => interface::check(programs.directory()?),
         },
         Task::OldProcessors(programs) => old_processors::check(programs.directory()?),
+        Task::Clients(programs) => clients::check(programs.directory()?),
         Task::Ci => ci::check(),
     }
 }

@@ -1,8 +1,8 @@
 //! The doctor's checks of the GPUs, their driver, and the host's memory.
 
+use crate::limits::{MemoryLimits, RECOMMENDED_HOST_BUDGET};
 use bytesize::ByteSize;
 use cuzk_core::{Config, DeviceChoice, DeviceMemory, DeviceStatus, Engine};
-use cuzk_daemon::limits::{MemoryLimits, RECOMMENDED_HOST_BUDGET};
 
 use super::findings::{Findings, Level};
 use crate::serve;

@@ -4,10 +4,10 @@ use std::future::Future;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::preload::load_key;
 use cuzk_client::snapshot::{Phase, Snapshot};
 use cuzk_core::filecoin::{CircuitId, Request};
 use cuzk_core::{Config, DeviceChoice, Engine, Error};
-use cuzk_daemon::preload::load_key;
 use tokio::sync::watch;
 
 use super::jobs::JobTable;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::preload::load_key;
 use axum::Router;
 use cuzk_client::snapshot::{Key, Snapshot};
 use cuzk_client::wire::monitor_server::{Monitor, MonitorServer};
@@ -10,7 +11,6 @@ use cuzk_client::wire::proving_engine_server::{ProvingEngine, ProvingEngineServe
 use cuzk_client::wire::srs_status::Tier;
 use cuzk_client::wire::*;
 use cuzk_core::filecoin::{CircuitId, UnknownCircuit};
-use cuzk_daemon::preload::load_key;
 use tonic::service::Routes;
 use tonic::{Extensions, Request, Response, Status};
 use tonic_health::pb::health_server::HealthServer;

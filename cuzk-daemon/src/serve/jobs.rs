@@ -11,11 +11,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use crate::limits::MemoryLimits;
 use cuzk_client::wire::await_proof_response::Status as JobStatus;
 use cuzk_client::wire::{AwaitProofResponse, SubmitProofRequest};
 use cuzk_core::filecoin::{FilecoinProof, JobQueue, QueueSlot, Request};
 use cuzk_core::{Engine, Error, KeyForm, Priority, Timings};
-use cuzk_daemon::limits::MemoryLimits;
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::watch;

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Write;
 use std::time::Duration;
 
+use crate::timeline::stage_names;
 use cuzk_client::snapshot::{Device, Key, Phase, Queue, Snapshot};
 use cuzk_client::wire::KINDS;
 use cuzk_core::Stage;
-use cuzk_daemon::timeline::stage_names;
 use parking_lot::Mutex;
 use prometheus::{
     exponential_buckets, CounterVec, GaugeVec, HistogramOpts, HistogramVec, IntCounter, Opts,

@@ -6,12 +6,12 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::timeline::{stage_names, Label, Log};
 use cuzk_client::snapshot::{self, Partition, Phase, Process, Queue, Snapshot, Span, State};
 use cuzk_client::wire::await_proof_response::Status as JobStatus;
 use cuzk_client::wire::{index, KINDS};
 use cuzk_core::filecoin::Request;
 use cuzk_core::{Event, Stage, Status};
-use cuzk_daemon::timeline::{stage_names, Label, Log};
 use parking_lot::Mutex;
 use tracing_appender::non_blocking::NonBlocking;
 

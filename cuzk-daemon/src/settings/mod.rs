@@ -8,10 +8,10 @@ mod tests;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::limits::MemoryLimits;
 use cuzk_client::address::Address;
 use cuzk_core::filecoin::{CircuitId, ParamsDir};
 use cuzk_core::{Config, Contention, DeviceChoice};
-use cuzk_daemon::limits::MemoryLimits;
 use ipnet::IpNet;
 
 use crate::arguments::{params_directory, DaemonFlags, Options};

@@ -1,11 +1,14 @@
 //! `cuzk params generate`, `derive` and `check`.
 
+mod command;
+
 use std::time::Instant;
 
 use cuzk_core::filecoin::{CircuitId, Kind};
 use cuzk_core::{Config, Error, KeyProblem};
 use serde_json::{json, Value};
 
+pub use self::command::Command;
 use crate::arguments::Options;
 use crate::failure::Failure;
 use crate::report::Report;
