@@ -50,7 +50,8 @@ spec:
           imagePullPolicy: IfNotPresent
           args: [serve, --config, /etc/cuzk/cuzk.toml]
           env:
-            - { name: XDG_CACHE_HOME, value: /cache }
+            - { name: XDG_CACHE_HOME, value: /state/cache }
+            - { name: XDG_STATE_HOME, value: /state }
           ports:
             - { name: grpc, containerPort: 9820 }
             - { name: http, containerPort: 9821 }
@@ -73,14 +74,16 @@ spec:
           volumeMounts:
             - { name: configuration, mountPath: /etc/cuzk, readOnly: true }
             - { name: params, mountPath: /params, readOnly: true }
-            - { name: cache, mountPath: /cache }
+            - { name: state, mountPath: /state }
       volumes:
         - name: configuration
           configMap: { name: cuzk }
         - name: params
           hostPath: { path: /var/tmp/filecoin-proof-parameters, type: Directory }
-        - name: cache
-          emptyDir: {}
+        # The keys' digests and the history outlast the pod. On each node, make the directory first:
+        #   install -d -o 65532 /var/lib/cuzk
+        - name: state
+          hostPath: { path: /var/lib/cuzk, type: Directory }
 ---
 # For Curio on the same nodes: its Address is cuzk:9820.
 apiVersion: v1

@@ -1,3 +1,21 @@
 //! Thin clients of a running daemon that speak Lotus's and damocles's protocols.
+//!
+//! An adapter turns its caller's task into the daemon's request, and never loads a key or opens a
+//! device. Both callers take an error badly, so an adapter reports one only if the request is at
+//! fault, and otherwise waits for the daemon.
 
 #![forbid(unsafe_code)]
+
+mod backoff;
+pub mod damocles;
+pub mod lotus;
+mod prover;
+mod requests;
+
+/// Runs work that reads, writes or parses a whole request on a thread that may block.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(value) => value,
+        Err(error) => std::panic::resume_unwind(error.into_panic()),
+    }
+}

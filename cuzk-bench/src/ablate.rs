@@ -9,7 +9,7 @@ use cuzk_core::filecoin::{CircuitId, Kind};
 use cuzk_core::Contention;
 use nix::sys::resource::{getrusage, UsageWho};
 
-use crate::clients::Clients;
+use crate::clients::{Clients, FEWEST_PROOFS};
 use crate::harness::{self, verify_all, Harness};
 use crate::proofs::IN_FLIGHT;
 use crate::target::{LocalEngine, RequestJson};
@@ -103,7 +103,7 @@ async fn measure(
 ) -> Result<()> {
     let mut clients = Clients::new(local.target(), requests);
     let before = counters();
-    let steady = clients.measure(IN_FLIGHT, time, 1).await?;
+    let steady = clients.measure(IN_FLIGHT, time, FEWEST_PROOFS).await?;
     steady.add_to(table, "steady state, per proof");
     for (name, (before, after)) in ["page faults", "TLB shootdowns, whole machine"]
         .iter()

@@ -11,7 +11,11 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{unbounded_channel, UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinSet;
 
+use crate::progress::Progress;
 use crate::target::{CompletedProof, RequestJson, Target, Usage};
+
+/// Jobs overlap, so proofs end unevenly, and a window of fewer than these says little.
+pub const FEWEST_PROOFS: usize = 4;
 
 struct Answer {
     proved: CompletedProof,
@@ -31,16 +35,19 @@ pub struct Clients {
         UnboundedReceiver<Result<Answer>>,
     ),
     proofs: Vec<CompletedProof>,
+    /// When each of the proofs ended.
+    ends: Vec<Instant>,
+    progress: Progress,
 }
 
-/// Throughput under constant load, measured from the end of one proof to the end of a later one.
-///
-/// At both moments the next job is partly done, and not always equally far. The work in between is
-/// therefore not counted in whole proofs, but as its kernel time divided by that of a finished proof.
+/// Throughput under constant load: the wall clock from the end of one proof to the end of a later one,
+/// divided by the proofs that ended in between.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SteadyState {
     pub proofs: usize,
     pub seconds_per_proof: f64,
+    /// The shortest and the longest time from the end of one proof to the end of the next.
+    pub interval_seconds: Option<[f64; 2]>,
     pub device_busy_percent: f64,
     pub core_seconds_per_proof: f64,
     pub peak_host_bytes: u64,
@@ -53,6 +60,9 @@ impl SteadyState {
     pub fn add_to(&self, table: &mut Table, name: &str) {
         table.add(name, self.seconds_per_proof, "s");
         table.add("  proofs measured", self.proofs as f64, "");
+        if let Some(intervals) = self.interval_seconds {
+            add_spread(table, intervals);
+        }
         table.add("  device busy with kernels", self.device_busy_percent, "%");
         table.add_size("  peak host memory so far", self.peak_host_bytes);
         for (percent, seconds) in [50, 90, 99]
@@ -63,6 +73,19 @@ impl SteadyState {
         }
         table.add("CPU time per proof", self.core_seconds_per_proof, "core-s");
     }
+}
+
+/// The least and the most seconds between consecutive moments.
+pub fn spread(moments: &[Instant]) -> [f64; 2] {
+    let intervals = moments
+        .windows(2)
+        .map(|pair| pair[1].saturating_duration_since(pair[0]));
+    [intervals.clone().min(), intervals.max()].map(|time| time.unwrap_or_default().as_secs_f64())
+}
+
+pub fn add_spread(table: &mut Table, [shortest, longest]: [f64; 2]) {
+    table.add("  shortest time from one proof to the next", shortest, "s");
+    table.add("  longest time from one proof to the next", longest, "s");
 }
 
 /// Sorts concurrencies and removes duplicates, because clients can only be added.
@@ -80,6 +103,8 @@ impl Clients {
             tasks: JoinSet::new(),
             answers: unbounded_channel(),
             proofs: Vec::new(),
+            ends: Vec::new(),
+            progress: Progress::new(),
         }
     }
 
@@ -128,12 +153,9 @@ impl Clients {
         let mut ends: Vec<Usage> = Vec::new();
         let mut latencies = Vec::new();
         while ends.len() <= proofs.max(1) || ends[ends.len() - 1].at - ends[0].at < time {
-            let Answer {
-                proved,
-                sent,
-                usage,
-            } = self.answers.1.recv().await.context("no client is left")??;
-            self.proofs.push(proved);
+            let answer = self.answers.1.recv().await.context("no client is left")??;
+            let Answer { sent, usage, .. } = answer;
+            self.keep(answer);
             // New clients' first requests met a shorter queue, so their latencies are left out.
             let met_full_queue = ends.first().is_some_and(|first| sent >= first.at);
             latencies.extend(met_full_queue.then(|| (usage.at - sent).as_secs_f64()));
@@ -144,16 +166,16 @@ impl Clients {
         let proofs = ends.len() - 1;
         let seconds = (last.at - first.at).as_secs_f64();
         let kernels = last.kernel_seconds - first.kernel_seconds;
-        let measured = self.proofs.iter().rev().take(proofs);
-        let of_measured: Duration = measured.map(|proof| proof.timings.device.total()).sum();
-        let work = proofs as f64 * kernels / of_measured.as_secs_f64();
+        let moments: Vec<_> = ends.iter().map(|usage| usage.at).collect();
         latencies.sort_by(f64::total_cmp);
         let percentile = |percent: usize| latencies[(latencies.len() * percent).div_ceil(100) - 1];
         Ok(SteadyState {
             proofs,
-            seconds_per_proof: seconds / work,
+            seconds_per_proof: seconds / proofs as f64,
+            interval_seconds: Some(spread(&moments)),
             device_busy_percent: 100.0 * kernels / seconds / last.devices as f64,
-            core_seconds_per_proof: (last.process.cpu_seconds - first.process.cpu_seconds) / work,
+            core_seconds_per_proof: (last.process.cpu_seconds - first.process.cpu_seconds)
+                / proofs as f64,
             peak_host_bytes: last.process.peak_resident_bytes,
             latency_seconds: (!latencies.is_empty()).then(|| [50, 90, 99].map(percentile)),
         })
@@ -168,23 +190,32 @@ impl Clients {
     ) -> Result<Vec<SteadyState>> {
         let mut line = Vec::new();
         for &concurrency in concurrencies {
-            let steady = self.measure(concurrency, time, 1).await?;
+            let steady = self.measure(concurrency, time, FEWEST_PROOFS).await?;
             steady.add_to(table, &format!("concurrency {concurrency}: per proof"));
             line.push(steady);
         }
         Ok(line)
     }
 
-    /// Waits until clients [`Self::without_repeats`] have ended, and returns all proofs.
-    pub async fn finish(mut self) -> Result<Vec<CompletedProof>> {
-        drop(self.answers.0);
+    fn keep(&mut self, answer: Answer) {
+        self.proofs.push(answer.proved);
+        self.ends.push(answer.usage.at);
+        self.progress
+            .update(format_args!("{} proofs", self.proofs.len()));
+    }
+
+    /// Waits until clients [`Self::without_repeats`] have ended, and returns all proofs with the
+    /// moments at which they ended.
+    pub async fn finish(mut self) -> Result<(Vec<CompletedProof>, Vec<Instant>)> {
+        // The answers end when the clients' senders are the last ones, and are dropped.
+        self.answers.0 = unbounded_channel().0;
         while let Some(answer) = self.answers.1.recv().await {
-            self.proofs.push(answer?.proved);
+            self.keep(answer?);
         }
         while let Some(ended) = self.tasks.join_next().await {
             ended?;
         }
-        Ok(self.proofs)
+        Ok((self.proofs, self.ends))
     }
 
     /// Cancels what is in flight, and returns all proofs.

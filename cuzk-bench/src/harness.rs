@@ -17,16 +17,17 @@ use cuzk_filecoin::{sample_with_data, SectorData};
 use rayon::prelude::*;
 
 use crate::conformance::check_key_size;
+use crate::key_directory::KeyDirectory;
 use crate::memory_holder::{self, CardMemory, ImitatedCard, MemoryLeft};
 use crate::programs;
 use crate::target::{CompletedProof, LocalEngine, RequestJson};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Use the keys here, and generate and keep missing ones [default: temporary keys]
+    /// Use the keys here, and keep those that must be generated in DIR/throw-away [default: temporary keys]
     #[arg(long, value_name = "DIR")]
     params: Option<PathBuf>,
-    /// Use the derived keys here. Keys that are generated get theirs from the trapdoor
+    /// Use the derived keys here. Keys that are generated get theirs in DIR/throw-away
     #[arg(long, value_name = "DIR", requires = "params")]
     derived: Option<PathBuf>,
     /// What the sectors of PoRep samples hold, which matters only with a derived key
@@ -59,9 +60,9 @@ pub struct Harness {
     pub runtime: tokio::runtime::Runtime,
     pub device: String,
     pub device_choice: DeviceChoice,
-    derived: Option<PathBuf>,
+    keys: KeyDirectory,
+    derived: Option<KeyDirectory>,
     sector: Sector,
-    scratch: Option<tempfile::TempDir>,
     card: Option<ImitatedCard>,
 }
 
@@ -94,9 +95,13 @@ impl PendingSamples {
 
 impl Harness {
     pub fn new(options: &Options) -> Result<Self> {
-        let scratch = tempfile::tempdir()?;
-        let params =
-            ParamsDir::new(options.params.as_deref().unwrap_or(scratch.path())).insecure(true);
+        let keys = KeyDirectory::new(options.params.as_deref())?;
+        let derived = options
+            .derived
+            .as_deref()
+            .map(|named| KeyDirectory::new(Some(named)));
+        let derived = derived.transpose()?;
+        let params = ParamsDir::new(keys.path()).insecure(true);
         // The stock verifier finds its keys through this variable.
         std::env::set_var("FIL_PROOFS_PARAMETER_CACHE", params.path());
         let device_choice = options.device.parse()?;
@@ -104,8 +109,8 @@ impl Harness {
         let mut config = Config::default()
             .device(device_choice)
             .params(params.clone());
-        if let Some(directory) = &options.derived {
-            config = config.derived_keys(directory);
+        if let Some(directory) = &derived {
+            config = config.derived_keys(directory.path());
         }
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         Ok(Self {
@@ -114,11 +119,22 @@ impl Harness {
             runtime: runtime.worker_threads(2).enable_all().build()?,
             device: options.device.clone(),
             device_choice,
-            derived: options.derived.clone(),
+            keys,
+            derived,
             sector: options.sector,
             card: card.transpose()?,
-            scratch: options.params.is_none().then_some(scratch),
         })
+    }
+
+    /// The options that give `cuzk serve` the same keys and device. It takes the CPU only by name.
+    pub fn program_options(&self) -> Vec<std::ffi::OsString> {
+        let device = if self.on_gpu() { &self.device } else { "cpu" };
+        let mut options = vec!["--insecure-params".into(), "--device".into(), device.into()];
+        options.extend(["--params".into(), self.keys.path().into()]);
+        if let Some(derived) = &self.derived {
+            options.extend(["--derived".into(), derived.path().into()]);
+        }
+        options
     }
 
     /// This opens no engine, whose CUDA context would then not count towards an imitated card.
@@ -153,7 +169,12 @@ impl Harness {
     /// Generates those of the circuits' keys that are missing, and then imitates a card if one was
     /// asked for. This comes before an engine is opened.
     pub fn prepare(&self, circuits: &[CircuitId]) -> Result<Preparation> {
-        let is_missing = |circuit: &CircuitId| !self.params.proving_key(*circuit).exists();
+        let is_missing = |circuit: &CircuitId| {
+            self.params
+                .proving_key(*circuit)
+                .symlink_metadata()
+                .is_err()
+        };
         let mut generated = Vec::new();
         if circuits.iter().any(is_missing) {
             if let Some(card) = &self.card {
@@ -162,10 +183,15 @@ impl Harness {
             for circuit in circuits.iter().copied().filter(is_missing) {
                 let seconds = programs::generate_key(
                     circuit,
-                    self.params.path(),
-                    self.derived.as_deref(),
+                    &self.keys.for_new_keys(),
+                    self.derived
+                        .as_ref()
+                        .map(KeyDirectory::for_new_keys)
+                        .as_deref(),
                     &self.device,
                 )?;
+                self.keys.link()?;
+                self.derived.iter().try_for_each(KeyDirectory::link)?;
                 generated.push((circuit, seconds));
             }
         }
@@ -223,6 +249,7 @@ impl Harness {
                 Sector::Data => "sectors with random data",
                 Sector::Empty => "empty sectors",
             };
+            table.context.sector = Some(sectors.into());
             table.add(format!("{circuit} samples: {sectors}"), 100.0, "%");
         }
         Ok(())
@@ -244,7 +271,7 @@ impl Harness {
 
     /// Deletes a key if it is temporary, to free its disk space.
     pub fn discard(&self, circuit: CircuitId) -> Result<()> {
-        if self.scratch.is_some() {
+        if self.keys.is_temporary() {
             std::fs::remove_file(self.params.proving_key(circuit))?;
             std::fs::remove_file(self.params.verifying_key(circuit))?;
         }
@@ -294,8 +321,11 @@ pub fn verify_all(proofs: &[CompletedProof], table: &mut Table) -> Result<()> {
         proofs.len() as f64,
         "",
     );
+    let mut forms = Vec::new();
     for form in [KeyForm::Stock, KeyForm::Derived] {
         if let count @ 1.. = proofs.iter().filter(|proof| proof.key_form == form).count() {
+            forms.push(form.to_string());
+            table.context.key = Some(forms.join(" and "));
             table.add(format!("  made with a {form} key"), count as f64, "");
         }
     }

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod context;
 pub mod kernels;
 pub mod msm;
 pub mod table;

@@ -4,13 +4,19 @@ mod ablate;
 mod charts;
 mod clients;
 mod conformance;
+mod daemon;
 mod harness;
+mod heap;
+mod key_directory;
+mod library;
 mod load;
 mod memory_holder;
 mod neighbour;
 mod peers;
 mod programs;
+mod progress;
 mod proofs;
+mod saved_runs;
 mod series;
 mod soak;
 mod spans;
@@ -19,13 +25,15 @@ mod target;
 mod urgent;
 mod waterfall;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use anyhow::{bail, Result};
 use bytesize::ByteSize;
 use clap::{Parser, Subcommand};
 use cuzk_bench::kernels;
-use cuzk_bench::table::{Output, Table};
+use cuzk_bench::table::{print, Output, Table};
 use cuzk_core::{Config, DeviceChoice, Engine};
 
 use crate::memory_holder::{only_gpu, CardMemory, MemoryHolder};
@@ -65,6 +73,18 @@ enum Command {
     Neighbour(neighbour::Arguments),
     /// Run many small jobs, and watch the memory
     Soak(soak::Arguments),
+    /// Run many small jobs through a daemon, with faults, reloads and restarts
+    DaemonSoak(daemon::soak::Arguments),
+    /// Time the admission of PoSt while many PoRep uploads finish together
+    Admission(daemon::admission::Arguments),
+    /// Time a request's passage through the adapters for damocles and Lotus, and watch their memory
+    Adapters(daemon::adapters::Arguments),
+    /// Time cuzk-core on chained SHA-256, beside bellperson
+    Library(library::Arguments),
+    /// Write a Markdown page's tables from saved runs
+    Tables(saved_runs::TablesArguments),
+    /// Show two saved runs side by side
+    Compare(saved_runs::CompareArguments),
     /// Time witnesses, rows, NTTs and MSMs beside their floors, sppark and ec-gpu-gen
     Kernels(kernels::Arguments),
     /// Time a Pallas MSM from host memory; on a GPU, beside sppark's
@@ -81,6 +101,14 @@ enum Command {
     /// The other process of `--card-memory` and `neighbour`
     #[command(hide = true)]
     HoldMemory { ordinal: u32, leave_bytes: u64 },
+    /// `cuzk` itself, which generates keys and, with faults, is the daemon of `daemon-soak`
+    #[command(hide = true)]
+    Cuzk {
+        #[arg(long)]
+        fault_rate: Option<f64>,
+        #[arg(last = true)]
+        arguments: Vec<OsString>,
+    },
 }
 
 fn msm(log_size: u32, peer: bool) -> Result<Table> {
@@ -104,28 +132,55 @@ fn msm(log_size: u32, peer: bool) -> Result<Table> {
     Ok(table)
 }
 
-fn main() -> Result<()> {
+fn main() -> Result<ExitCode> {
     let Arguments {
         output,
         no_peer,
         card,
         command,
     } = Arguments::parse();
+    if let Command::Cuzk {
+        fault_rate,
+        arguments,
+    } = command
+    {
+        let arguments = ["cuzk".into()].into_iter().chain(arguments);
+        return Ok(match fault_rate {
+            Some(rate) => daemon::faulty::serve(rate, arguments),
+            None => cuzk_daemon::main(arguments, &|config| config),
+        });
+    }
     cuzk_daemon::warnings::show_on_stderr();
+    output.run(|| run(command, no_peer, &card))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn run(command: Command, no_peer: bool, card: &CardMemory) -> Result<Vec<Table>> {
+    let no_tables = |()| Vec::new();
     // The other commands start the imitation themselves, after they have generated their keys.
     let _holder = match (&command, card.card_memory) {
-        (Command::Msm { .. }, Some(size)) => {
+        (Command::Msm { .. } | Command::Library(_), Some(size)) => {
             let ordinal = only_gpu(DeviceChoice::Auto, "--card-memory")?;
             let holder = MemoryHolder::start(ordinal, size.0)?;
-            println!("imitated card: {} free", ByteSize(holder.left.free_bytes));
+            print(format_args!(
+                "imitated card: {} free",
+                ByteSize(holder.left.free_bytes)
+            ));
             Some(holder)
         }
-        (Command::Host | Command::Kernels(_) | Command::Conformance(_), Some(_)) => {
+        (
+            Command::Host
+            | Command::Kernels(_)
+            | Command::Conformance(_)
+            | Command::Admission(_)
+            | Command::Adapters(_),
+            Some(_),
+        ) => {
             bail!("--card-memory does not apply to this command")
         }
         _ => None,
     };
-    let tables = match command {
+    Ok(match command {
         Command::Proofs(arguments) if !no_peer => proofs::run(&arguments, &peers::supraseal)?,
         Command::Peers(arguments) if !no_peer => proofs::run(&arguments, &peers::all)?,
         Command::Proofs(arguments) | Command::Peers(arguments) => {
@@ -141,7 +196,7 @@ fn main() -> Result<()> {
         #[cfg(feature = "cuda")]
         Command::Kernels(arguments) if cuzk_ffi::device_count().is_ok_and(|count| count > 0) => {
             if !no_peer {
-                return programs::hand_over("cuzk-peer-kernels");
+                return programs::hand_over("cuzk-peer-kernels").map(no_tables);
             }
             vec![kernels::run(
                 &arguments,
@@ -151,11 +206,19 @@ fn main() -> Result<()> {
         Command::Kernels(arguments) => vec![kernels::on_host(&arguments, !no_peer)?],
         Command::Msm { log_size } => vec![msm(log_size, !no_peer)?],
         Command::Conformance(arguments) => conformance::run(&arguments)?,
-        Command::StockProve { request, proof } => return peers::stock_prove(&request, &proof),
+        Command::DaemonSoak(arguments) => vec![daemon::soak::run(&arguments)?],
+        Command::Admission(arguments) => vec![daemon::admission::run(&arguments)?],
+        Command::Adapters(arguments) => vec![daemon::adapters::run(&arguments)?],
+        Command::Library(arguments) => vec![library::run(&arguments, !no_peer)?],
+        Command::Tables(arguments) => saved_runs::write_tables(&arguments).map(no_tables)?,
+        Command::Compare(arguments) => saved_runs::compare(&arguments).map(no_tables)?,
+        Command::StockProve { request, proof } => {
+            peers::stock_prove(&request, &proof).map(no_tables)?
+        }
         Command::HoldMemory {
             ordinal,
             leave_bytes,
-        } => return memory_holder::hold(ordinal, leave_bytes),
-    };
-    output.write(&tables)
+        } => memory_holder::hold(ordinal, leave_bytes).map(no_tables)?,
+        Command::Cuzk { .. } => unreachable!("main runs it before any output is set up"),
+    })
 }

@@ -23,7 +23,7 @@ const STOCK_SIZES: [(u64, PoSt); 3] = [
     (512 << 20, PoSt::StackedDrgWindow512MiBV1_2),
 ];
 
-/// Runs supraseal-c2, if this is a PoRep on a GPU. `ours` is the steady state's time per proof.
+/// Runs supraseal-c2, if this is a PoRep on a GPU. `ours` is the wall clock's time per proof.
 pub fn supraseal(
     harness: &Harness,
     circuit: CircuitId,

@@ -1,5 +1,6 @@
 //! Runs the other programs in this executable's directory.
 
+use std::ffi::OsStr;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -47,16 +48,22 @@ pub fn seconds(command: &mut Command) -> Result<f64> {
 /// `cuzk`, with throw-away keys in `params`.
 pub fn cuzk(params: &Path, device: &str) -> Result<Command> {
     let mut command = sibling("cuzk")?;
-    command
-        .args([
-            "--json",
-            "--insecure-params",
-            "--device",
-            device,
-            "--params",
-        ])
-        .arg(params);
+    command.args(cuzk_options(params, device));
     Ok(command)
+}
+
+fn cuzk_options<'a>(params: &'a Path, device: &'a str) -> impl Iterator<Item = &'a OsStr> {
+    let options = [
+        "--json",
+        "--insecure-params",
+        "--device",
+        device,
+        "--params",
+    ];
+    options
+        .map(OsStr::new)
+        .into_iter()
+        .chain([params.as_os_str()])
 }
 
 /// Generates a key in a process of its own, whose memory then does not count as the prover's.
@@ -66,7 +73,10 @@ pub fn generate_key(
     derived: Option<&Path>,
     device: &str,
 ) -> Result<f64> {
-    let mut command = cuzk(params, device)?;
+    let mut command = Command::new(std::env::current_exe()?);
+    command
+        .args(["cuzk", "--"])
+        .args(cuzk_options(params, device));
     if let Some(directory) = derived {
         command.arg("--derived").arg(directory);
     }

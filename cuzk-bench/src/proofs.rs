@@ -8,7 +8,7 @@ use cuzk_bench::table::Table;
 use cuzk_core::filecoin::CircuitId;
 use cuzk_core::Timings;
 
-use crate::clients::Clients;
+use crate::clients::{add_spread, spread, Clients};
 use crate::harness::{self, add_placement, idle, verify_all, Harness};
 use crate::target::{CompletedProof, LocalEngine, RequestJson};
 use crate::urgent::{circuit_and_count, UrgentClient};
@@ -158,8 +158,8 @@ async fn measure_alone(
     Ok(proofs)
 }
 
-/// Proves each request once, two in flight. Returns the proofs and the seconds for each: in steady
-/// state if that is measured, and else by the wall clock.
+/// Proves each request once, two in flight. Returns the proofs and the seconds for each, by the
+/// wall clock from idle to idle.
 async fn measure_overlapped(
     local: &LocalEngine,
     requests: &[RequestJson],
@@ -169,18 +169,17 @@ async fn measure_overlapped(
     let start = Instant::now();
     let mut clients = Clients::without_repeats(local.target(), requests);
     clients.raise_to(IN_FLIGHT);
-    let mut steady_seconds = None;
     if with_steady_state {
         let measured = requests.len() - IN_FLIGHT;
         let steady = clients.measure(IN_FLIGHT, Duration::ZERO, measured).await?;
         steady.add_to(table, "steady state, per proof");
-        steady_seconds = Some(steady.seconds_per_proof);
     }
-    let proofs = clients.finish().await?;
+    let (proofs, ends) = clients.finish().await?;
     let wall_seconds = start.elapsed().as_secs_f64() / proofs.len() as f64;
     table.add("wall clock from idle to idle, per proof", wall_seconds, "s");
     table.add("  different requests", proofs.len() as f64, "");
-    Ok((proofs, steady_seconds.unwrap_or(wall_seconds)))
+    add_spread(table, spread(&ends));
+    Ok((proofs, wall_seconds))
 }
 
 /// Sends the urgent requests from the moment when a partition of `background` uses its key, until

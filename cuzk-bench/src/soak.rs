@@ -57,8 +57,9 @@ pub fn run(arguments: &Arguments) -> Result<Table> {
             format!("host memory after {done} jobs"),
             Process::own().resident_bytes,
         );
-        #[cfg(target_env = "gnu")]
-        table.add_size("  allocated and not freed", allocated_bytes());
+        if let Some(bytes) = crate::heap::allocated_bytes() {
+            table.add_size("  allocated and not freed", bytes);
+        }
         if let Some(bytes) = engine.device_memory_in_use() {
             table.add_size("  device memory", bytes);
         }
@@ -126,13 +127,4 @@ async fn job(engine: Engine, json: RequestJson, number: usize) -> Result<Option<
         key_form: proof.key_form,
         timings: proof.timings,
     }))
-}
-
-/// Tells a leak from pages that the allocator keeps. Only glibc knows this, and no crate wraps it.
-#[cfg(target_env = "gnu")]
-#[allow(unsafe_code)]
-fn allocated_bytes() -> u64 {
-    // SAFETY: it takes no arguments, and locks the allocator's state while it reads it.
-    let heap = unsafe { nix::libc::mallinfo2() };
-    (heap.uordblks + heap.hblkhd) as u64
 }

@@ -14,7 +14,7 @@ fn figures(arguments: &[&str]) -> Value {
         .output()
         .unwrap();
     assert!(output.status.success(), "{output:?}");
-    serde_json::from_reader::<_, Value>(file).unwrap()[0]["figures"].take()
+    serde_json::from_slice::<Value>(&std::fs::read(file).unwrap()).unwrap()[0]["figures"].take()
 }
 
 #[test]

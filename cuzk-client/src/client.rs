@@ -8,13 +8,21 @@ use cuzk_core::KeyForm;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::address::Address;
+use crate::history::Record;
 use crate::snapshot::Snapshot;
 use crate::wire::await_proof_response::Status;
 use crate::wire::monitor_client::MonitorClient;
 use crate::wire::proving_engine_client::ProvingEngineClient;
-use crate::wire::{AwaitProofResponse, GetSnapshotRequest, ProveRequest, KEY_FORM_HEADER};
+use crate::wire::{
+    AwaitProofResponse, GetHistoryRequest, GetSnapshotRequest, ProveRequest, KEY_FORM_HEADER,
+    MAX_MESSAGE_BYTES,
+};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A proof can take any time, so it is unanswered pings that tell of a daemon which has frozen.
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a daemon may be silent. Calls wait for a part of this while one restarts.
+const PATIENCE: Duration = Duration::from_secs(20);
 
 /// Why a call to a daemon failed. Text that came from the daemon is quoted.
 #[derive(Debug, thiserror::Error)]
@@ -23,14 +31,49 @@ pub enum ClientError {
     #[error("cannot reach a daemon at {0}: {1}")]
     Unreachable(Address, String),
     /// The call failed.
-    #[error("the daemon answered {:?}: {:?}", .0.code(), .0.message())]
+    #[error("{}", explain(.0))]
     Call(#[from] tonic::Status),
     /// The job did not complete.
     #[error("the job ended as {}: {:?}", .0.as_str_name(), .1)]
     Job(Status, String),
-    /// The snapshot is not of a kind that this release reads.
-    #[error("cannot read the daemon's snapshot: {0}")]
+    /// The snapshot or the history is not of a kind that this release reads.
+    #[error("cannot read the daemon's report: {0}")]
     Snapshot(#[from] serde_json::Error),
+}
+
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+/// A status that the daemon sent has no source. One that has was made by the transport.
+fn explain(status: &tonic::Status) -> String {
+    let is_silence = |cause: &(dyn Error + 'static)| {
+        let is_ping = (cause.downcast_ref()).is_some_and(hyper::Error::is_timeout);
+        is_ping || cause.is::<tonic::TimeoutExpired>()
+    };
+    match causes(status).skip(1).last() {
+        None => format!(
+            "the daemon answered {:?}: {:?}",
+            status.code(),
+            status.message()
+        ),
+        Some(_) if causes(status).any(is_silence) => {
+            "the daemon does not answer: most likely its process is stopped or frozen, its socket \
+             is held by a service that has not started, or the network is down"
+                .into()
+        }
+        Some(cause) => format!(
+            "the connection ended without an answer ({cause}): most likely this host is not in \
+             daemon.allow_from, the port is that for HTTP or TLS and not daemon.listen, or the \
+             daemon has ended"
+        ),
+    }
+}
+
+fn impatient<T>(message: T) -> tonic::Request<T> {
+    let mut request = tonic::Request::new(message);
+    request.set_timeout(PATIENCE);
+    request
 }
 
 /// One connection. Clones share it.
@@ -41,16 +84,28 @@ impl Client {
     /// Connects now.
     pub async fn connect(address: &Address) -> Result<Self, ClientError> {
         let unreachable = |error: tonic::transport::Error| {
-            let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
-            ClientError::Unreachable(address.clone(), causes.last().unwrap_or(&error).to_string())
+            let cause = causes(&error).last().unwrap_or(&error);
+            ClientError::Unreachable(address.clone(), cause.to_string())
         };
         let uri = match address {
             Address::Unix(path) => format!("unix://{}", path.display()),
             Address::Tcp(address) => format!("http://{address}"),
         };
-        let endpoint = Endpoint::from_shared(uri).map_err(unreachable)?;
-        let channel = endpoint.connect_timeout(PATIENCE).connect().await;
-        channel.map(Self).map_err(unreachable)
+        let endpoint = Endpoint::from_shared(uri)
+            .map_err(unreachable)?
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PATIENCE);
+        endpoint.connect().await.map(Self).map_err(unreachable)
+    }
+
+    /// The generated client, for the methods that this type does not wrap.
+    pub fn engine(&self) -> ProvingEngineClient<Channel> {
+        ProvingEngineClient::new(self.0.clone())
+    }
+
+    fn monitor(&self) -> MonitorClient<Channel> {
+        MonitorClient::new(self.0.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     /// Proves a request. Dropping the future cancels the job, unless other calls await it.
@@ -64,8 +119,7 @@ impl Client {
         request: Request,
     ) -> Result<(AwaitProofResponse, Option<KeyForm>), ClientError> {
         let submit = Some(request.into());
-        let mut engine = ProvingEngineClient::new(self.0.clone());
-        let reply = engine.prove(ProveRequest { submit }).await?;
+        let reply = self.engine().prove(ProveRequest { submit }).await?;
         let named = reply.metadata().get(KEY_FORM_HEADER);
         let key_form = [KeyForm::Stock, KeyForm::Derived]
             .into_iter()
@@ -79,11 +133,15 @@ impl Client {
 
     /// What the daemon is doing.
     pub async fn snapshot(&self) -> Result<Snapshot, ClientError> {
-        let mut request = tonic::Request::new(GetSnapshotRequest {});
-        request.set_timeout(PATIENCE);
-        let reply = MonitorClient::new(self.0.clone())
-            .get_snapshot(request)
-            .await?;
+        let call = impatient(GetSnapshotRequest {});
+        let reply = self.monitor().get_snapshot(call).await?;
+        Ok(serde_json::from_str(&reply.into_inner().json)?)
+    }
+
+    /// The jobs that run, and those jobs and refusals that the daemon remembers, oldest first.
+    pub async fn history(&self) -> Result<Vec<Record>, ClientError> {
+        let call = impatient(GetHistoryRequest {});
+        let reply = self.monitor().get_history(call).await?;
         Ok(serde_json::from_str(&reply.into_inner().json)?)
     }
 }

@@ -5,5 +5,6 @@
 
 pub mod address;
 pub mod client;
+pub mod history;
 pub mod snapshot;
 pub mod wire;

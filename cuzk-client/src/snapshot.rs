@@ -7,6 +7,8 @@ use std::time::Duration;
 use cuzk_core::KeyForm;
 use serde::{Deserialize, Serialize};
 
+use crate::history::Record;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Snapshot {
     pub version: String,
@@ -30,6 +32,19 @@ pub struct Snapshot {
     pub jobs: Vec<Job>,
     /// The recent stages of partitions, oldest first.
     pub spans: Vec<Span>,
+    /// The circuits of the sector sizes that the daemon has keys for, or else those for 32 GiB.
+    #[serde(default)]
+    pub key_files: Vec<KeyFiles>,
+    /// The newest jobs that have ended and requests that were refused, oldest first.
+    #[serde(default)]
+    pub recent: Vec<Record>,
+}
+
+/// Whether a circuit's key is in the key directory.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyFiles {
+    pub circuit: String,
+    pub missing: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,6 +89,11 @@ pub struct Queue {
     pub completed: u64,
     pub failed: u64,
     pub cancelled: u64,
+    #[serde(default)]
+    pub refused: u64,
+    /// Those of any outcome that were [late](Record::late).
+    #[serde(default)]
+    pub late: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -130,6 +150,9 @@ pub struct Job {
     /// Empty if the request names none.
     pub circuit: String,
     pub admitted: f64,
+    /// `waiting`, `checking`, `loading key` or `proving`.
+    #[serde(default)]
+    pub state: String,
     pub partitions: Vec<Partition>,
 }
 

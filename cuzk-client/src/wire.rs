@@ -33,6 +33,12 @@ pub fn kind(number: i32) -> Option<Kind> {
     KINDS.get(index).map(|&(kind, ..)| kind)
 }
 
+/// The kind of proof that has this name in statuses.
+pub fn kind_named(name: &str) -> Option<Kind> {
+    let entry = KINDS.iter().find(|entry| entry.1 == name);
+    entry.map(|&(kind, ..)| kind)
+}
+
 /// A kind's position in [`KINDS`].
 pub fn index(kind: Kind) -> usize {
     KINDS

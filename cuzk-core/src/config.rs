@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use cuzk_gpu::Device;
 use parking_lot::Mutex;
 
 use crate::timeline::{Event, Timeline};
@@ -23,6 +24,7 @@ pub struct Progress<'a> {
 }
 
 type Observer = Arc<dyn Fn(Progress<'_>) + Send + Sync>;
+type DeviceWrapper = Arc<dyn Fn(Arc<dyn Device>) -> Arc<dyn Device> + Send + Sync>;
 
 /// The settings of an [`Engine`](crate::Engine). Start from the default.
 #[derive(Clone)]
@@ -42,6 +44,7 @@ pub struct Config {
     pub(crate) placement_interval: Duration,
     pub(crate) timeline: Timeline,
     observer: Option<Observer>,
+    pub(crate) device_wrapper: Option<DeviceWrapper>,
     #[cfg(feature = "filecoin")]
     pub(crate) params: crate::filecoin::ParamsDir,
 }
@@ -62,6 +65,7 @@ impl Default for Config {
             placement_interval: Duration::from_secs(5),
             timeline: Timeline::default(),
             observer: None,
+            device_wrapper: None,
             #[cfg(feature = "filecoin")]
             params: Default::default(),
         }
@@ -94,7 +98,7 @@ impl Config {
     /// Names the directory of derived keys, which give the same proofs with less work.
     ///
     /// The key that is derived from the file `NAME` is `NAME.derived` in this directory. It is looked
-    /// for when its circuit is registered or first used. If it is damaged, or belongs to another
+    /// for when a circuit is registered, and for each Filecoin request. If it is damaged, or belongs to another
     /// circuit or key, a warning through `tracing` names it and the stock key serves.
     pub fn derived_keys(mut self, directory: impl Into<PathBuf>) -> Self {
         self.derived_keys = Some(directory.into());
@@ -125,7 +129,8 @@ impl Config {
     }
 
     /// Sets the number of worker threads for each device, from 1 to 64. With the default of two, one
-    /// computes the next witness or finishes a proof while the other runs kernels.
+    /// computes the next witness or finishes a proof while the other runs kernels. Each device
+    /// has one more for high and critical jobs, and another for critical ones.
     pub fn workers_per_device(mut self, workers: usize) -> Self {
         self.workers = workers.clamp(1, 64);
         self
@@ -155,6 +160,17 @@ impl Config {
     /// partitions are proved.
     pub fn progress(mut self, observer: impl Fn(Progress<'_>) + Send + Sync + 'static) -> Self {
         self.observer = Some(Arc::new(observer));
+        self
+    }
+
+    /// Replaces each device that the engine opens by what `wrap` makes of it. This is for soak tests,
+    /// and is not part of the stable API.
+    #[doc(hidden)]
+    pub fn wrap_devices(
+        mut self,
+        wrap: impl Fn(Arc<dyn Device>) -> Arc<dyn Device> + Send + Sync + 'static,
+    ) -> Self {
+        self.device_wrapper = Some(Arc::new(wrap));
         self
     }
 

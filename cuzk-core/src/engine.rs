@@ -9,12 +9,14 @@ use blstrs::Scalar;
 use cuzk_gpu::{Device, KeyShape, Reference};
 use cuzk_synth::{CompiledCircuit, Witness};
 
+use crate::background::Background;
 use crate::derived::{agrees_with_stock_key, Derivation};
 use crate::discovery::open_devices;
 use crate::key::{self, KeyFile};
 use crate::schedule::{blocking, preload_circuit, G2Location, Job, RegisteredCircuit, Scheduler};
 use crate::{
-    Config, Direction, Error, Group, Priority, Prover, ScalarField, SkippedDevice, Stage, Status,
+    Config, Direction, Error, Group, Key, Priority, Prover, ScalarField, SkippedDevice, Stage,
+    Status,
 };
 
 /// Schedules proofs on its devices, by priority and within its memory budgets. Clones share it.
@@ -38,6 +40,10 @@ impl Engine {
         config: Config,
         devices: Vec<Arc<dyn Device>>,
     ) -> Result<Self, Error> {
+        let devices = match &config.device_wrapper {
+            Some(wrap) => devices.into_iter().map(&**wrap).collect(),
+            None => devices,
+        };
         Ok(Self {
             scheduler: Scheduler::new(config, devices)?,
             skipped_devices: Arc::default(),
@@ -97,7 +103,8 @@ impl Engine {
     }
 
     /// Compiles a circuit and loads its key, a file as `bellperson::groth16::Parameters::write`
-    /// writes it. The file is kept open, so that an evicted key can be loaded again.
+    /// writes it or a bellman ceremony leaves it. The file is kept open, so that an evicted key can be
+    /// loaded again.
     ///
     /// The circuit's values are never asked for. The key's counts are checked against the circuit,
     /// and every point against its curve. If [`Config::derived_keys`] holds a key that was derived
@@ -106,25 +113,56 @@ impl Engine {
     where
         C: Circuit<Scalar> + Send + 'static,
     {
+        self.register_key(blank, key.as_ref()).await
+    }
+
+    /// [`Self::register`] for any [`Key`]: a path, bellperson's `Parameters`, or their bytes.
+    pub async fn register_key<C>(&self, blank: C, key: impl Into<Key>) -> Result<Prover, Error>
+    where
+        C: Circuit<Scalar> + Send + 'static,
+    {
         let job = Job::admit(&self.scheduler, Priority::Normal)?;
-        let scheduler = self.scheduler.clone();
-        let path = key.as_ref().to_owned();
-        let compile = move || {
-            let file = KeyFile::open(&path)?;
-            let shape = KeyShape::new(CompiledCircuit::compile(blank)?);
-            let name = path.to_string_lossy().into();
-            RegisteredCircuit::new(
-                &scheduler.config,
-                &scheduler.keys,
-                name,
-                shape,
-                file,
-                G2Location::CpuPoolIfEnabled,
-            )
-        };
-        let circuit = job.prepare(Stage::Compile, compile).await?;
+        let (engine, key) = (self.clone(), key.into());
+        let circuit = job.prepare(Stage::Compile, move || engine.compile(blank, key));
+        let circuit = circuit.await?;
         preload_circuit(&job, &circuit).await?;
         Ok(Prover::new(self.scheduler.clone(), circuit))
+    }
+
+    /// [`Self::register_key`] for a caller without an async runtime. It blocks the thread, which may
+    /// also be one of a runtime's. The circuit is compiled on that thread, so it may borrow.
+    pub fn register_blocking(
+        &self,
+        blank: impl Circuit<Scalar>,
+        key: impl Into<Key>,
+    ) -> Result<Prover, Error> {
+        let job = Job::admit(&self.scheduler, Priority::Normal)?;
+        let stage = job.start_stage(Stage::Compile, None);
+        let circuit = self.compile(blank, key.into())?;
+        drop(stage);
+        let scheduler = self.scheduler.clone();
+        let load = async move {
+            preload_circuit(&job, &circuit).await?;
+            Ok(Prover::new(scheduler, circuit))
+        };
+        Background::start(load)?.wait()
+    }
+
+    fn compile(
+        &self,
+        blank: impl Circuit<Scalar>,
+        key: Key,
+    ) -> Result<Arc<RegisteredCircuit>, Error> {
+        let file = key.open()?;
+        let shape = KeyShape::new(CompiledCircuit::compile(blank)?);
+        RegisteredCircuit::new(
+            &self.scheduler.config,
+            &self.scheduler.keys,
+            file.path().to_string_lossy().into(),
+            Arc::new(shape),
+            file,
+            G2Location::CpuPoolIfEnabled,
+        )
     }
 
     /// Writes a new key for a circuit in bellperson's format. An existing file is never replaced.

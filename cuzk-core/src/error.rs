@@ -68,7 +68,7 @@ pub enum Error {
     /// A derived key was asked for, but [`Config::derived_keys`](crate::Config::derived_keys) is not set.
     #[error("no directory for derived keys is configured")]
     NoDerivedDirectory,
-    /// The witness satisfies the circuit, yet twice its proof did not verify.
+    /// The witness satisfies the circuit, yet its proof did not verify in any of several attempts.
     #[error("the proof did not verify: {key:?} is damaged or for another circuit, or the device is faulty")]
     Rejected {
         /// The key that the proof was made with.
@@ -76,7 +76,7 @@ pub enum Error {
     },
     /// A device could not be opened or failed, or the work can never fit in memory.
     #[error(transparent)]
-    Device(#[from] DeviceError),
+    Device(DeviceError),
     /// The work would fit, but other programs or keys have held the memory for as long as a job waits.
     #[error("other programs or keys hold the memory: {0}")]
     MemoryTaken(DeviceError),
@@ -128,6 +128,16 @@ impl Error {
             | Self::Aborted(_)
             | Self::Device(DeviceError::Cancelled) => ErrorKind::Other,
             _ => ErrorKind::BadInput,
+        }
+    }
+}
+
+impl From<DeviceError> for Error {
+    fn from(error: DeviceError) -> Self {
+        match error {
+            // A device is the first to see the witness beside its circuit, but is not at fault.
+            DeviceError::Witness(error) => Self::Circuit(error),
+            other => Self::Device(other),
         }
     }
 }
@@ -189,7 +199,7 @@ pub enum KeyProblem {
     #[error("the file is not a derived key")]
     NotDerived,
     /// It is in a version of its format that this program does not know.
-    #[error("the file has format version {found}, but this cuzk reads version {supported}; upgrade cuzk, or delete the file and derive it again")]
+    #[error("the file has format version {found}, but this cuzk reads version {supported}; upgrade cuzk, or derive the key again into another directory")]
     Version {
         /// The file's version.
         found: u32,
@@ -197,10 +207,10 @@ pub enum KeyProblem {
         supported: u32,
     },
     /// It was derived for another circuit, or for this one as another release compiled it.
-    #[error("the key was derived for another circuit; delete it and derive it again")]
+    #[error("the key was derived for another circuit; move it away and derive it again")]
     StaleCircuit,
     /// It was derived from another stock key of the same circuit.
-    #[error("the key was not derived from {stock:?}; delete it and derive it again")]
+    #[error("the key was not derived from {stock:?}; if that is the right stock key, move this one away and derive it again")]
     OtherStockKey {
         /// The stock key that it was to be used with.
         stock: PathBuf,
@@ -214,6 +224,15 @@ pub enum KeyProblem {
     /// The system refused to read it.
     #[error("cannot read the file: {0}")]
     Unreadable(io::Error),
+    /// It is a symbolic link to nothing.
+    #[error("it is a link to {target:?}, which does not exist")]
+    DanglingLink {
+        /// Where the link leads.
+        target: PathBuf,
+    },
+    /// It has the circuit's counts, but has never given a proof that verifies.
+    #[error("the key is most likely for another circuit with the same counts: the witness satisfies this circuit and the device passes its self-test, yet no proof with this key has verified")]
+    Mismatched,
 }
 
 impl From<io::Error> for KeyProblem {

@@ -15,7 +15,8 @@
 //! ```
 //!
 //! Every proof is blinded with fresh randomness, and verified before it is returned. The futures
-//! need a Tokio runtime, on whose blocking threads the work runs.
+//! need a Tokio runtime, on whose blocking threads the work runs. [`Engine::register_blocking`],
+//! [`Prover::prove_blocking`] and [`Prover::prove_many_blocking`] need none.
 //!
 //! # Features
 //!
@@ -24,6 +25,7 @@
 
 #![forbid(unsafe_code)]
 
+mod background;
 mod config;
 mod contention;
 mod derived;
@@ -40,6 +42,8 @@ mod status;
 #[cfg(test)]
 #[path = "../tests/common/mod.rs"]
 mod test_circuit;
+#[cfg(test)]
+mod test_log;
 mod timeline;
 mod timings;
 
@@ -52,6 +56,7 @@ pub use cuzk_gpu::{
 pub use cuzk_synth::SynthError;
 pub use engine::Engine;
 pub use error::{Error, ErrorKind, KeyProblem};
+pub use key::Key;
 pub use prover::Prover;
 pub use status::{DeviceStatus, KeyStatus, SkippedDevice, Status};
 pub use timeline::{Event, Stage};

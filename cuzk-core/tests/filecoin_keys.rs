@@ -4,10 +4,13 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use cuzk_core::filecoin::{CircuitId, ParamsDir, Request};
-use cuzk_core::{Config, DeviceChoice, Engine, Event, Priority, Stage};
+use bellperson::groth16::{prepare_verifying_key, verify_proof, Proof, VerifyingKey};
+use blstrs::Bls12;
+use cuzk_core::filecoin::{CircuitId, Kind, ParamsDir, Request};
+use cuzk_core::{Config, DeviceChoice, Engine, Error, Event, KeyForm, KeyProblem, Priority, Stage};
 
 fn circuit() -> CircuitId {
     "wpost-2k".parse().unwrap()
@@ -52,10 +55,7 @@ async fn requests_with_one_id_share_a_key_but_not_a_proof() {
         [1, 1]
     );
     let priorities: Vec<_> = starts(Stage::Job).map(|event| event.priority).collect();
-    assert_eq!(
-        priorities,
-        [Priority::High, Priority::Low, Priority::Critical]
-    );
+    assert_eq!(priorities, [Priority::High; 3]);
     assert_eq!(
         events
             .iter()
@@ -98,4 +98,95 @@ async fn preload_keep_and_evict_in_a_read_only_directory() {
 
     assert_eq!(modified(), before);
     set_mode(0o755);
+}
+
+/// Puts new content at a path as `mv` does.
+fn replace(path: &Path, content: &[u8]) {
+    let new = path.with_extension("new");
+    fs::write(&new, content).unwrap();
+    fs::rename(new, path).unwrap();
+}
+
+#[tokio::test]
+async fn the_files_that_are_at_their_paths_now_are_used() {
+    let directory = tempfile::tempdir().unwrap();
+    let config = |name: &str| {
+        let directory = directory.path().join(name);
+        fs::create_dir(&directory).unwrap();
+        let params = ParamsDir::new(&directory).insecure(true);
+        let proving = params.proving_key(circuit());
+        let derived = proving.with_extension("params.derived");
+        let paths = [proving, params.verifying_key(circuit()), derived];
+        let config = Config::default().device(DeviceChoice::Cpu).params(params);
+        (Engine::new(config.derived_keys(directory)).unwrap(), paths)
+    };
+    let mut keys = Vec::new();
+    for name in ["first", "second"] {
+        let (engine, paths) = config(name);
+        engine.generate_insecure_params(circuit()).await.unwrap();
+        keys.push(paths.map(|path| fs::read(path).unwrap()));
+    }
+    let (engine, [proving, verifying, derived]) = config("served");
+    let request = Request::sample(circuit(), 0);
+    let inputs = request.check().unwrap().public_inputs(0).unwrap();
+    let prove = || engine.prove_filecoin(request.clone());
+    let prove_for = async |key: usize| {
+        let proved = prove().await.unwrap();
+        let key = VerifyingKey::<Bls12>::read(&keys[key][1][..]).unwrap();
+        let proof = Proof::read(&proved.bytes[..]).unwrap();
+        assert!(verify_proof(&prepare_verifying_key(&key), &proof, &inputs).unwrap());
+        proved.key_form
+    };
+    let problem = async || match prove().await {
+        Err(Error::Key { problem, .. }) => problem,
+        other => panic!("{other:?}"),
+    };
+
+    assert!(matches!(problem().await, KeyProblem::Missing));
+    let mut damaged = keys[0][0].clone();
+    damaged[keys[0][0].len() - 50] ^= 1;
+    replace(&proving, &damaged);
+    replace(&verifying, &keys[1][1]);
+    assert!(matches!(problem().await, KeyProblem::Unpaired));
+    replace(&verifying, &keys[0][1]);
+    assert!(matches!(problem().await, KeyProblem::Damaged(_)));
+    replace(&proving, &keys[0][0]);
+    engine.keep(circuit()).await.unwrap();
+
+    // Between the two renames of a swap, the loaded key serves.
+    replace(&proving, &keys[1][0]);
+    assert_eq!(prove_for(0).await, KeyForm::Stock);
+    replace(&verifying, &keys[1][1]);
+    replace(&derived, &keys[0][2]);
+    assert_eq!(prove_for(1).await, KeyForm::Stock);
+    replace(&derived, &keys[1][2]);
+    assert_eq!(prove_for(1).await, KeyForm::Derived);
+    let loaded = engine.status().keys;
+    assert!(loaded
+        .iter()
+        .any(|key| key.form == KeyForm::Derived && key.kept));
+
+    fs::remove_file(&proving).unwrap();
+    engine.preload(circuit()).await.unwrap();
+    engine.evict(circuit()).await.unwrap();
+    assert!(matches!(problem().await, KeyProblem::Missing));
+}
+
+#[tokio::test]
+async fn a_large_request_without_its_key_is_refused_before_its_check() {
+    let directory = tempfile::tempdir().unwrap();
+    let config = Config::default()
+        .device(DeviceChoice::Cpu)
+        .params(ParamsDir::new(directory.path()));
+    let mut request = Request::new(Kind::PoRep, 8);
+    // A check would find that this is no JSON.
+    request.vanilla_proof = vec![0; 2 << 20];
+    let refusal = Engine::new(config).unwrap().prove_filecoin(request).await;
+    assert!(matches!(
+        refusal,
+        Err(Error::Key {
+            problem: KeyProblem::Missing,
+            ..
+        })
+    ));
 }

@@ -1,8 +1,8 @@
 //! The command line.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use crate::limits::MemoryLimits;
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use cuzk_client::address::Address;
@@ -10,8 +10,9 @@ use cuzk_core::filecoin::{CircuitId, ParamsDir};
 use cuzk_core::{Config, DeviceChoice, Engine, Error};
 
 use crate::failure::Failure;
+use crate::limits::MemoryLimits;
 use crate::values::log_filter;
-use crate::{adapters, files, params, progress};
+use crate::{adapters, files, params, progress, remote, settings};
 
 const AFTER_HELP: &str = "\
 CIRCUIT is {porep,snap,wpost,winning}-{2k,8m,512m,32g,64g}.
@@ -20,7 +21,7 @@ proof too.";
 
 /// A Groth16 prover for Filecoin, on the GPU or the CPU.
 #[derive(Parser)]
-#[command(name = "cuzk", version, after_help = AFTER_HELP, arg_required_else_help = true)]
+#[command(name = "cuzk", version, after_help = AFTER_HELP)]
 pub struct Arguments {
     #[command(flatten, next_help_heading = "Without a command, as for `cuzk serve`")]
     daemon: DaemonFlags,
@@ -31,23 +32,34 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    /// Exits after bad usage. The daemon's flags alone mean `serve`, as for Curio's cuzk.
-    pub fn read() -> (Options, Command) {
-        let Self {
-            daemon,
-            options,
-            command,
-        } = Self::parse();
-        let (kind, problem) = match (command, daemon != DaemonFlags::default()) {
-            (None, true) => return (options, Command::Serve(daemon)),
-            (Some(command), false) => return (options, command),
-            (None, false) => (ErrorKind::MissingSubcommand, "a command is needed"),
-            (Some(_), true) => (
+    /// Exits after bad usage.
+    pub fn read(arguments: impl IntoIterator<Item = OsString>) -> (Options, Command) {
+        let has_default_file = Path::new(settings::DEFAULT_FILE).exists();
+        let chosen = Self::parse_from(arguments).choose_command(has_default_file);
+        chosen.unwrap_or_else(|error| error.exit())
+    }
+
+    /// As for Curio's cuzk, no command means `serve` if there is a configuration or a flag for it.
+    fn choose_command(self, has_default_file: bool) -> Result<(Options, Command), clap::Error> {
+        let has_flags = self.daemon != DaemonFlags::default();
+        match self.command {
+            None if has_flags || has_default_file => {
+                Ok((self.options, Command::Serve(self.daemon)))
+            }
+            None => Err(clap::Error::raw(
+                ErrorKind::MissingSubcommand,
+                format!(
+                    "a command is needed, since there is no {} to serve with\n\n{}",
+                    settings::DEFAULT_FILE,
+                    Self::command().render_help()
+                ),
+            )),
+            Some(_) if has_flags => Err(Self::command().error(
                 ErrorKind::ArgumentConflict,
                 "--config, --listen and --log-level go after the command",
-            ),
-        };
-        Self::command().error(kind, problem).exit()
+            )),
+            Some(command) => Ok((self.options, command)),
+        }
     }
 }
 
@@ -145,20 +157,13 @@ pub enum Command {
     Verify {
         #[command(flatten)]
         request: RequestFile,
-        /// The raw proof, or - for standard input
+        /// The proof, as raw bytes, hexadecimal or base64, or - for standard input
         proof: PathBuf,
     },
     /// Run the daemon that Curio sends its proofs to
     Serve(DaemonFlags),
-    /// Show a daemon's queues, devices, keys and recent partitions
-    Status {
-        /// The daemon, as unix:///path or host:port [default: where its configuration has it listen]
-        #[arg(long, value_name = "ADDRESS")]
-        remote: Option<Address>,
-        /// Its configuration [default: /data/zk/cuzk.toml, if that exists]
-        #[arg(long, short, value_name = "FILE", conflicts_with = "remote")]
-        config: Option<PathBuf>,
-    },
+    #[command(flatten)]
+    Remote(remote::Command),
     /// Check the GPU, its driver, memory and keys, and say how to mend what is wrong
     Doctor {
         #[command(flatten)]
@@ -202,4 +207,18 @@ fn miner(text: &str) -> Result<u64, &'static str> {
         .unwrap_or(text)
         .parse()
         .map_err(|_| "write a number, or an address like f01000")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_bare_program_serves_where_the_default_configuration_exists() {
+        let bare = |has_file| Arguments::parse_from(["cuzk"]).choose_command(has_file);
+        assert!(matches!(bare(true), Ok((_, Command::Serve(_)))));
+        let error = bare(false).err().unwrap();
+        assert_eq!(error.exit_code(), 2);
+        assert!(error.to_string().contains("no /data/zk/cuzk.toml"));
+    }
 }

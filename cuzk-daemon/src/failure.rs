@@ -2,9 +2,11 @@
 
 use std::process::ExitCode;
 
-use crate::limits::MemoryLimits;
 use cuzk_client::client::ClientError;
 use cuzk_core::{Error, ErrorKind, KeyProblem};
+
+use crate::limits::MemoryLimits;
+use crate::params::advice::Diagnosis;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -18,6 +20,9 @@ pub enum Failure {
 impl Failure {
     /// The failure of an engine that has these limits.
     pub fn within(limits: MemoryLimits, error: Error) -> Self {
+        if let Some(obstacle) = Diagnosis::of_obstacle(&error) {
+            return Self::BadInput(obstacle.to_string());
+        }
         match error {
             Error::Key {
                 problem: KeyProblem::Missing | KeyProblem::MissingSrs,

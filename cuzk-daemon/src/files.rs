@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use cuzk_core::KeyProblem;
 use tempfile::NamedTempFile;
 
 use crate::failure::Failure;
@@ -46,7 +47,33 @@ pub fn read_even_empty(path: &Path, limit: usize) -> Result<Vec<u8>, Failure> {
             _ => Ok(bytes),
         }
     };
-    read().map_err(|cause| bad_file(path, cause))
+    let bytes = read().map_err(|cause| match (cause.kind(), path.read_link()) {
+        (io::ErrorKind::NotFound, Ok(target)) => {
+            bad_file(path, KeyProblem::DanglingLink { target })
+        }
+        _ => bad_file(path, cause),
+    })?;
+    match compression(&bytes) {
+        Some(program) => Err(bad_file(
+            path,
+            format_args!("the file is compressed; unpack it with `{program}` first"),
+        )),
+        None => Ok(bytes),
+    }
+}
+
+/// The command that unpacks a file which starts with these bytes, if it is compressed.
+pub fn compression(start: &[u8]) -> Option<&'static str> {
+    match infer::get(start)?.extension() {
+        "gz" => Some("gunzip"),
+        "xz" => Some("unxz"),
+        "bz2" => Some("bunzip2"),
+        "zst" => Some("unzstd"),
+        "lz4" => Some("unlz4"),
+        "zip" => Some("unzip"),
+        "7z" => Some("7z x"),
+        _ => None,
+    }
 }
 
 /// Where a command's output goes. A file appears whole or not at all.

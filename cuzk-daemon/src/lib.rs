@@ -14,12 +14,13 @@ pub mod preload;
 mod program;
 mod progress;
 mod proofs;
+mod remote;
 mod report;
 mod serve;
 mod settings;
-mod status;
+mod stock_verifier;
 pub mod timeline;
 mod values;
 pub mod warnings;
 
-pub use program::main;
+pub use self::program::main;

@@ -7,7 +7,7 @@ use cuzk_core::{Config, DeviceError, Error};
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
 /// With this much of a GPU, every circuit can be proved.
-const ENOUGH_DEVICE_MEMORY: &str = "7.5GiB";
+pub(crate) const ENOUGH_DEVICE_MEMORY: ByteSize = ByteSize::mib(7680);
 /// The host budget that the largest witnesses need.
 pub const RECOMMENDED_HOST_BUDGET: ByteSize = ByteSize::gib(16);
 
@@ -50,32 +50,29 @@ impl MemoryLimits {
 
     /// If an engine with these limits lacks memory, the setting to change and a value that would do.
     pub fn remedy(self, error: &Error) -> Option<String> {
-        let Error::Device(device_error) = error else {
+        let (Error::Device(cause) | Error::MemoryTaken(cause)) = error else {
             return None;
         };
-        match *device_error {
+        match *cause {
             DeviceError::OutOfMemory {
-                memory: "device memory",
+                memory,
                 needed,
                 free,
                 total,
-            } => Some(self.device_remedy(needed as u64, free as u64, total as u64)),
-            DeviceError::OutOfMemory { memory, .. } => {
-                let mut bytes = sufficient_host_memory(error)?;
-                // Only one part of the budget was found too small, and a large circuit would next
-                // be refused by another.
-                if memory != "host memory" && bytes > GIB {
-                    bytes = bytes.max(RECOMMENDED_HOST_BUDGET.0);
-                }
-                Some(format!(
-                    "raise memory.total_budget or --host-memory to {}GiB, which the machine and \
-                     its cgroup must have",
-                    bytes.div_ceil(GIB)
-                ))
+            } => {
+                let shortage = Error::Device(DeviceError::OutOfMemory {
+                    memory,
+                    needed,
+                    free,
+                    total,
+                });
+                // The engine knows a sufficient budget for every shortage but a GPU's.
+                Some(match sufficient_host_memory(&shortage) {
+                    Some(budget) => host_remedy(needed as u64, budget),
+                    None => self.device_remedy(needed as u64, free as u64, total as u64),
+                })
             }
-            DeviceError::Unavailable { ref reason, .. } if reason.contains("are needed") => {
-                Some(self.opening_remedy())
-            }
+            DeviceError::Unavailable { ref reason, .. } => self.opening_remedy(reason),
             _ => None,
         }
     }
@@ -109,8 +106,12 @@ impl MemoryLimits {
         steps.join(", and ")
     }
 
-    /// For a GPU that has too little memory even to be opened, so that no circuit's needs are known.
-    fn opening_remedy(self) -> String {
+    /// The remedy if `reason` says that a GPU has too little memory even to be opened, so that no
+    /// circuit's needs are known. The engine gives that reason only as text.
+    pub(crate) fn opening_remedy(self, reason: &str) -> Option<String> {
+        if !reason.contains("are needed") {
+            return None;
+        }
         let mut steps = vec![format!("let cuzk have {ENOUGH_DEVICE_MEMORY} of the GPU")];
         if self.device_memory.is_some() {
             steps.push("raise memory.device_budget or --device-memory to that".into());
@@ -121,13 +122,61 @@ impl MemoryLimits {
         if steps.len() == 1 {
             steps.push("stop what else uses its memory".into());
         }
-        format!("{}: {}", steps[0], steps[1..].join(", and "))
+        Some(format!("{}: {}", steps[0], steps[1..].join(", and ")))
     }
+}
+
+/// `budget` is a whole host budget with which the `needed` bytes would have been there.
+fn host_remedy(needed: u64, mut budget: u64) -> String {
+    // If only one part of the budget was found too small, a large circuit would next be refused by
+    // another.
+    if budget > needed && budget > GIB {
+        budget = budget.max(RECOMMENDED_HOST_BUDGET.0);
+    }
+    format!(
+        "raise memory.total_budget or --host-memory to {}GiB, which the machine and its cgroup \
+         must have",
+        budget.div_ceil(GIB)
+    )
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn shortage(memory: &'static str, needed_mib: usize, total_mib: usize) -> DeviceError {
+        DeviceError::OutOfMemory {
+            memory,
+            needed: needed_mib << 20,
+            free: total_mib << 20,
+            total: total_mib << 20,
+        }
+    }
+
+    #[test]
+    fn a_part_of_the_host_budget_that_is_short_gets_a_whole_budget_that_does() {
+        let remedy = |error| MemoryLimits::default().remedy(&error).unwrap();
+        // Keys have what is left of the budget after 12 GiB for jobs and a 32nd for old witnesses.
+        let keys = || shortage("the host memory for keys", 20_685, 9_114);
+        let expected = "raise memory.total_budget or --host-memory to 34GiB";
+        assert!(remedy(Error::Device(keys())).starts_with(expected));
+        assert!(remedy(Error::MemoryTaken(keys())).starts_with(expected));
+        let whole = shortage("host memory", 3_000, 2_000);
+        assert!(remedy(Error::Device(whole)).contains(" to 3GiB"));
+    }
+
+    #[test]
+    fn a_gpu_too_full_to_open_is_known_by_the_engines_own_words() {
+        let limits = MemoryLimits {
+            device_reserve: Some(ByteSize::gib(23)),
+            ..MemoryLimits::default()
+        };
+        let remedy = limits.opening_remedy(&shortage("device memory", 900, 500).to_string());
+        assert!(remedy
+            .unwrap()
+            .contains("7.5 GiB of the GPU: lower memory.device_reserve"));
+        assert_eq!(limits.opening_remedy("there are 0 devices"), None);
+    }
 
     #[test]
     fn a_lack_of_gpu_memory_is_blamed_on_what_causes_it() {

@@ -1,16 +1,18 @@
 //! Runs the command that the arguments name, and prints its report.
 
+use std::ffi::OsString;
 use std::future::Future;
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
+use cuzk_core::Config;
 use serde_json::json;
 
-use crate::arguments::{Arguments, Command, DaemonFlags, Options};
+use crate::arguments::{Arguments, Command, Options};
 use crate::failure::Failure;
 use crate::report::Report;
-use crate::settings::Settings;
-use crate::{doctor, proofs, serve, status};
+use crate::settings::{Settings, Source};
+use crate::{doctor, proofs, serve};
 
 pub fn block_on(work: impl Future<Output = Result<Report, Failure>>) -> Result<Report, Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -21,7 +23,11 @@ pub fn block_on(work: impl Future<Output = Result<Report, Failure>>) -> Result<R
     runtime.block_on(work)
 }
 
-fn run(options: &Options, command: &Command) -> Result<Report, Failure> {
+fn run(
+    options: &Options,
+    command: &Command,
+    adjust: &dyn Fn(Config) -> Config,
+) -> Result<Report, Failure> {
     match command {
         Command::Demo => block_on(proofs::demo(options)),
         Command::Request {
@@ -30,7 +36,6 @@ fn run(options: &Options, command: &Command) -> Result<Report, Failure> {
             output,
         } => proofs::request(*circuit, *seed, output),
         Command::Params(command) => command.run(options),
-        Command::Adapter(command) => command.run(options),
         Command::Prove {
             request,
             output,
@@ -43,53 +48,69 @@ fn run(options: &Options, command: &Command) -> Result<Report, Failure> {
         } => block_on(proofs::prove_remotely(address, request, output)),
         Command::Verify { request, proof } => proofs::verify(options, request, proof),
         Command::Serve(flags) => {
-            serve::run(Settings::load(options, flags)?)?;
+            let source = Source {
+                options: options.clone(),
+                flags: flags.clone(),
+            };
+            serve::run(source, adjust)?;
             Ok(Report::new(String::new(), json!({ "stopped": true })))
         }
-        Command::Status {
-            remote: Some(address),
-            ..
-        } => block_on(status::show(address)),
-        Command::Status { config, .. } => {
-            let flags = DaemonFlags {
-                config: config.clone(),
-                ..DaemonFlags::default()
-            };
-            block_on(status::show(&Settings::load(options, &flags)?.listen))
-        }
+        Command::Remote(command) => block_on(command.run(options)),
         Command::Doctor { flags, circuits } => {
             Ok(doctor::diagnose(&Settings::load(options, flags)?, circuits))
         }
+        Command::Adapter(command) => command.run(options),
     }
 }
 
-/// The `cuzk` program.
-pub fn main() -> ExitCode {
-    let (options, command) = Arguments::read();
-    // The daemon has its log, and the doctor reports the same matters as findings.
-    if !matches!(command, Command::Serve(_) | Command::Doctor { .. }) {
+/// The `cuzk` program with this command line, whose first word is the program's name.
+///
+/// `adjust` changes the configuration of the daemon's engine. The soak injects its faults with it, so
+/// that the program itself has no way to.
+pub fn main(
+    arguments: impl IntoIterator<Item = OsString>,
+    adjust: &dyn Fn(Config) -> Config,
+) -> ExitCode {
+    let (options, command) = Arguments::read(arguments);
+    crate::stock_verifier::ignore_sealing_settings();
+    // The daemon and the adapters have their logs, and the doctor reports the same matters as findings.
+    if !matches!(
+        command,
+        Command::Serve(_) | Command::Adapter(_) | Command::Doctor { .. }
+    ) {
         crate::warnings::show_on_stderr();
     }
-    let outcome = run(&options, &command);
-    let report = outcome.unwrap_or_else(|failure| Report {
-        text: String::new(),
-        json: json!({ "error": failure.to_string() }),
-        failure: Some(failure),
-    });
+    let report = run(&options, &command, adjust).unwrap_or_else(Report::of_failure);
+    let uses_stderr = command.writes_to_stdout();
+    if !matches!(command, Command::Serve(_)) {
+        return print(report, options.json, uses_stderr);
+    }
 
-    let text = if options.json {
-        report.json.to_string()
-    } else {
-        report.text
-    };
-    // A reader that has gone away, as `head` does, is no reason to fail.
-    let _ = match text.is_empty() {
+    // The daemon must end even if nobody reads its log, and then its last words cannot be written.
+    let exit_code = (report.failure.as_ref()).map_or(ExitCode::SUCCESS, Failure::exit_code);
+    let (printed, wait) = std::sync::mpsc::channel();
+    let _ = std::thread::Builder::new()
+        .spawn(move || printed.send(print(report, options.json, uses_stderr)));
+    let _ = wait.recv_timeout(serve::FLUSH_TIMEOUT);
+    exit_code
+}
+
+fn print(mut report: Report, as_json: bool, uses_stderr: bool) -> ExitCode {
+    let text = report.shown(as_json);
+    let written = match text.is_empty() {
         true => Ok(()),
-        false if command.writes_to_stdout() => writeln!(std::io::stderr(), "{text}"),
+        false if uses_stderr => writeln!(std::io::stderr(), "{text}"),
         false => writeln!(std::io::stdout(), "{text}"),
     };
+    report.failure = report.failure.or(written.err().and_then(failure_to_print));
     report.failure.map_or(ExitCode::SUCCESS, |failure| {
         let _ = writeln!(std::io::stderr(), "error: {failure}");
         failure.exit_code()
     })
+}
+
+/// A reader that has gone away, as `head` does, is no reason to fail. A full disk is.
+pub fn failure_to_print(error: std::io::Error) -> Option<Failure> {
+    (error.kind() != ErrorKind::BrokenPipe)
+        .then(|| Failure::Other(format!("cannot write the report: {error}")))
 }

@@ -1,9 +1,9 @@
 //! `cuzk request`, `prove`, `verify`, and `demo`, which runs them all.
 
-use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::time::Instant;
 
+use base64::prelude::{Engine, BASE64_STANDARD};
 use cuzk_client::address::Address;
 use cuzk_client::client::Client;
 use cuzk_core::filecoin::{CircuitId, Request};
@@ -13,8 +13,8 @@ use serde_json::json;
 use crate::arguments::{Options, RequestFile};
 use crate::failure::Failure;
 use crate::files::{self, Output};
-use crate::params;
 use crate::report::Report;
+use crate::{params, stock_verifier};
 
 /// The largest proof, an aggregate, has 23,092 bytes.
 const MAX_PROOF_BYTES: usize = 1 << 20;
@@ -93,6 +93,20 @@ pub async fn prove_remotely(
     ))
 }
 
+/// A proof's bytes, if the file has them as text: in hexadecimal, as lotus-bench prints them after
+/// `proof:`, or in base64, as JSON has them. Raw proofs are never text.
+fn raw_proof(file: Vec<u8>) -> Vec<u8> {
+    let decode = |text: &str| {
+        let text = text.trim_start_matches('\u{feff}').trim();
+        let text = text.strip_prefix("proof:").unwrap_or(text);
+        let text: String = text.split_whitespace().collect();
+        let text = text.trim_matches('"');
+        let as_hex = hex::decode(text.strip_prefix("0x").unwrap_or(text));
+        as_hex.ok().or_else(|| BASE64_STANDARD.decode(text).ok())
+    };
+    str::from_utf8(&file).ok().and_then(decode).unwrap_or(file)
+}
+
 pub fn verify(options: &Options, file: &RequestFile, proof_path: &Path) -> Result<Report, Failure> {
     if files::is_standard(&file.path) && files::is_standard(proof_path) {
         return Err(Failure::BadInput(
@@ -100,7 +114,7 @@ pub fn verify(options: &Options, file: &RequestFile, proof_path: &Path) -> Resul
         ));
     }
     let (request, circuit) = read_request(file)?;
-    let proof = files::read(proof_path, MAX_PROOF_BYTES)?;
+    let proof = raw_proof(files::read(proof_path, MAX_PROOF_BYTES)?);
     let claim = request
         .check()
         .map_err(|e| files::bad_file(&file.path, e))?;
@@ -111,20 +125,7 @@ pub fn verify(options: &Options, file: &RequestFile, proof_path: &Path) -> Resul
         config.check_aggregation_srs().map_err(failure)?;
     }
 
-    // The stock crates learn their key directory in no other way. They panic on some malformed
-    // proofs, which is a rejection like any other.
-    std::env::set_var("FIL_PROOFS_PARAMETER_CACHE", options.params_dir().path());
-    let previous_hook = panic::take_hook();
-    panic::set_hook(Box::new(|_| ()));
-    let verdict = panic::catch_unwind(AssertUnwindSafe(|| claim.verify_with_stock(&proof)));
-    panic::set_hook(previous_hook);
-    let rejection = match verdict {
-        Ok(Ok(true)) => None,
-        Ok(Ok(false)) => Some("it does not hold for this request and key".into()),
-        Ok(Err(error)) => Some(error.to_string()),
-        Err(_) => Some("it is malformed".into()),
-    };
-
+    let rejection = stock_verifier::rejection(&claim, &proof, &options.params_dir())?;
     let valid = rejection.is_none();
     let accepted =
         valid.then(|| format!("the stock Filecoin verifier accepts the {circuit} proof"));

@@ -20,4 +20,20 @@ impl Report {
             failure: None,
         }
     }
+
+    /// The report of a command that has nothing to say but why it failed.
+    pub fn of_failure(failure: Failure) -> Self {
+        Self {
+            text: String::new(),
+            json: serde_json::json!({ "error": failure.to_string() }),
+            failure: Some(failure),
+        }
+    }
+
+    pub fn shown(&self, as_json: bool) -> String {
+        match as_json {
+            true => self.json.to_string(),
+            false => self.text.clone(),
+        }
+    }
 }

@@ -1,10 +1,14 @@
 //! The real program, run as a user runs it.
 
 use std::fs;
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
 
+use base64::prelude::{Engine, BASE64_STANDARD};
 use serde_json::Value;
 
 const KEYS: &str = "--params keys --insecure-params --device cpu";
@@ -33,13 +37,21 @@ impl Shell {
             .unwrap()
     }
 
-    fn run(&self, line: &str, input: &[u8]) -> Output {
-        let mut child = Command::new(env!("CARGO_BIN_EXE_cuzk"))
+    fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_cuzk"));
+        command
             .args(line.split(' '))
             .current_dir(&self.0)
             .env("XDG_CACHE_HOME", self.path("keys").with_file_name("cache"))
             .env("FIL_PROOFS_PARAMETER_CACHE", self.path("production"))
-            .env("TMPDIR", self.0.path())
+            .env_remove("MINER_API_INFO")
+            .env("TMPDIR", self.0.path());
+        command
+    }
+
+    fn run(&self, line: &str, input: &[u8]) -> Output {
+        let mut child = self
+            .command(line)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
@@ -247,7 +259,7 @@ fn params_check_tells_missing_broken_and_unofficial_keys_apart() {
     let listing = shell.succeeds(&format!("params check {KEYS}"));
     assert!(listing.contains("wpost-2k        present, whole, not official"));
     assert_eq!(listing.matches(" missing: v28-").count(), 20);
-    assert!(listing.contains("fetch-params"));
+    assert!(listing.contains("cuzk params fetch CIRCUIT"));
     shell.fails(
         "params check wpost-2k --params keys",
         2,
@@ -324,4 +336,154 @@ fn a_derived_key_is_used_while_it_is_whole() {
 
     fs::remove_file(&file).unwrap();
     assert_eq!(json(&check)["derived_keys"][0]["present"], false);
+}
+
+#[test]
+fn nothing_but_the_proof_decides_the_verdict() {
+    let shell = Shell::new();
+    shell.succeeds(&format!("prove request.json --output proof {KEYS}"));
+    let verify = format!("verify request.json proof {KEYS}");
+    let proof = fs::read(shell.path("proof")).unwrap();
+    for text in [
+        format!("proof: {}\n", hex::encode(&proof)),
+        format!("\u{feff}0x{}\r\n", hex::encode_upper(&proof)),
+        format!("{:?}\n", BASE64_STANDARD.encode(&proof)),
+    ] {
+        fs::write(shell.path("proof"), text).unwrap();
+        shell.succeeds(&verify);
+    }
+
+    // The stock verifier cannot lock the key, as on NFS, and cannot parse its settings.
+    let key = fs::File::open(shell.key("vk")).unwrap();
+    key.lock().unwrap();
+    fs::write(shell.path("rust-fil-proofs.config.toml"), "not TOML").unwrap();
+    let mut command = shell.command(&verify);
+    command.env("FIL_PROOFS_USE_MULTICORE_SDR", "");
+    command.env("LATIN_1", std::ffi::OsStr::from_bytes(b"\xe9"));
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+
+    let output = command
+        .env("TMPDIR", shell.path("absent"))
+        .output()
+        .unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert!(
+        message.contains("says nothing about the proof"),
+        "{message}"
+    );
+}
+
+#[test]
+fn compressed_files_and_dangling_links_are_named() {
+    let shell = Shell::new();
+    let prove = format!("prove request.json --output proof {KEYS}");
+    let key = shell.key("params");
+    for (start, program) in [(&b"\xfd7zXZ\0"[..], "unxz"), (b"\x1f\x8b\x08", "gunzip")] {
+        let compressed = [start, &[0; 2000]].concat();
+        fs::write(shell.path("packed"), &compressed).unwrap();
+        shell.fails(
+            "prove packed --output proof",
+            2,
+            &["is compressed", program],
+        );
+        shell.fails("doctor --config packed", 2, &["is compressed", program]);
+        fs::write(&key, compressed).unwrap();
+        shell.fails(&prove, 2, &["is compressed", program]);
+    }
+    fs::remove_file(&key).unwrap();
+    for link in [key, shell.path("link")] {
+        std::os::unix::fs::symlink("unmounted", link).unwrap();
+    }
+    for line in [
+        &prove,
+        &format!("params check {KEYS}"),
+        "prove link --output proof",
+        "doctor -c link",
+    ] {
+        shell.fails(line, 2, &["a link to \"unmounted\", which does not exist"]);
+    }
+}
+
+#[test]
+fn a_key_that_may_not_be_read_is_not_called_damaged() {
+    const NOBODY: u32 = 65534;
+    let shell = Shell::new();
+    let set_mode =
+        |path, mode| fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+    set_mode(shell.path("."), 0o755);
+    set_mode(shell.key("params"), 0o000);
+    // Root may read anything, and another user may not be able to reach the program where it lies.
+    let program = fs::File::open(env!("CARGO_BIN_EXE_cuzk")).unwrap();
+    let mut command = Command::new("/proc/self/fd/0");
+    command.args(format!("params check wpost-2k {KEYS}").split(' '));
+    if rustix::process::geteuid().is_root() {
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    let output = command
+        .stdin(program)
+        .current_dir(&shell.0)
+        .output()
+        .unwrap();
+    let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    assert!(
+        said.contains("may not read") && said.contains("chmod a+r"),
+        "{said}"
+    );
+    assert!(
+        ["not whole", "delete", "move"]
+            .iter()
+            .all(|words| !said.contains(words)),
+        "{said}"
+    );
+}
+
+#[test]
+fn a_report_that_cannot_be_written_is_a_failure_unless_its_reader_has_left() {
+    let shell = Shell(tempfile::tempdir().unwrap());
+    let status = |output: Stdio| {
+        shell
+            .command("params check --json")
+            .stdout(output)
+            .output()
+            .unwrap()
+            .status
+    };
+    assert_eq!(
+        status(fs::File::create("/dev/full").unwrap().into()).code(),
+        Some(1)
+    );
+    let (_, without_reader) = std::io::pipe().unwrap();
+    assert!(status(without_reader.into()).success());
+}
+
+#[test]
+fn fetch_asks_the_gateway_of_the_environment_and_keeps_only_official_bytes() {
+    let shell = Shell(tempfile::tempdir().unwrap());
+    let gateway = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut command = shell.command("params fetch winning-2k --params keys");
+    command.env(
+        "IPFS_GATEWAY",
+        format!("http://{}/ipfs/", gateway.local_addr().unwrap()),
+    );
+    let fetch = command
+        .env("NO_PROXY", "*")
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .spawn();
+
+    let (mut stream, _) = gateway.accept().unwrap();
+    let lines = BufReader::new(&stream).lines().map(Result::unwrap);
+    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    assert!(head[0].starts_with("GET /ipfs/Qm"), "{head:?}");
+    stream
+        .write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\nabc")
+        .unwrap();
+    let output = fetch.unwrap().wait_with_output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert!(
+        output.status.code() == Some(1) && message.contains("not the official"),
+        "{message}"
+    );
+    assert_eq!(fs::read_dir(shell.path("keys")).unwrap().count(), 0);
 }

@@ -1,6 +1,8 @@
 //! A request that passed its checks.
 
-use blstrs::Scalar;
+use bellperson::groth16::aggregate::AggregateProof;
+use bellperson::groth16::Proof;
+use blstrs::{Bls12, Scalar};
 use cuzk_synth::{Trace, Witness};
 use rayon::prelude::*;
 
@@ -76,6 +78,16 @@ impl Claim {
     /// It finds its keys through `FIL_PROOFS_PARAMETER_CACHE`, which it reads once per process.
     pub fn verify_with_stock(&self, proof: &[u8]) -> Result<bool, StockError> {
         Ok(self.statement.verify_with_stock(proof)?)
+    }
+
+    /// Whether `proof` has the length and the encoding of this claim's proofs. An error of the stock
+    /// verifier for such a proof is about its own keys or settings, and is no verdict.
+    #[doc(hidden)]
+    pub fn is_well_formed(&self, proof: &[u8]) -> bool {
+        match self.aggregation_transcript() {
+            Some(_) => AggregateProof::<Bls12>::read(proof).is_ok(),
+            None => Proof::<Bls12>::read_many(proof, self.partitions()).is_ok(),
+        }
     }
 
     fn ensure_exists(&self, partition: usize) -> Result<(), Fault> {

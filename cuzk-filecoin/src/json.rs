@@ -129,11 +129,42 @@ struct Fields {
     phase1_out: Option<IgnoredAny>,
 }
 
+/// Reads the message of `Prove`, which wraps a request, and names the other forms that people have.
+/// `error` says why the text is no plain request.
+fn read_other_form(text: &[u8], error: String) -> Result<Fields, String> {
+    #[derive(Deserialize)]
+    struct Marks {
+        submit: Option<IgnoredAny>,
+        replica_id: Option<IgnoredAny>,
+    }
+
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Wrapper {
+        submit: Fields,
+    }
+
+    match serde_json::from_slice(text) {
+        Ok(Marks {
+            submit: Some(_), ..
+        }) => from_json(text).map(|Wrapper { submit }| submit),
+        Ok(Marks {
+            replica_id: Some(_),
+            ..
+        }) => Err(
+            "this is the bare output of commit phase 1, which names no sector; write it as \
+             {\"SectorNum\": NUMBER, \"Phase1Out\": \"THIS FILE IN BASE64\"}, and give --miner"
+                .into(),
+        ),
+        _ => Err(error),
+    }
+}
+
 impl Request {
     /// The most bytes that [`Self::from_json`] takes. A 64 GiB non-interactive PoRep fits.
     pub const MAX_JSON_BYTES: usize = 1 << 30;
 
-    /// Reads protobuf's JSON form of a request, or lotus-bench's `c1.json`.
+    /// Reads protobuf's JSON form of a request, alone or as `{"submit": …}`, or lotus-bench's `c1.json`.
     ///
     /// The latter does not name its miner and needs `miner`; in the former, `miner` replaces it.
     pub fn from_json(bytes: &[u8], miner: Option<u64>) -> Result<Self, RequestError> {
@@ -142,7 +173,8 @@ impl Request {
             return Err(RequestError::TooLarge { limit });
         }
         let text = without_byte_order_mark(bytes);
-        let fields: Fields = from_json(&text).map_err(RequestError::NotARequest)?;
+        let fields = from_json(&text).or_else(|error| read_other_form(&text, error));
+        let fields: Fields = fields.map_err(RequestError::NotARequest)?;
         let raw = |field: Option<Base64>| field.unwrap_or_default().0;
 
         let mut request = if fields.phase1_out.is_some() {

@@ -134,3 +134,33 @@ fn a_sample_sector_is_empty_or_has_no_node_twice_on_a_path() {
     let different: std::collections::HashSet<_> = random.iter().chain([&zero]).collect();
     assert_eq!(different.len(), 1 + 18 + 1);
 }
+
+#[test]
+fn a_wrapped_request_is_read_and_the_bare_output_of_phase_1_is_named() {
+    let request = sample("porep-2k");
+    let wrapped = [b"{\"submit\": ", &request.to_json()[..], b"}"].concat();
+    assert!(Request::from_json(&wrapped, None).unwrap() == request);
+    let error = Request::from_json(br#"{"submit": {"proof_kin": 1}}"#, None).unwrap_err();
+    assert!(error.to_string().contains("submit.proof_kin"), "{error}");
+
+    let bare = phase1(&request).to_string();
+    let error = Request::from_json(bare.as_bytes(), Some(1000)).unwrap_err();
+    assert!(
+        error.to_string().contains("bare output of commit phase 1"),
+        "{error}"
+    );
+}
+
+#[test]
+fn randomness_that_was_not_masked_is_named() {
+    for circuit in ["wpost-2k", "winning-2k"] {
+        let mut samples = (0..).map(|seed| Request::sample(circuit.parse().unwrap(), seed));
+        // With bit 254 set, such a value is still below the modulus.
+        let mut request = samples
+            .find(|request| request.randomness[31] < 0x30)
+            .unwrap();
+        request.randomness[31] |= 0x40;
+        let error = request.check().unwrap_err().to_string();
+        assert!(error.starts_with("randomness: it is not masked"), "{error}");
+    }
+}

@@ -1,6 +1,7 @@
 //! A job's priority and arrival order, and the CPU pools that run its work at that priority.
 
 use std::cmp::Reverse;
+use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -14,35 +15,60 @@ use crate::DeviceError;
 pub enum Priority {
     /// Background work.
     Low,
-    /// The default, also for PoRep and SnapDeals.
+    /// The default, and the highest that PoRep and SnapDeals get.
     #[default]
     Normal,
-    /// The default for WindowPoSt.
+    /// WindowPoSt's. It has a worker of its own, and gets the device when the running partition ends.
     High,
-    /// The default for WinningPoSt. A small proof of this priority runs beside whatever has the
+    /// WinningPoSt's. A small proof of this priority runs beside whatever has the
     /// device, in memory that is kept for it.
     Critical,
 }
 
-/// The key by which every queue sorts jobs. The lower one is served first.
-pub type QueueOrder = (Reverse<Priority>, u64);
+/// The key by which every queue sorts jobs: the priority, the rank within it, and the arrival. The
+/// lower one is served first.
+pub type QueueOrder = (Reverse<Priority>, Reverse<Priority>, u64);
 
 /// A job's priority and arrival order. Cancelling one clone cancels all.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct JobToken {
     priority: Priority,
+    rank: Priority,
     number: u64,
     cancelled: Arc<AtomicBool>,
+    is_preempted: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
 }
 
 impl JobToken {
     /// A token that is served after all earlier tokens of its priority.
     pub fn new(priority: Priority) -> Self {
+        Self::ranked(priority, priority)
+    }
+
+    /// Like [`Self::new`], with a rank that orders the jobs of one priority. Reserves and CPU pools
+    /// follow the priority alone.
+    pub fn ranked(priority: Priority, rank: Priority) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         Self {
             priority,
+            rank,
             number: NEXT.fetch_add(1, Ordering::Relaxed),
             cancelled: Arc::default(),
+            is_preempted: None,
+        }
+    }
+
+    /// A new token of the same priority and rank, which is not cancelled with this one.
+    pub fn successor(&self) -> Self {
+        Self::ranked(self.priority, self.rank)
+    }
+
+    /// A clone that is refused a device's lease, as if it were cancelled, while `is_preempted` holds.
+    /// Work that has the lease already goes on.
+    pub fn preemptible(&self, is_preempted: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self {
+            is_preempted: Some(Arc::new(is_preempted)),
+            ..self.clone()
         }
     }
 
@@ -58,7 +84,7 @@ impl JobToken {
 
     /// The job's position in every queue.
     pub fn queue_order(&self) -> QueueOrder {
-        (Reverse(self.priority), self.number)
+        (Reverse(self.priority), Reverse(self.rank), self.number)
     }
 
     /// Makes the job's work stop at its next check.
@@ -71,6 +97,14 @@ impl JobToken {
         match self.cancelled.load(Ordering::Relaxed) {
             true => Err(DeviceError::Cancelled),
             false => Ok(()),
+        }
+    }
+
+    /// Fails once the job is cancelled, and while it is preempted.
+    pub fn check_may_start(&self) -> Result<(), DeviceError> {
+        match &self.is_preempted {
+            Some(is_preempted) if is_preempted() => Err(DeviceError::Cancelled),
+            _ => self.check(),
         }
     }
 
@@ -99,6 +133,16 @@ impl JobToken {
             Some(pool) => pool.install(work),
             None => work(),
         }
+    }
+}
+
+impl fmt::Debug for JobToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JobToken")
+            .field("priority", &self.priority)
+            .field("rank", &self.rank)
+            .field("number", &self.number)
+            .finish_non_exhaustive()
     }
 }
 

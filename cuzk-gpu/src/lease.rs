@@ -49,20 +49,24 @@ impl<T> Leased<T> {
         token.check()
     }
 
-    /// Waits until the lease is free and no more urgent job waits for it, or until cancelled.
+    /// Waits until the lease is free and no more urgent job waits for it, or until the job is
+    /// cancelled or preempted.
     pub fn lease(&self, token: &JobToken) -> Result<Lease<'_, T>, DeviceError> {
         let order = token.queue_order();
         let mut queue = self.queue.lock();
         queue.waiting.push(order);
-        while token.check().is_ok()
-            && (queue.held || queue.waiting.iter().any(|&other| other < order))
-        {
+        let outcome = loop {
+            let outcome = token.check_may_start();
+            let is_next = !queue.held && queue.waiting.iter().all(|&other| other >= order);
+            if outcome.is_err() || is_next {
+                break outcome;
+            }
             self.changed.wait_for(&mut queue, CANCEL_CHECK);
-        }
+        };
         if let Some(position) = queue.waiting.iter().position(|&other| other == order) {
             queue.waiting.swap_remove(position);
         }
-        token.check()?;
+        outcome?;
         queue.held = true;
         drop(queue);
         Ok(Lease {

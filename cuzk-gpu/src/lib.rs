@@ -8,6 +8,8 @@ mod budget;
 mod cuda;
 mod device;
 mod error;
+#[doc(hidden)]
+pub mod faults;
 mod g1_ntt;
 mod groups;
 mod host;

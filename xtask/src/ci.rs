@@ -8,7 +8,7 @@ use anyhow::{ensure, Context, Result};
 
 use crate::sandbox::Sandbox;
 use crate::tools::{self, cargo, messages, root, run, Nvcc, CUDA};
-use crate::{interface, kernels, old_processors};
+use crate::{clients, interface, kernels, old_processors};
 
 pub fn check() -> Result<()> {
     ensure!(
@@ -70,9 +70,12 @@ fn run_programs(steps: &mut Steps) -> Result<()> {
         })?;
         steps.run("the example and the benchmarks, beside the tests", || {
             let sandbox = Sandbox::new("bench", programs.clone())?;
+            let page = root().join("docs/performance.md");
+            run(sandbox.command("cuzk-bench tables --check").arg(page))?;
             let mut commands = SMALL_RUNS.iter().map(|line| sandbox.command(line));
             commands.try_for_each(|mut command| run(&mut command))
-        })
+        })?;
+        steps.run("gofmt and go vet, beside the tests", clients::lint)
     };
     std::thread::scope(|scope| {
         let checking = scope.spawn(|| check_programs(&mut Steps::default()));
@@ -82,13 +85,16 @@ fn run_programs(steps: &mut Steps) -> Result<()> {
             checking.join().expect("the checks do not panic")
         })
     })?;
-    steps.run("tests with grpcurl and HAProxy", || {
-        run(cargo("xtask").args("test --test daemon -- --ignored".split(' ')))
-    })
+    steps.run(
+        "tests with grpcurl, HAProxy, Chromium, promtool and systemd",
+        || run(cargo("xtask").args("test --test daemon -- --ignored".split(' '))),
+    )?;
+    steps.run("tests with the Go clients", || clients::test(programs))
 }
 
-const SMALL_RUNS: [&str; 11] = [
+const SMALL_RUNS: [&str; 17] = [
     "examples/square_root",
+    "examples/from_bellperson",
     "cuzk-bench conformance porep-2k snap-2k wpost-2k winning-2k",
     "cuzk-bench proofs wpost-2k winning-2k --proofs 1",
     "cuzk-bench peers wpost-2k --proofs 1",
@@ -99,6 +105,11 @@ const SMALL_RUNS: [&str; 11] = [
     "cuzk-bench waterfall wpost-2k --seconds 2 --chart waterfall.svg --trace trace.json",
     "cuzk-bench ablate wpost-2k --seconds 1",
     "cuzk-bench kernels --to 16",
+    "cuzk-bench daemon-soak wpost-2k:1 --jobs 40 --restarts 2 --reloads 3 --fault-percent 10",
+    "cuzk-bench admission --size 2k --uploads 8",
+    "cuzk-bench adapters --size 2k",
+    "cuzk-bench library --hashes 1 --proofs 2",
+    "cuzk-bench compare first.json first.json",
 ];
 
 /// The time that each step took.

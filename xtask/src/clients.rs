@@ -1,9 +1,39 @@
-//! `cargo xtask clients`: the tests with each caller's own client.
+//! `cargo xtask clients`: the tests in `clients/go`, with grpc-go and with Lotus's own client.
 
-use std::path::PathBuf;
+use std::path::{absolute, PathBuf};
+use std::process::Command;
 
-use anyhow::{bail, Result};
+use anyhow::{ensure, Context, Result};
 
-pub fn check(_programs: PathBuf) -> Result<()> {
-    bail!("no client is tested yet")
+use crate::tools::{self, root, run};
+
+fn go(program: &str) -> Command {
+    let mut command = Command::new(program);
+    command
+        .current_dir(root().join("clients/go"))
+        .env("CGO_ENABLED", "0");
+    command
+}
+
+/// Checks the sources. It compiles their dependencies, which takes longer than the tests.
+pub fn lint() -> Result<()> {
+    let unformatted = go("gofmt")
+        .args(["-l", "."])
+        .output()
+        .context("this needs Go")?;
+    ensure!(
+        unformatted.status.success() && unformatted.stdout.is_empty(),
+        "gofmt would change these: {unformatted:?}"
+    );
+    run(go("go").arg("vet"))
+}
+
+pub fn test(programs: PathBuf) -> Result<()> {
+    run(go("go")
+        .args(["test", "-v", "-count=1", "-timeout=30m"])
+        .env("CUZK", absolute(programs.join("cuzk"))?)
+        .env(
+            "CUZK_TEST_KEYS",
+            tools::target_directory()?.join("tmp/test-keys"),
+        ))
 }

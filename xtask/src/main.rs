@@ -53,7 +53,7 @@ enum Task {
     },
     /// Prove and verify under qemu-user, as a Haswell and as the first x86-64
     OldProcessors(Programs),
-    /// Prove through Curio's, Lotus's and damocles's own clients; needs Go
+    /// Prove through grpc-go, as Curio does, and through Lotus's own client; needs Go
     Clients(Programs),
     /// Run every check that CI runs; .ci/run installs the tools for it
     Ci,
@@ -126,7 +126,9 @@ fn main() -> Result<()> {
             false => interface::check(programs.directory()?),
         },
         Task::OldProcessors(programs) => old_processors::check(programs.directory()?),
-        Task::Clients(programs) => clients::check(programs.directory()?),
+        Task::Clients(programs) => {
+            clients::lint().and_then(|()| clients::test(programs.directory()?))
+        }
         Task::Ci => ci::check(),
     }
 }

@@ -62,6 +62,8 @@ impl Sandbox {
             .current_dir(&self.directory)
             .env("CUDA_VISIBLE_DEVICES", "")
             .env("XDG_CACHE_HOME", self.path("cache"))
+            .env("XDG_STATE_HOME", self.path("state"))
+            .env_remove("MINER_API_INFO")
             .env_remove("RUST_LOG");
         command
     }

@@ -111,8 +111,21 @@ pub fn release_program(name: &str) -> Result<Command> {
     Ok(Command::new(target_directory()?.join("release").join(name)))
 }
 
+/// `cargo build`, for benchmarks whose reports name the commit.
+fn build_naming_commit() -> Command {
+    let mut git = Command::new("git");
+    let described = git
+        .current_dir(root())
+        .args(["describe", "--always", "--dirty"])
+        .output();
+    let commit = described.map(|output| output.stdout).unwrap_or_default();
+    let mut command = cargo("build");
+    command.env("CUZK_COMMIT", String::from_utf8_lossy(&commit).trim());
+    command
+}
+
 pub fn build_release() -> Result<()> {
-    run(cargo("build")
+    run(build_naming_commit()
         .args(["--release", "-p", "cuzk-daemon", "-p", "cuzk-bench"])
         .args(features()))
 }
@@ -133,7 +146,7 @@ pub fn build_peers() -> Result<()> {
         "--bin=cuzk-peer-kernels",
         "--features=peers",
     ];
-    run(cargo("build")
+    run(build_naming_commit()
         .args(selection)
         .env("NVCC_APPEND_FLAGS", flags.join(" ")))
 }

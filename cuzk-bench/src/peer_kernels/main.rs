@@ -35,5 +35,5 @@ fn main() -> Result<()> {
         command: Command::Kernels(arguments),
     } = Arguments::parse();
     let gpu = Gpu::new(vec![Box::new(Sppark), Box::new(Generated::new()?)])?;
-    output.write(&[kernels::run(&arguments, &gpu)?])
+    output.run(|| Ok(vec![kernels::run(&arguments, &gpu)?]))
 }

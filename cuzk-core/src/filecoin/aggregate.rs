@@ -6,7 +6,7 @@ use bellperson::groth16::aggregate::{
     aggregate_proofs, setup_fake_srs, verify_aggregate_proof, AggregateVersion, GenericSRS,
 };
 use bellperson::groth16::{prepare_verifying_key, Proof, VerifyingKey};
-use blstrs::Bls12;
+use blstrs::{Bls12, Scalar};
 use cuzk_filecoin::Claim;
 use group::GroupEncoding;
 use rand::rngs::OsRng;
@@ -28,7 +28,7 @@ impl Srs {
     /// The file holds four counted lists of compressed points, of which only the starts are read.
     pub fn read(config: &Config, proofs: usize) -> Result<Self, Error> {
         let path = config.params.aggregation_srs();
-        if !path.exists() {
+        if !path.exists() && !path.is_symlink() {
             return Err(KeyProblem::MissingSrs.of(&path));
         }
         let file = FileReader::open(&path)?;
@@ -40,8 +40,9 @@ impl Srs {
             h_alpha_powers: read_list(&file, offset, needed)?,
             h_beta_powers: read_list(&file, offset, needed)?,
         };
-        file.check_ends_at(*offset)?;
-        check_official(config, &file, &cuzk_filecoin::KeyFile::aggregation_srs())?;
+        file.check_reaches(*offset)?;
+        let official = cuzk_filecoin::KeyFile::aggregation_srs().official_digest();
+        check_official(config, &file, official, file.check_ends_at(*offset))?;
         Ok(Self { path, powers })
     }
 
@@ -58,18 +59,28 @@ impl Srs {
         let inputs = (0..padded).map(|partition| claim.public_inputs(partition.min(last)));
         let inputs = inputs.collect::<Result<Vec<_>, _>>()?;
         let transcript = claim.aggregation_transcript().unwrap_or_default();
+        self.join(key, transcript, &inputs, &proofs)
+    }
 
+    /// The number of proofs is a power of two.
+    fn join(
+        self,
+        key: &VerifyingKey<Bls12>,
+        transcript: [u8; 32],
+        inputs: &[Vec<Scalar>],
+        proofs: &[Proof<Bls12>],
+    ) -> Result<Vec<u8>, Error> {
         let version = AggregateVersion::V2;
-        let (proving, verifying) = self.powers.specialize(padded);
+        let (proving, verifying) = self.powers.specialize(proofs.len());
         let prepared = prepare_verifying_key(key);
-        let aggregate = aggregate_proofs(&proving, &transcript, &proofs, version)
+        let aggregate = aggregate_proofs(&proving, &transcript, proofs, version)
             .ok()
             .filter(|aggregate| {
                 verify_aggregate_proof(
                     &verifying,
                     &prepared,
                     OsRng,
-                    &inputs,
+                    inputs,
                     aggregate,
                     &transcript,
                     version,
@@ -79,7 +90,11 @@ impl Srs {
         let mut bytes = Vec::new();
         match aggregate.map(|aggregate| aggregate.write(&mut bytes)) {
             Some(Ok(())) => Ok(bytes),
-            _ => Err(Error::Rejected { key: self.path }),
+            // Every proof has been verified, and no device has a part in the aggregation.
+            _ => {
+                let problem = "valid proofs that are aggregated with it do not verify";
+                Err(KeyProblem::Damaged(problem.into()).of(&self.path))
+            }
         }
     }
 }
@@ -124,5 +139,50 @@ pub(super) fn ensure_insecure_srs(path: &Path) -> Result<(), Error> {
             ..
         }) => Ok(()),
         outcome => outcome,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use blstrs::{G1Affine, G2Affine};
+    use cuzk_filecoin::Request;
+    use group::prime::PrimeCurveAffine;
+
+    use super::*;
+    use crate::ErrorKind;
+
+    #[test]
+    fn an_aggregate_that_does_not_verify_is_not_blamed_on_the_device() {
+        let claim = Request::sample("wpost-2k".parse().unwrap(), 0)
+            .check()
+            .unwrap();
+        let (g1, g2) = (G1Affine::generator(), G2Affine::generator());
+        let key = VerifyingKey::<Bls12> {
+            alpha_g1: g1,
+            beta_g1: g1,
+            beta_g2: g2,
+            gamma_g2: g2,
+            delta_g1: g1,
+            delta_g2: g2,
+            ic: vec![g1],
+        };
+        let srs = Srs {
+            path: "srs".into(),
+            powers: setup_fake_srs(&mut OsRng, 2),
+        };
+        let proofs = vec![
+            Proof {
+                a: g1,
+                b: g2,
+                c: g1
+            };
+            2
+        ];
+        let inputs = vec![claim.public_inputs(0).unwrap(); 2];
+        let error = srs.join(&key, [0; 32], &inputs, &proofs).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::BadInput);
+        assert!(error
+            .to_string()
+            .starts_with("\"srs\": the file is damaged"));
     }
 }

@@ -11,7 +11,7 @@ use super::params::ParamsDir;
 use super::priorities::default_priority;
 use super::{circuits, key_checks};
 use crate::derived::DerivedKey;
-use crate::key::{self, FileReader, KeyFile};
+use crate::key::{self, FileReader};
 use crate::schedule::forecast;
 use crate::{Config, Engine, Error, Forecast, Placement};
 
@@ -32,8 +32,8 @@ impl Config {
     /// Like [`Self::check_params`], for a circuit's `.vk` file alone, which is all that a verifier needs.
     pub fn check_verifying_key(&self, circuit: CircuitId) -> Result<(), Error> {
         let file = FileReader::open(&self.params.verifying_key(circuit))?;
-        key::check_verifying_file(&file)?;
-        key_checks::check_official(self, &file, &circuit.verifying_key())
+        let tail = file.check_ends_at(key::check_verifying_file(&file)?);
+        key_checks::check_official(self, &file, circuit.verifying_key().official_digest(), tail)
     }
 
     /// Like [`Self::check_params`], for the reference string that non-interactive PoReps are
@@ -84,7 +84,7 @@ impl Config {
 
     fn open_derived_key(&self, circuit: CircuitId, shape: &KeyShape) -> Result<DerivedKey, Error> {
         let path = self.derived_params_path(circuit)?;
-        let stock = KeyFile::open(&self.params.proving_key(circuit))?;
+        let stock = key_checks::open_proving_key(self, circuit)?;
         DerivedKey::open(&path, Arc::new(stock), shape)
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use cuzk_filecoin::{CircuitId, Kind, Request};
 
-use super::priorities::{default_priority, priority};
+use super::priorities::{default_priority, job_token};
 use super::prove::{prove_request, FilecoinProof};
 use super::{aggregate, circuits, derive};
 use crate::derived::trapdoor::generate_with_stock_key;
@@ -31,10 +31,11 @@ impl Engine {
     /// Stops keeping a circuit's key, and unloads it wherever it is not in use. Returns whether it
     /// was unloaded anywhere.
     pub async fn evict(&self, circuit: CircuitId) -> Result<bool, Error> {
-        let Some(circuit) = self.scheduler.circuits.get(&circuit.to_string()) else {
+        let Some(circuit) = self.scheduler.circuits.get(circuit) else {
             return Ok(false);
         };
         circuit.set_kept(false);
+        circuit.forget_derived_file();
         let key = circuit.proving_key();
         let devices = 0..self.scheduler.devices.len();
         blocking(move || Ok(devices.filter(|&device| key.cached.evict(device)).count() > 0)).await
@@ -43,7 +44,7 @@ impl Engine {
     /// Checks a request, then proves, verifies and joins its partitions. Dropping the future
     /// cancels the work.
     pub async fn prove_filecoin(&self, request: Request) -> Result<FilecoinProof, Error> {
-        let job = Job::admit(&self.scheduler, priority(&request))?;
+        let job = Job::admit_with(&self.scheduler, job_token(&request))?;
         prove_request(&job, request).await
     }
 

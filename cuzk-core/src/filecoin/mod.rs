@@ -22,8 +22,11 @@ mod priorities;
 mod prove;
 mod queue;
 
+pub(crate) use circuits::CircuitRegistry;
 pub use cuzk_filecoin::{CircuitId, Fault, Kind, Request, RequestError, UnknownCircuit};
 pub use params::ParamsDir;
+#[cfg(test)]
+pub(crate) use priorities::job_token;
 pub use priorities::priority;
 pub use prove::FilecoinProof;
 pub use queue::{JobQueue, QueueSlot};

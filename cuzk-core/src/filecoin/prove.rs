@@ -5,12 +5,16 @@ use std::time::Instant;
 
 use bellperson::groth16::Proof;
 use blstrs::Bls12;
-use cuzk_filecoin::{Claim, Request};
+use cuzk_filecoin::{CircuitId, Claim, Request};
 
 use super::aggregate::Srs;
-use super::circuits;
-use crate::schedule::{prove_partitions, Job, Proved, WitnessSource};
+use super::{circuits, key_checks};
+use crate::schedule::{blocking, prove_partitions, Job, Proved, WitnessSource};
 use crate::{Error, KeyForm, Stage, Timings};
+
+/// A smaller request is checked before its key is looked for. That takes a moment only, and the
+/// request's own fault may be that it names the wrong circuit.
+const QUICKLY_CHECKED_BYTES: usize = 1 << 20;
 
 /// A verified proof, as the chain takes it.
 #[derive(Clone, Debug)]
@@ -29,10 +33,13 @@ pub(super) async fn prove_request(
     job: &Arc<Job>,
     request: Request,
 ) -> Result<FilecoinProof, Error> {
-    // A request is in memory three times: as it came, decoded from base64, and parsed.
     let payload =
         request.vanilla_proof.len() + request.vanilla_proofs.iter().map(Vec::len).sum::<usize>();
+    if payload >= QUICKLY_CHECKED_BYTES {
+        check_key_is_there(job, request.circuit()?).await?;
+    }
     let scheduler = job.scheduler.clone();
+    // A request is in memory three times: as it came, decoded from base64, and parsed.
     let memory = scheduler
         .memory
         .requests
@@ -51,10 +58,11 @@ pub(super) async fn prove_request(
     let circuit = circuits::get_or_register(job, claim.circuit()).await?;
     let witnesses = witness_source(claim.clone());
     let Proved {
-        proofs,
+        results,
         mut timings,
         key_form,
     } = prove_partitions(job, &circuit, claim.partitions(), witnesses).await?;
+    let proofs = results.into_iter().collect::<Result<Vec<_>, _>>()?;
 
     let start = Instant::now();
     let bytes = match srs {
@@ -73,8 +81,18 @@ pub(super) async fn prove_request(
     })
 }
 
+/// Refuses a request whose key is missing or not whole, before it waits for memory and is checked.
+async fn check_key_is_there(job: &Job, id: CircuitId) -> Result<(), Error> {
+    let scheduler = job.scheduler.clone();
+    blocking(move || match scheduler.circuits.get(id) {
+        Some(circuit) if circuit.is_serving() => Ok(()),
+        _ => key_checks::open_pair(&scheduler.config, id).map(drop),
+    })
+    .await
+}
+
 pub(super) fn witness_source(claim: Arc<Claim>) -> WitnessSource {
-    Arc::new(move |partition, recycled| {
+    WitnessSource::repeatable(move |partition, recycled| {
         let witness = claim.witness_in(partition, recycled)?;
         Ok((Arc::new(witness), claim.public_inputs(partition)?))
     })

@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::future::Future;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::Arc;
 
 use cuzk_filecoin::Request;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::priorities::priority;
+use super::priorities::job_token;
 use super::prove::{prove_request, FilecoinProof};
 use crate::schedule::{Job, JobCounter, Scheduler};
 use crate::{Engine, Error};
@@ -19,7 +20,7 @@ use crate::{Engine, Error};
 /// out the others. The jobs of all queues are scheduled together, by priority.
 pub struct JobQueue {
     scheduler: Arc<Scheduler>,
-    limit: usize,
+    limit: AtomicUsize,
     jobs: JobCounter,
 }
 
@@ -35,9 +36,14 @@ impl JobQueue {
     pub fn new(engine: &Engine, limit: usize) -> Self {
         Self {
             scheduler: engine.scheduler.clone(),
-            limit,
+            limit: limit.into(),
             jobs: JobCounter::default(),
         }
+    }
+
+    /// Changes the limit for later requests. Jobs that are admitted go on, and still count.
+    pub fn set_limit(&self, limit: usize) {
+        self.limit.store(limit, Ordering::Relaxed);
     }
 
     /// Admits a request at once, or refuses it with [`Error::QueueFull`] or [`Error::ShuttingDown`].
@@ -55,9 +61,9 @@ impl JobQueue {
         Error,
     > {
         let slot = QueueSlot {
-            _counted: self.jobs.enter(self.limit)?,
+            _counted: self.jobs.enter(self.limit.load(Ordering::Relaxed))?,
         };
-        let job = Job::start(&self.scheduler, priority(&request), None)?;
+        let job = Job::start(&self.scheduler, job_token(&request), None)?;
         Ok((slot, async move { prove_request(&job, request).await }))
     }
 
@@ -102,7 +108,13 @@ mod tests {
         let checked = engine.prove_filecoin(empty()).await;
         assert!(matches!(checked, Err(Error::Request(_))));
 
+        queue.set_limit(3);
+        drop(queue.submit(empty()).unwrap());
+        queue.set_limit(1);
         drop(first_slot);
+        let refusal = queue.submit(empty()).err();
+        assert!(matches!(refusal, Some(Error::QueueFull { limit: 1 })));
+        queue.set_limit(2);
         let third = queue.submit(empty()).unwrap();
         let mut drained = Box::pin(queue.close());
         drop(second);

@@ -11,6 +11,7 @@ use blstrs::Bls12;
 use cuzk_gpu::{KeyShape, KeySource, Query};
 
 use super::layout::Layout;
+use super::Key;
 use crate::config::Task;
 use crate::{Config, DeviceError, Error, KeyProblem};
 
@@ -25,27 +26,36 @@ impl FileReader {
     pub fn open(path: &Path) -> Result<Self, Error> {
         let open = || {
             // Asked first because opening a pipe would wait for its writer.
-            if !path.metadata()?.is_file() {
-                return Err(KeyProblem::Unreadable(io::Error::other(
-                    "not a regular file",
-                )));
-            }
-            let file = File::open(path)?;
-            match file.metadata()?.len() {
-                0 => Err(KeyProblem::Empty),
-                length => Ok((file, length)),
+            match path.metadata()?.is_file() {
+                true => File::open(path),
+                false => Err(io::Error::other("not a regular file")),
             }
         };
-        let (file, length) = open().map_err(|problem| problem.of(path))?;
-        let path = path.into();
-        Ok(Self { path, file, length })
+        let file = open().map_err(|error| match (error.kind(), path.read_link()) {
+            (io::ErrorKind::NotFound, Ok(target)) => KeyProblem::DanglingLink { target },
+            _ => error.into(),
+        });
+        Self::new(file.map_err(|problem| problem.of(path))?, path)
+    }
+
+    /// `path` is what errors call the file.
+    pub fn new(file: File, path: &Path) -> Result<Self, Error> {
+        match file.metadata().map(|metadata| metadata.len()) {
+            Ok(0) => Err(KeyProblem::Empty.of(path)),
+            Ok(length) => Ok(Self {
+                path: path.into(),
+                file,
+                length,
+            }),
+            Err(error) => Err(KeyProblem::from(error).of(path)),
+        }
     }
 
     pub fn fault(&self, problem: impl Into<KeyProblem>) -> Error {
         problem.into().of(&self.path)
     }
 
-    fn check_reaches(&self, needed: u64) -> Result<(), Error> {
+    pub fn check_reaches(&self, needed: u64) -> Result<(), Error> {
         let found = self.length;
         match found >= needed {
             true => Ok(()),
@@ -93,10 +103,30 @@ pub(crate) struct KeyFile {
 
 impl KeyFile {
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let reader = FileReader::open(path)?;
+        Key::from(path).open()
+    }
+
+    /// Leaves [`Self::check_tail`] to the caller.
+    pub fn with_any_tail(reader: FileReader) -> Result<Self, Error> {
         let layout = Layout::discover(|offset| reader.count_at(offset))?;
-        reader.check_ends_at(layout.file_bytes())?;
+        reader.check_reaches(layout.file_bytes())?;
         Ok(Self { reader, layout })
+    }
+
+    /// Checks that the last point is followed by nothing, or by what a bellman ceremony leaves there:
+    /// the circuit's hash, a count, and that many contributions. No prover reads those.
+    pub fn check_tail(&self) -> Result<(), Error> {
+        const HASH_BYTES: u64 = 64;
+        const CONTRIBUTION_BYTES: u64 = 544;
+        let end = self.layout.file_bytes();
+        let first_contribution = end + HASH_BYTES + 4;
+        if self.reader.length >= first_contribution {
+            let count = self.reader.count_at(end + HASH_BYTES)? as u64;
+            if self.reader.length == first_contribution + count * CONTRIBUTION_BYTES {
+                return Ok(());
+            }
+        }
+        self.reader.check_ends_at(end)
     }
 
     pub fn path(&self) -> &Path {
@@ -169,12 +199,12 @@ fn read_verifying_key(reader: &FileReader, layout: Layout) -> Result<VerifyingKe
     })
 }
 
-/// Checks that a file is a verifying key and nothing more.
+/// Checks that a file starts with a verifying key, and returns where that ends.
 #[cfg(feature = "filecoin")]
-pub(crate) fn check_verifying_file(reader: &FileReader) -> Result<(), Error> {
+pub(crate) fn check_verifying_file(reader: &FileReader) -> Result<u64, Error> {
     let layout = Layout::of_verifying_key(|offset| reader.count_at(offset))?;
-    reader.check_ends_at(layout.verifying_bytes())?;
-    read_verifying_key(reader, layout).map(drop)
+    read_verifying_key(reader, layout)?;
+    Ok(layout.verifying_bytes())
 }
 
 struct Points {

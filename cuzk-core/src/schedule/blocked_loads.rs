@@ -7,8 +7,6 @@
 use cuzk_gpu::{JobToken, QueueOrder};
 use tokio::sync::watch;
 
-use crate::Priority;
-
 #[derive(Clone, Copy, PartialEq)]
 struct BlockedLoad {
     /// That of a job of its priority that was admitted when the load became blocked.
@@ -28,8 +26,8 @@ pub(super) struct BlockedLoads(watch::Sender<Vec<BlockedLoad>>);
 
 impl BlockedLoads {
     /// Lists a load as blocked until the result is dropped.
-    pub fn register(&self, priority: Priority, gpu: Option<usize>) -> impl Sized + '_ {
-        let rank = JobToken::new(priority).queue_order();
+    pub fn register(&self, token: &JobToken, gpu: Option<usize>) -> impl Sized + '_ {
+        let rank = token.successor().queue_order();
         let load = BlockedLoad { rank, gpu };
         self.0.send_modify(|loads| loads.push(load));
         scopeguard::guard((), move |()| {

@@ -107,15 +107,17 @@ pub(crate) struct DeviceState {
 }
 
 impl DeviceState {
-    /// The device gets `workers` workers for all jobs, and one more for critical jobs only.
+    /// The device gets `workers` workers for all jobs. One more is kept for high and critical jobs
+    /// and another for critical ones, so that a PoSt's witness is ready when the lease comes free.
     fn new(device: Arc<dyn Device>, workers: usize) -> Self {
+        let limits = [workers, workers, workers + 1, workers + 2];
         Self {
             fixed_bytes: device.memory().map_or(0, |memory| memory.used),
             device,
             loads: PrioritySemaphore::new("loading", [1, 1, 2, 3]),
             fault: OnceLock::new(),
-            workers: PrioritySemaphore::new("workers", [workers, workers, workers, workers + 1]),
-            idle_worker_numbers: Arc::new(Mutex::new((0..=workers).rev().collect())),
+            workers: PrioritySemaphore::new("workers", limits),
+            idle_worker_numbers: Arc::new(Mutex::new((0..workers + 2).rev().collect())),
             assigned: AtomicUsize::new(0),
         }
     }

@@ -44,7 +44,7 @@ pub(super) async fn with_stock_fallback<T, Work: Future<Output = Result<T, Error
     let suspect = scopeguard::guard(key, |key| circuit.switch_to(&key));
     let proved = work(stock).await?;
     let problem =
-        "its proof did not verify, but the stock key's did; delete it and derive it again";
+        "its proof did not verify, but the stock key's did; move it away and derive it again";
     let path = ScopeGuard::into_inner(suspect).files.path().to_owned();
     circuit.warn_of_derived_key(&KeyProblem::Damaged(problem.into()).of(&path));
     Ok(proved)

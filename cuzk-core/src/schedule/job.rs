@@ -33,19 +33,23 @@ pub(crate) struct Job {
 impl Job {
     /// Admits a job to the engine's default queue, or refuses it at once.
     pub fn admit(scheduler: &Arc<Scheduler>, priority: Priority) -> Result<CancelOnDrop, Error> {
-        let counted = scheduler.admission.enter_default_queue(priority)?;
-        Self::start(scheduler, priority, Some(counted))
+        Self::admit_with(scheduler, JobToken::new(priority))
     }
 
-    /// Starts a job that a queue has accepted. The token is the default queue's, if it was that one.
+    /// The same for a job that has its token already.
+    pub fn admit_with(scheduler: &Arc<Scheduler>, token: JobToken) -> Result<CancelOnDrop, Error> {
+        let counted = scheduler.admission.enter_default_queue(token.priority())?;
+        Self::start(scheduler, token, Some(counted))
+    }
+
+    /// Starts a job that a queue has accepted, be it the default queue or another.
     pub fn start(
         scheduler: &Arc<Scheduler>,
-        priority: Priority,
+        token: JobToken,
         counted_in_default_queue: Option<TaskTrackerToken>,
     ) -> Result<CancelOnDrop, Error> {
         let counted_in_engine = scheduler.admission.enter_engine()?;
         scheduler.follow_available_memory();
-        let token = JobToken::new(priority);
         let event = Event::new(&token, Stage::Job);
         Ok(CancelOnDrop(Arc::new(Self {
             scheduler: scheduler.clone(),

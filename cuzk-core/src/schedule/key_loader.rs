@@ -11,7 +11,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cuzk_gpu::{JobToken, LoadRequest};
+use cuzk_gpu::LoadRequest;
 use futures_util::future::join_all;
 
 use super::fallback::with_stock_fallback;
@@ -83,7 +83,7 @@ async fn preload_key(job: &Arc<Job>, key: &Arc<ProvingKey>) -> Result<(), Error>
     for (device, outcome) in outcomes {
         let Err(error) = outcome else { continue };
         match error {
-            Error::Device(DeviceError::Cuda(_)) => spawn_self_test(job.clone(), device),
+            Error::Device(DeviceError::Cuda(_)) => drop(spawn_self_test(job.clone(), device)),
             _ if is_lack_of_memory(&error) => key.avoid_device(device, &error),
             _ => return Err(error),
         }
@@ -166,7 +166,7 @@ impl KeyLoader<'_> {
             found_nothing = eviction == Reclaimed::Nothing;
             if eviction == Reclaimed::TryLater {
                 blocked.get_or_insert_with(|| {
-                    scheduler.blocked_loads.register(priority, shortage.gpu())
+                    scheduler.blocked_loads.register(&job.token, shortage.gpu())
                 });
             }
             if eviction != Reclaimed::Some {
@@ -200,7 +200,7 @@ impl KeyLoader<'_> {
         let pinned = key.cached.pinned();
         let request = LoadRequest {
             // A token of its own, since cancelling this job must not waste a load that others await.
-            token: &JobToken::new(job.token.priority()),
+            token: &job.token.successor(),
             host: &scheduler.memory.keys,
             may_stream,
             with_g2: true,

@@ -17,7 +17,7 @@
 //! moves the keys on each GPU.
 //!
 //! Every job takes these resources in the same order, so no two jobs can deadlock. Every wait is on
-//! a `semaphore`, which serves jobs by priority and then by arrival.
+//! a `semaphore`, which serves jobs by priority, rank and arrival.
 
 mod admission;
 mod blocked_loads;
@@ -53,9 +53,7 @@ pub(crate) use job::{blocking, Job};
 #[cfg(test)]
 pub(crate) use key_loader::acquire_key;
 pub(crate) use key_loader::preload_circuit;
-pub(crate) use partition::WitnessAndInputs;
-#[cfg(feature = "filecoin")]
-pub(crate) use partition::WitnessSource;
+pub(crate) use partition::{ProofResult, WitnessAndInputs, WitnessSource};
 pub(crate) use proving::prove_partitions;
 #[cfg(feature = "filecoin")]
 pub(crate) use proving::{prove_with_key, Proved};

@@ -1,12 +1,13 @@
 //! What a worker does on its thread: compute witnesses, run the device, and verify proofs.
 
 use std::cell::OnceCell;
+use std::sync::atomic::Ordering;
 use std::sync::Arc;
 use std::time::Instant;
 
 use bellperson::groth16::Proof;
 use blstrs::{Bls12, Scalar};
-use cuzk_gpu::{ProofPart, QuerySums};
+use cuzk_gpu::{JobToken, ProofPart, QuerySums};
 use cuzk_synth::Witness;
 use rayon::prelude::*;
 
@@ -20,23 +21,65 @@ use crate::{groth16, Error, Timings};
 /// A witness, and the public inputs that its proof must verify for.
 pub(crate) type WitnessAndInputs = (Arc<Witness<Scalar>>, Vec<Scalar>);
 
-/// Computes the witness of the partition with this index. It may reuse the memory of the old
-/// witness that it is given. It is called again when a partition is retried.
-pub(crate) type WitnessSource =
-    Arc<dyn Fn(usize, Option<Witness<Scalar>>) -> Result<WitnessAndInputs, Error> + Send + Sync>;
+type ComputeWitness =
+    dyn Fn(usize, Option<Witness<Scalar>>) -> Result<WitnessAndInputs, Error> + Send + Sync;
 
-pub(super) type ProofResult = Result<Proof<Bls12>, Error>;
+/// Gives the witness of the partition with an index. It may reuse the memory of the old witness that
+/// it is given. It is asked again when a partition is retried.
+#[derive(Clone)]
+pub(crate) struct WitnessSource {
+    compute: Arc<ComputeWitness>,
+    /// Whether dropping a witness frees its memory, because the source can compute it again.
+    pub(super) is_repeatable: bool,
+    /// Whether each witness is a statement of its own, so that a bad one does not end the others.
+    pub(super) are_independent: bool,
+}
+
+impl WitnessSource {
+    /// A source that computes a witness anew whenever it is asked.
+    #[cfg(any(feature = "filecoin", test))]
+    pub fn repeatable(
+        compute: impl Fn(usize, Option<Witness<Scalar>>) -> Result<WitnessAndInputs, Error>
+            + Send
+            + Sync
+            + 'static,
+    ) -> Self {
+        Self {
+            compute: Arc::new(compute),
+            is_repeatable: true,
+            are_independent: false,
+        }
+    }
+
+    /// A source of unrelated witnesses, each of which it can compute only once, and so keeps.
+    pub fn kept(
+        compute: impl Fn(usize, Option<Witness<Scalar>>) -> Result<WitnessAndInputs, Error>
+            + Send
+            + Sync
+            + 'static,
+    ) -> Self {
+        Self {
+            compute: Arc::new(compute),
+            is_repeatable: false,
+            are_independent: true,
+        }
+    }
+}
+
+pub(crate) type ProofResult = Result<Proof<Bls12>, Error>;
 
 /// A partition's witness, and the results of those of its MSMs that have run.
 pub(super) struct PartialProof {
     witness: Arc<Witness<Scalar>>,
     inputs: Vec<Scalar>,
-    sums: QuerySums,
+    pub sums: QuerySums,
 }
 
 /// A worker that holds a loaded key.
 pub(super) struct PartitionProver<'a> {
     pub job: &'a Job,
+    /// The job's token, which may also be preempted.
+    pub token: &'a JobToken,
     pub circuit: &'a RegisteredCircuit,
     pub key: &'a ProvingKey,
     pub loaded_key: &'a KeyGuard,
@@ -60,12 +103,15 @@ impl PartitionProver<'_> {
         source: &WitnessSource,
         partition: usize,
     ) -> Result<PartialProof, Error> {
-        self.job.token.check()?;
+        self.token.check_may_start()?;
         let start = Instant::now();
         let _stage = self.start_stage(Stage::Witness);
         let columns = self.key.shape.circuit().columns();
         let recycled = self.job.scheduler.recycler.take(columns);
-        let (witness, inputs) = self.job.token.compute(|| source(partition, recycled))?;
+        let (witness, inputs) = self
+            .job
+            .token
+            .compute(|| (source.compute)(partition, recycled))?;
         self.timings.witness += start.elapsed();
         Ok(PartialProof {
             witness,
@@ -86,7 +132,7 @@ impl PartitionProver<'_> {
         let on_lease = || _ = stage.get_or_init(|| self.start_stage(Stage::Device));
         let (sums, times) = self
             .loaded_key
-            .prove(&witnesses, part, &self.job.token, &on_lease)
+            .prove(&witnesses, part, self.token, &on_lease)
             .map_err(|error| self.key.files.blame(error))?;
         if let Some(stage) = stage.into_inner() {
             stage.end_with_kernel_time(times.total());
@@ -136,6 +182,7 @@ fn blind_and_verify(
     let unblinded = groth16::assemble(verifying_key, &partial.sums);
     let proof = groth16::blind(verifying_key, &unblinded);
     if groth16::verify(verifying_key, &proof, &partial.inputs) {
+        circuit.has_proved.store(true, Ordering::Relaxed);
         return Ok(proof);
     }
     let matrices = key.shape.circuit();

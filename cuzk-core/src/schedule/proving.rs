@@ -3,16 +3,18 @@
 //! The quotient of each partition in a group, with its MSM over the H query, goes to whichever device
 //! has the least work. The MSMs over the L, A and B queries then run once for the whole group,
 //! because its witnesses share most of that work.
+//!
+//! When a PoSt waits for the memory that a less urgent group holds, that group is preempted: it starts
+//! no more work, frees its witnesses and queues again. The quotients that it has finished are kept.
 
 use std::collections::BTreeMap;
 use std::future::Future;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use bellperson::groth16::Proof;
-use blstrs::Bls12;
-use cuzk_gpu::{ProofPart, MAX_BATCHED_WITNESSES};
+use cuzk_gpu::{JobToken, ProofPart, QuerySums, MAX_BATCHED_WITNESSES};
+use futures_util::future::try_join_all;
 use futures_util::{stream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
@@ -28,12 +30,16 @@ use super::registry::{ProvingKey, RegisteredCircuit};
 use super::self_test::spawn_self_test;
 use crate::config::Task;
 use crate::timeline::{Event, Stage};
-use crate::{DeviceError, Error, KeyForm, Timings};
+use crate::{DeviceError, Error, KeyForm, Priority, Timings};
+
+/// How often a partition is tried. Its key is read anew after every second wrong proof.
+const MOST_ATTEMPTS: usize = 6;
 
 /// A job's proofs in the order of its partitions, and how they were made.
 #[cfg_attr(not(feature = "filecoin"), allow(dead_code))]
 pub(crate) struct Proved {
-    pub proofs: Vec<Proof<Bls12>>,
+    /// An error is that of an unsatisfied witness whose source has independent ones.
+    pub results: Vec<ProofResult>,
     pub timings: Timings,
     pub key_form: KeyForm,
 }
@@ -46,7 +52,11 @@ pub(crate) async fn prove_partitions(
     witnesses: WitnessSource,
 ) -> Result<Proved, Error> {
     let prove = |key| prove_with_key(job, circuit, key, count, witnesses.clone());
-    with_stock_fallback(job, circuit, prove).await
+    let outcome = with_stock_fallback(job, circuit, prove).await;
+    if let Err(Error::Rejected { .. } | Error::Key { .. }) = outcome {
+        circuit.has_failed.store(true, Ordering::Relaxed);
+    }
+    outcome
 }
 
 /// The same with one given key of the circuit.
@@ -59,6 +69,11 @@ pub(crate) async fn prove_with_key(
 ) -> Result<Proved, Error> {
     let prover = Arc::new(JobProver {
         job: job.clone(),
+        token: match witnesses.is_repeatable {
+            true => preemptible_token(job),
+            false => job.token.clone(),
+        },
+        quotients: (0..count).map(|_| OnceLock::new()).collect(),
         circuit: circuit.clone(),
         key,
         witnesses,
@@ -73,13 +88,21 @@ pub(crate) async fn prove_with_key(
         let partitions = index * count / groups..(index + 1) * count / groups;
         prover.clone().prove_group(partitions)
     };
-    let proofs = run_concurrently(prover.concurrency(), (0..groups).map(prove_group)).await?;
+    let results = run_concurrently(prover.concurrency(), (0..groups).map(prove_group)).await?;
     let timings = *prover.timings.lock();
     Ok(Proved {
-        proofs: proofs.concat(),
+        results: results.into_iter().flatten().collect(),
         timings,
         key_form: prover.key.form(),
     })
+}
+
+/// The job's token, preempted while a more urgent high or critical job waits for witness memory.
+fn preemptible_token(job: &Job) -> JobToken {
+    let memory = job.scheduler.memory.witnesses.clone();
+    let threshold = job.token.priority().max(Priority::Normal);
+    job.token
+        .preemptible(move || memory.most_urgent_waiter() > Some(threshold))
 }
 
 /// Runs up to `limit` futures at a time as tasks, and returns their results in the original order.
@@ -120,6 +143,10 @@ struct Attempt {
 /// What all of a job's groups share.
 struct JobProver {
     job: Arc<Job>,
+    /// The token for the work on devices.
+    token: JobToken,
+    /// Each partition's MSM over the H query and the device that computed it, once that is done.
+    quotients: Vec<OnceLock<(QuerySums, Option<usize>)>>,
     circuit: Arc<RegisteredCircuit>,
     key: Arc<ProvingKey>,
     witnesses: WitnessSource,
@@ -156,19 +183,25 @@ impl JobProver {
         }
     }
 
-    /// A group that finds no device with the memory gives up its permits, and later starts anew.
+    /// A group that is preempted, or finds no device with the memory, gives up its permits and later
+    /// starts anew.
     async fn prove_group(
         self: Arc<Self>,
         partitions: Range<usize>,
-    ) -> Result<Vec<Proof<Bls12>>, Error> {
-        retry_while_memory_is_taken(&self.job, &self.key, || self.try_group(partitions.clone()))
-            .await
+    ) -> Result<Vec<ProofResult>, Error> {
+        let attempt = || self.try_group(partitions.clone());
+        loop {
+            match retry_while_memory_is_taken(&self.job, &self.key, attempt).await {
+                Err(Error::Device(DeviceError::Cancelled)) if self.job.token.check().is_ok() => {}
+                outcome => return outcome,
+            }
+        }
     }
 
     async fn try_group(
         self: &Arc<Self>,
         partitions: Range<usize>,
-    ) -> Result<Vec<Proof<Bls12>>, Error> {
+    ) -> Result<Vec<ProofResult>, Error> {
         let permits = Arc::new(self.admit_group(partitions.len()).await?);
         let attempts = if partitions.len() == 1 {
             let attempt = self.prove_alone(&permits, partitions.start, None).await?;
@@ -177,11 +210,16 @@ impl JobProver {
         } else {
             self.prove_batched(&permits, partitions.clone()).await?
         };
-        let mut proofs = Vec::new();
+        let mut results = Vec::new();
         for (partition, attempt) in partitions.zip(attempts) {
-            proofs.push(self.retry_if_faulty(&permits, partition, attempt).await?);
+            match self.retry_if_faulty(&permits, partition, attempt).await {
+                Err(error @ Error::Unsatisfied { .. }) if self.witnesses.are_independent => {
+                    results.push(Err(error));
+                }
+                result => results.push(Ok(result?)),
+            }
         }
-        Ok(proofs)
+        Ok(results)
     }
 
     /// Waits until a group of this many partitions may start.
@@ -212,13 +250,16 @@ impl JobProver {
         let work = move |prover: &mut PartitionProver<'_>| {
             let mut proofs = vec![prover.compute_witness(&witnesses, partition)?];
             prover.run_device(ProofPart::Whole, &mut proofs)?;
-            prover.finish(proofs).remove(0)
+            match prover.finish(proofs).remove(0) {
+                Err(error) if may_be_device_fault(&error) => Err(error),
+                result => Ok(result),
+            }
         };
         let outcome = self
             .on_worker(permits, Some(partition), avoid, work)
             .await?;
         Ok(Attempt {
-            result: Some(outcome.result),
+            result: Some(outcome.result.flatten()),
             devices: vec![outcome.device],
         })
     }
@@ -266,46 +307,54 @@ impl JobProver {
         permits: Arc<GroupPermits>,
         partition: usize,
     ) -> Result<DeviceOutcome<PartialProof>, Error> {
-        let witnesses = self.witnesses.clone();
+        let this = self.clone();
         let work = move |prover: &mut PartitionProver<'_>| {
-            let mut proof = prover.compute_witness(&witnesses, partition)?;
-            prover.run_device(ProofPart::Quotient, std::slice::from_mut(&mut proof))?;
+            let mut proof = prover.compute_witness(&this.witnesses, partition)?;
+            let quotient = &this.quotients[partition];
+            if quotient.get().is_none() {
+                prover.run_device(ProofPart::Quotient, std::slice::from_mut(&mut proof))?;
+            }
+            let device = prover.event_template.device;
+            (proof.sums, _) = *quotient.get_or_init(|| (proof.sums, device));
             Ok(proof)
         };
-        let outcome = self
+        let mut outcome = self
             .on_worker(&permits, Some(partition), None, work)
             .await?;
+        if let Some(&(_, Some(device))) = self.quotients[partition].get() {
+            outcome.device = device;
+        }
         self.count_as_proved(partition);
         Ok(outcome)
     }
 
-    /// If a device may be to blame for a failure, every device involved is self-tested. The
-    /// partition is retried once for each device of its first attempt, elsewhere if possible.
+    /// If a device may be to blame for a failure, every device involved is self-tested, and the
+    /// partition is tried again, elsewhere if possible.
     ///
-    /// A derived key's wrong proof is not retried here, because the stock key is tried first.
+    /// The first retry starts at once. Later ones wait for the tests, so that they are not spent on
+    /// a broken device, unless the job is critical and so has no time for that.
     async fn retry_if_faulty(
         self: &Arc<Self>,
         permits: &Arc<GroupPermits>,
         partition: usize,
         mut attempt: Attempt,
     ) -> ProofResult {
-        let is_final = |result: &mut ProofResult| match result {
-            Ok(_) => true,
-            Err(Error::Rejected { .. }) => self.key.form() == KeyForm::Derived,
-            Err(error) => !may_be_device_fault(error),
-        };
-        let mut retries = attempt.devices.len();
+        let is_final = |result: &mut ProofResult| !result.as_ref().is_err_and(may_be_device_fault);
+        let mut attempts = 1;
         loop {
             if let Some(result) = attempt.result.take_if(is_final) {
                 return result;
             }
-            for &device in &attempt.devices {
-                spawn_self_test(self.job.clone(), device);
+            let test = |&device| spawn_self_test(self.job.clone(), device);
+            let tests: Vec<_> = attempt.devices.iter().map(test).collect();
+            if attempts > 1 && self.token.priority() != Priority::Critical {
+                try_join_all(tests).await?;
             }
-            if let Some(result) = attempt.result.filter(|_| retries == 0) {
+            if let Some(result) = attempt.result.filter(|_| attempts >= MOST_ATTEMPTS) {
                 return result;
             }
-            retries = retries.saturating_sub(1);
+            tracing::warn!(key = %self.key.cached.name, partition, attempts, "a partition failed; trying again");
+            attempts += 1;
             let avoid = attempt.devices.pop();
             attempt = self.prove_alone(permits, partition, avoid).await?;
         }
@@ -387,6 +436,7 @@ impl JobProver {
             let worker = worker;
             let mut prover = PartitionProver {
                 job: &this.job,
+                token: &this.token,
                 circuit: &this.circuit,
                 key: &this.key,
                 loaded_key: &loaded_key,

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use cuzk_gpu::JobToken;
-
 use super::job::Job;
 use super::key_cache::Reclaimed;
 use super::key_slot::{KeySlot, KeyState};
@@ -150,7 +148,7 @@ impl<'a> Shortage<'a> {
                 .saturating_sub(self.missing().max(1) as u64);
             tracing::info!(key = %entry.name, device = gpu, "moving part of the key off the GPU");
             // A token of its own, since cancelling this job must not leave the move half done.
-            let token = JobToken::new(priority);
+            let token = self.job.token.successor();
             let device = &*scheduler.devices[gpu].device;
             if let Err(error) = slot.relocate(device, &scheduler.memory.keys, &token, most_resident)
             {

@@ -1,6 +1,7 @@
 //! The circuits that an engine can prove, and the files that their keys are loaded from.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -9,10 +10,11 @@ use blstrs::Bls12;
 use cuzk_gpu::{KeyShape, KeySource};
 use parking_lot::Mutex;
 
+use super::devices::DevicePool;
 use super::key_cache::{CacheEntry, KeyCache};
 use super::semaphore::PrioritySemaphore;
 use crate::derived::DerivedKey;
-use crate::key::KeyFile;
+use crate::key::{FileStamp, KeyFile};
 use crate::{Config, DeviceError, Error, KeyForm, KeyProblem};
 
 /// Where a circuit's B query in G2 is multiplied if the engine has a CPU pool for that.
@@ -101,6 +103,13 @@ pub(crate) struct RegisteredCircuit {
     current: Mutex<Arc<ProvingKey>>,
     /// The stock key, for as long as it is the current one or a job uses it.
     stock: Mutex<Weak<ProvingKey>>,
+    /// The derived key's file as it was when it was last opened, or last found missing.
+    derived_file: Mutex<Option<FileStamp>>,
+    following: Mutex<()>,
+    /// Whether a job has failed in a way that the key may be to blame for.
+    pub(super) has_failed: AtomicBool,
+    /// Whether any proof of it has verified.
+    pub(super) has_proved: AtomicBool,
 }
 
 impl RegisteredCircuit {
@@ -110,13 +119,12 @@ impl RegisteredCircuit {
         config: &Config,
         cache: &KeyCache,
         name: String,
-        shape: KeyShape,
+        stock_shape: Arc<KeyShape>,
         file: KeyFile,
         g2_location: G2Location,
     ) -> Result<Arc<Self>, Error> {
-        file.check_counts(&shape)?;
+        file.check_counts(&stock_shape)?;
         let stock_file = Arc::new(file);
-        let stock_shape = Arc::new(shape);
         let files = KeyFiles::Stock(stock_file.clone());
         let stock = new_key(cache, &name, files, &stock_shape, g2_location);
         let circuit = Self {
@@ -127,18 +135,69 @@ impl RegisteredCircuit {
             g2_location,
             stock: Mutex::new(Arc::downgrade(&stock)),
             current: Mutex::new(stock),
+            derived_file: Mutex::default(),
+            following: Mutex::default(),
+            has_failed: AtomicBool::new(false),
+            has_proved: AtomicBool::new(false),
         };
-        if let Some(path) = config.derived_key_path(circuit.stock_file.path()) {
-            match circuit.open_derived_key(cache, &path) {
-                Ok(derived) => circuit.switch_to(&derived),
-                Err(Error::Key {
-                    problem: KeyProblem::Missing,
-                    ..
-                }) => {}
-                Err(error) => circuit.warn_of_derived_key(&error),
+        circuit.follow_derived_file(config, cache);
+        Ok(Arc::new(circuit))
+    }
+
+    /// Switches to the derived key's file if that is new or has been replaced. If it has gone or is
+    /// bad, the stock key serves, unless the earlier derived key is still loaded.
+    pub fn follow_derived_file(&self, config: &Config, cache: &KeyCache) {
+        let Some(path) = config.derived_key_path(self.stock_file.path()) else {
+            return;
+        };
+        // Held throughout, so that of several jobs only one opens the file.
+        let _following = self.following.lock();
+        let stamp = FileStamp::of(&path);
+        if Some(stamp) == *self.derived_file.lock() {
+            return;
+        }
+        match self.open_derived_key(cache, &path) {
+            Ok(derived) => self.switch_to(&derived),
+            Err(_) if self.proving_key().form() == KeyForm::Derived && self.is_serving() => {
+                // The next job looks again, and may find that the key has been unloaded.
+                self.forget_derived_file();
+            }
+            Err(error) => {
+                self.switch_to(&self.stock_key(cache));
+                if !matches!(
+                    error,
+                    Error::Key {
+                        problem: KeyProblem::Missing,
+                        ..
+                    }
+                ) {
+                    self.warn_of_derived_key(&error);
+                }
             }
         }
-        Ok(Arc::new(circuit))
+    }
+
+    /// Makes [`Self::follow_derived_file`] open the file even if it has not changed.
+    pub fn forget_derived_file(&self) {
+        *self.derived_file.lock() = None;
+    }
+
+    /// Blames the key for a rejection, if it has never worked and every device passes its self-test.
+    pub fn blame_if_mismatched(&self, devices: &DevicePool, error: Error) -> Error {
+        let devices_work = devices.in_service().count() == devices.len();
+        match error {
+            Error::Rejected { key } if devices_work && !self.has_proved.load(Ordering::Relaxed) => {
+                KeyProblem::Mismatched.of(&key)
+            }
+            other => other,
+        }
+    }
+
+    /// Whether its key is loaded somewhere, and has cost no job its proof.
+    pub fn is_serving(&self) -> bool {
+        let key = self.proving_key();
+        !self.has_failed.load(Ordering::Relaxed)
+            && key.cached.slots.iter().any(|slot| slot.is_loaded())
     }
 
     /// The key to prove with. A job asks once and uses that key throughout, because all the sums of
@@ -170,6 +229,7 @@ impl RegisteredCircuit {
         cache: &KeyCache,
         path: &Path,
     ) -> Result<Arc<ProvingKey>, Error> {
+        *self.derived_file.lock() = Some(FileStamp::of(path));
         let key = DerivedKey::open(path, self.stock_file.clone(), &self.stock_shape)?;
         let shape = key.shape().clone();
         let files = KeyFiles::Derived(Arc::new(key));
@@ -186,10 +246,11 @@ impl RegisteredCircuit {
         drop(current);
     }
 
-    /// Sets whether the current key, and any that follows it, is exempt from eviction.
+    /// Sets whether the current key, and any that follows it, is exempt from eviction, and returns
+    /// whether it was.
     #[cfg(any(feature = "filecoin", test))]
-    pub fn set_kept(&self, kept: bool) {
-        self.current.lock().cached.set_kept(kept);
+    pub fn set_kept(&self, kept: bool) -> bool {
+        self.current.lock().cached.set_kept(kept)
     }
 
     /// Says that a derived key is not used because of an error that names its file.
@@ -212,41 +273,4 @@ fn new_key(
         cached: cache.new_entry(name.into(), shape.form()),
         retries: PrioritySemaphore::new("retries", [1; 4]),
     })
-}
-
-/// The circuits that are compiled on demand and found by name. They stay for the engine's life.
-#[cfg(feature = "filecoin")]
-#[derive(Default)]
-pub(crate) struct CircuitRegistry {
-    by_name: parking_lot::Mutex<std::collections::HashMap<String, Arc<Registration>>>,
-}
-
-#[cfg(feature = "filecoin")]
-#[derive(Default)]
-struct Registration {
-    circuit: std::sync::OnceLock<Arc<RegisteredCircuit>>,
-    compiling: parking_lot::Mutex<()>,
-}
-
-#[cfg(feature = "filecoin")]
-impl CircuitRegistry {
-    /// The circuit, if it has been compiled. This never waits for a compilation.
-    pub fn get(&self, name: &str) -> Option<Arc<RegisteredCircuit>> {
-        self.by_name.lock().get(name)?.circuit.get().cloned()
-    }
-
-    /// The circuit, compiled once however many threads ask. After a failure, the next one tries.
-    pub fn get_or_compile(
-        &self,
-        name: String,
-        compile: impl FnOnce() -> Result<Arc<RegisteredCircuit>, Error>,
-    ) -> Result<Arc<RegisteredCircuit>, Error> {
-        let registration = self.by_name.lock().entry(name).or_default().clone();
-        let _compiling = registration.compiling.lock();
-        if let Some(circuit) = registration.circuit.get() {
-            return Ok(circuit.clone());
-        }
-        let circuit = compile()?;
-        Ok(registration.circuit.get_or_init(|| circuit).clone())
-    }
 }

@@ -27,7 +27,7 @@ pub(crate) struct Scheduler {
     /// Bounds how many requests are checked, or circuits compiled, at once.
     pub preparing: PrioritySemaphore,
     #[cfg(feature = "filecoin")]
-    pub circuits: super::registry::CircuitRegistry,
+    pub circuits: crate::filecoin::CircuitRegistry,
     pub keys: Arc<KeyCache>,
     pub devices: DevicePool,
     pub(super) blocked_loads: BlockedLoads,

@@ -7,6 +7,7 @@ use cuzk_gpu::{CudaErrorKind, Device, JobToken};
 use ff::Field;
 use group::{Curve, Group as _};
 use rand::rngs::OsRng;
+use tokio::task::JoinHandle;
 
 use super::devices::DeviceFault;
 use super::job::Job;
@@ -17,7 +18,7 @@ use crate::{DeviceError, Direction, Group, Priority};
 /// driver has failed for good.
 ///
 /// Nothing else takes a device out of service, so that a client's bad requests cannot.
-pub(super) fn spawn_self_test(job: Arc<Job>, device: usize) {
+pub(super) fn spawn_self_test(job: Arc<Job>, device: usize) -> JoinHandle<()> {
     tokio::task::spawn_blocking(move || {
         let state = &job.scheduler.devices[device];
         let _stage = job.start_stage(Stage::SelfTest, Some(device));
@@ -39,7 +40,7 @@ pub(super) fn spawn_self_test(job: Arc<Job>, device: usize) {
         };
         tracing::error!(device, "the device is out of service: {}", fault.reason);
         state.fault.get_or_init(|| fault);
-    });
+    })
 }
 
 fn gives_known_answers(device: &dyn Device, token: &JobToken) -> Result<bool, DeviceError> {

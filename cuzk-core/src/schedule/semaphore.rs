@@ -9,7 +9,7 @@ use cuzk_gpu::{JobToken, QueueOrder};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::{DeviceError, Error};
+use crate::{DeviceError, Error, Priority};
 
 /// Waiters are sorted by their job's queue order, and one job's waiters by their arrival.
 type QueuePosition = (QueueOrder, u64);
@@ -67,6 +67,13 @@ impl PrioritySemaphore {
         self.state.lock().used
     }
 
+    /// The priority of the waiter that is served next.
+    pub fn most_urgent_waiter(&self) -> Option<Priority> {
+        let state = self.state.lock();
+        let ((Reverse(priority), ..), _) = state.waiters.keys().next()?;
+        Some(*priority)
+    }
+
     /// Waits for `amount`. No one overtakes a waiter of the same or a higher priority, so a large
     /// amount is not starved by small ones. An amount that can never fit is refused at once.
     pub async fn acquire(&self, amount: usize, token: &JobToken) -> Result<Permit, Error> {
@@ -115,7 +122,7 @@ impl PrioritySemaphore {
                 ..
             } = &mut *self.state.lock();
             while let Some(first) = waiters.first_entry() {
-                let ((Reverse(priority), _), _) = *first.key();
+                let ((Reverse(priority), ..), _) = *first.key();
                 if *used + first.get().amount > limits[priority as usize] {
                     break;
                 }

@@ -2,18 +2,20 @@
 
 use bytesize::ByteSize;
 use cuzk_core::filecoin::{CircuitId, Kind, Request};
-use cuzk_core::{Config, DeviceStatus, Error, Forecast, KeyForm, KeyProblem};
+use cuzk_core::{Config, DeviceStatus, Error, Forecast, KeyForm};
 use serde_json::json;
 
 use super::findings::{Findings, Level};
+use crate::params::advice::{shell_word, Condition, Diagnosis};
+use crate::remote::status;
 use crate::settings::Settings;
-use crate::{params, status};
 
 pub struct CircuitCheck<'a> {
     pub settings: &'a Settings,
     pub config: &'a Config,
-    /// The devices that a daemon would use.
+    /// The devices that a daemon would use, as far as the doctor has opened them.
     pub devices: &'a [DeviceStatus],
+    pub has_gpu: bool,
     pub circuit: CircuitId,
 }
 
@@ -35,8 +37,13 @@ impl CircuitCheck<'_> {
             findings.ok(subject, "present, whole and admitted");
             return true;
         };
-        let fix = read_fix(&error).unwrap_or(params::HOW_TO_GET);
-        findings.add(Level::Problem, subject, error, fix);
+        let directory = self.settings.params_dir();
+        let problem = Diagnosis::of_stock_key(&error, &self.circuit.to_string(), directory.path());
+        let mut fix = problem.fix.unwrap_or_default();
+        if problem.condition == Condition::Missing {
+            fix += ", or set srs.param_cache to where `curio fetch-params` has put the keys";
+        }
+        findings.add(Level::Problem, subject, problem.cause, &fix);
         false
     }
 
@@ -48,12 +55,16 @@ impl CircuitCheck<'_> {
             findings.ok(subject, "present, whole and derived from the stock key");
             return KeyForm::Derived;
         };
-        let has_gpu = self.devices.iter().any(|device| device.memory.is_some());
-        let pays = has_gpu && matches!(circuit.kind(), Kind::PoRep | Kind::Snap);
-        if !matches!(error, Error::NoDerivedDirectory) && !params::is_missing(&error) {
-            let fix = read_fix(&error).unwrap_or("delete the file, and derive the key again");
-            let found = format!("the stock key serves, because of {error}");
-            findings.add(Level::Note, subject, found, fix);
+        let pays = self.has_gpu && matches!(circuit.kind(), Kind::PoRep | Kind::Snap);
+        let problem = Diagnosis::of_derived_key(&error);
+        if !matches!(error, Error::NoDerivedDirectory) && problem.condition != Condition::Missing {
+            let found = format!("the stock key serves, because {}", problem.cause);
+            findings.add(
+                Level::Note,
+                subject,
+                found,
+                &problem.fix.unwrap_or_default(),
+            );
         } else if self.settings.derive.contains(&circuit) {
             findings.ok(subject, "none yet; the daemon derives it once it serves");
         } else if pays {
@@ -63,9 +74,9 @@ impl CircuitCheck<'_> {
             };
             let fix = format!(
                 "{directory}add \"{circuit}\" to srs.derive or run `cuzk params derive {circuit} \
-                 --params {:?} --derived {:?}`",
-                self.settings.params_dir().path(),
-                self.settings.derived.as_deref().unwrap_or("DIR".as_ref()),
+                 --params {} --derived {}`",
+                shell_word(self.settings.params_dir().path()),
+                shell_word(self.settings.derived.as_deref().unwrap_or("DIR".as_ref())),
             );
             findings.add(
                 Level::Note,
@@ -157,17 +168,6 @@ impl CircuitCheck<'_> {
             .figures
             .extend(figures.map(|(name, value)| (name.into(), value)));
     }
-}
-
-fn read_fix(error: &Error) -> Option<&'static str> {
-    let is_unreadable = matches!(
-        error,
-        Error::Key {
-            problem: KeyProblem::Unreadable(_),
-            ..
-        }
-    );
-    is_unreadable.then_some("let the daemon's user read the file")
 }
 
 /// The partitions of a whole proof. For a PoRep that is an interactive one, whose types come first.

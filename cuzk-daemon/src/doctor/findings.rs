@@ -38,7 +38,7 @@ impl Finding {
 pub struct Findings(Vec<Finding>);
 
 impl Findings {
-    /// The fix is shown unless the level is [`Level::Ok`].
+    /// The fix is shown unless it is empty or the level is [`Level::Ok`].
     pub fn add(
         &mut self,
         level: Level,
@@ -51,7 +51,7 @@ impl Findings {
             level,
             subject: subject.to_string(),
             found: found.to_string(),
-            fix: (level != Level::Ok).then(|| fix.replace('\n', " ")),
+            fix: (level != Level::Ok && !fix.is_empty()).then(|| fix.into()),
             figures: Map::new(),
         });
         &mut self.0[position]

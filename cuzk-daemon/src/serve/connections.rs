@@ -1,6 +1,6 @@
-//! Serves a listener's connections. When there are too many, the longest idle one is closed.
+//! Serves a listener's connections. When there are too many, an idle one is closed.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -8,75 +8,38 @@ use axum::{Extension, Router};
 use hyper::server::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use parking_lot::Mutex;
-use tokio::sync::{watch, Notify};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
 
+use super::activity::Activity;
 use super::daemon::Daemon;
-use super::listener::{Listener, Stream};
+use super::listener::{Accepted, Listener, Protocol, Stream};
+use super::request_budget::PAUSED_UPLOADS;
+use crate::settings::Settings;
 
 /// HTTP/2 pings detect peers that have vanished without closing their connections.
 const PING_INTERVAL: Duration = Duration::from_secs(20);
-/// How long the last answers may take to be sent when the daemon stops.
-const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
+/// How long a connection without calls may take to close when the daemon stops.
+const CLOSING_GRACE: Duration = Duration::from_secs(1);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+/// The bytes that a stream may send ahead of what has been read.
+const STREAM_WINDOW: u32 = 512 << 10;
+/// The windows of paused uploads are full, and must leave room for the streams that they pause for.
+const CONNECTION_WINDOW: u32 = (PAUSED_UPLOADS as u32 + 8) * STREAM_WINDOW;
 
-#[derive(Clone)]
-pub enum Protocol {
-    Grpc,
-    GrpcOverTls(TlsAcceptor),
-    Http,
+/// The streams that a connection may have open. It is more than the daemon lets its calls hold, so that
+/// a PoSt never waits for a stream: each of three classes has calls that upload and calls that wait.
+fn stream_limit(settings: &Settings) -> u32 {
+    (6 * settings.limits.calls_per_class() + 64) as u32
 }
 
-/// What a connection is doing.
-pub struct Activity {
-    /// Calls that have been received whole, and await their answers.
-    calls: AtomicUsize,
-    last: Mutex<Instant>,
-    evicted: Notify,
-}
-
-impl Default for Activity {
-    fn default() -> Self {
-        Self {
-            calls: AtomicUsize::new(0),
-            last: Mutex::new(Instant::now()),
-            evicted: Notify::new(),
-        }
-    }
-}
-
-impl Activity {
-    /// Notes that the connection did something just now.
-    pub fn touch(&self) {
-        *self.last.lock() = Instant::now();
-    }
-
-    /// Keeps the connection from being evicted until the result is dropped.
-    pub fn start_call(&self) -> impl Send + '_ {
-        self.calls.fetch_add(1, Relaxed);
-        scopeguard::guard(self, |activity| {
-            activity.touch();
-            activity.calls.fetch_sub(1, Relaxed);
-        })
-    }
-}
-
-/// Says whether one more connection may open. At the limit it closes the one that has been idle
-/// longest, and says no only if all have calls in progress.
-fn admit_connection(open: &mut Vec<Weak<Activity>>, limit: usize) -> bool {
-    open.retain(|activity| activity.strong_count() > 0);
-    if open.len() < limit {
-        return true;
-    }
-    let alive = open
-        .iter()
-        .enumerate()
-        .filter_map(|(index, activity)| Some((index, activity.upgrade()?)));
-    let idle = alive.filter(|(_, activity)| activity.calls.load(Relaxed) == 0);
-    let Some((index, activity)) = idle.min_by_key(|(_, activity)| *activity.last.lock()) else {
+/// Tells the idle connection with the least rank to close, and returns whether there was one.
+fn evict_one(open: &mut Vec<Weak<Activity>>) -> bool {
+    let idle = open.iter().enumerate().filter_map(|(index, activity)| {
+        let activity = activity.upgrade()?;
+        Some((activity.eviction_rank()?, index, activity))
+    });
+    let Some((_, index, activity)) = idle.min_by_key(|&(rank, ..)| rank) else {
         return false;
     };
     activity.evicted.notify_one();
@@ -90,33 +53,45 @@ pub struct Server {
     pub daemon: Arc<Daemon>,
     pub protocol: Protocol,
     pub router: Router,
-    /// Changes once, when the daemon has drained.
-    pub closing: watch::Receiver<()>,
+    /// This listener's share of the process's file descriptors.
+    pub descriptors: usize,
 }
 
 impl Server {
-    pub async fn serve(mut self, listener: Listener) {
-        let settings = &self.daemon.settings;
+    /// Returns when the daemon has closed, and every call on this listener has its answer.
+    pub async fn serve(self, listener: Listener) {
         let mut tasks = JoinSet::new();
-        let mut open = Vec::new();
+        let mut open = Vec::<Weak<Activity>>::new();
         let mut warned: Option<Instant> = None;
         loop {
             let accepted = tokio::select! {
-                accepted = listener.accept(&settings.allow_from) => accepted,
+                biased;
+                () = self.daemon.closing() => break,
                 Some(_) = tasks.join_next() => continue,
-                _ = self.closing.changed() => break,
+                accepted = listener.accept() => accepted,
             };
+            let settings = self.daemon.settings();
+            open.retain(|activity| activity.strong_count() > 0);
+            let is_full = open.len() >= settings.limits.connections.min(self.descriptors);
             let problem = match accepted {
-                Ok(Ok(stream)) if admit_connection(&mut open, settings.limits.connections) => {
-                    let activity = Arc::<Activity>::default();
+                Ok(Accepted { ip: Some(ip), .. }) if !settings.allows(ip) => {
+                    format!("{ip} is not in daemon.allow_from")
+                }
+                Ok(accepted) if !is_full || evict_one(&mut open) => {
+                    if is_full {
+                        // Accepting more before a descriptor is free could leave none for the keys.
+                        tasks.join_next().await;
+                    }
+                    let activity = Arc::new(Activity::new(accepted.caller));
                     open.push(Arc::downgrade(&activity));
-                    tasks.spawn(self.clone().connection(stream, activity));
+                    let server = self.clone();
+                    tasks.spawn(server.connection(accepted.stream, accepted.ip, activity));
                     continue;
                 }
-                Ok(Ok(_)) => "all of limits.connections await answers".into(),
-                Ok(Err(peer)) => format!("{peer} is not in daemon.allow_from"),
+                Ok(_) => "all of limits.connections await answers".into(),
                 Err(error) => {
                     // The process is most likely out of file descriptors, so retrying at once would spin.
+                    evict_one(&mut open);
                     sleep(Duration::from_millis(50)).await;
                     error.to_string()
                 }
@@ -127,42 +102,68 @@ impl Server {
             }
         }
         drop(listener);
-        let _ = timeout(SHUTDOWN_GRACE, tasks.join_all()).await;
+        tasks.join_all().await;
     }
 
-    async fn connection(self, stream: Box<dyn Stream>, activity: Arc<Activity>) {
+    async fn connection(
+        self,
+        stream: Box<dyn Stream>,
+        ip: Option<IpAddr>,
+        activity: Arc<Activity>,
+    ) {
         let router = self.router.clone().layer(Extension(activity.clone()));
+        let lingers = async {
+            self.daemon.closing().await;
+            activity.idle_for(CLOSING_GRACE).await;
+        };
         tokio::select! {
-            outcome = self.serve_stream(stream, router) => {
+            outcome = self.serve_stream(stream, ip, router) => {
                 if let Err(error) = outcome {
-                    tracing::debug!(?error, "a connection failed");
+                    tracing::debug!(error = error.to_string(), "a connection failed");
                 }
             }
             () = activity.evicted.notified() => {}
+            () = lingers => {}
+        }
+    }
+
+    /// Completes when a connection should take no further calls: the daemon closes, or reloaded
+    /// settings shut out its address or need more streams than it was given.
+    async fn outdated(&self, ip: Option<IpAddr>, streams: u32) {
+        let mut settings = self.daemon.watch_settings();
+        let is_outdated = |settings: &Arc<Settings>| {
+            ip.is_some_and(|ip| !settings.allows(ip)) || stream_limit(settings) > streams
+        };
+        tokio::select! {
+            () = self.daemon.closing() => {}
+            _ = settings.wait_for(is_outdated) => {}
         }
     }
 
     async fn serve_stream(
-        mut self,
+        &self,
         mut stream: Box<dyn Stream>,
+        ip: Option<IpAddr>,
         router: Router,
     ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-        let limits = self.daemon.settings.limits;
+        let settings = self.daemon.settings();
+        let streams = stream_limit(&settings);
         let service = TowerToHyperService::new(router);
         match self.protocol {
             Protocol::Grpc => {}
-            Protocol::GrpcOverTls(tls) => {
-                stream = Box::new(timeout(limits.stall, tls.accept(stream)).await??)
+            Protocol::GrpcOverTls => {
+                let tls = self.daemon.tls().ok_or("there is no certificate")?;
+                stream = Box::new(timeout(settings.limits.stall, tls.accept(stream)).await??)
             }
             Protocol::Http => {
                 let mut http = http1::Builder::new();
                 http.timer(TokioTimer::new())
-                    .header_read_timeout(limits.stall)
+                    .header_read_timeout(settings.limits.stall)
                     .max_buf_size(64 << 10);
                 let connection = http.serve_connection(TokioIo::new(stream), service);
                 return tokio::select! {
                     outcome = connection => Ok(outcome?),
-                    _ = self.closing.changed() => Ok(()),
+                    () = self.outdated(ip, u32::MAX) => Ok(()),
                 };
             }
         }
@@ -170,14 +171,14 @@ impl Server {
             .timer(TokioTimer::new())
             .keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_INTERVAL)
-            .initial_stream_window_size(1 << 20)
-            .initial_connection_window_size(2 << 20)
-            // A client's PoSt must not wait for a stream behind its own queued jobs.
-            .max_concurrent_streams(3 * limits.queued_jobs as u32 + 64)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .max_concurrent_streams(streams)
             .serve_connection(TokioIo::new(stream), service));
+        // After GOAWAY, the calls that have begun go on, and the client connects anew for the next.
         tokio::select! {
             outcome = &mut connection => return Ok(outcome?),
-            _ = self.closing.changed() => connection.as_mut().graceful_shutdown(),
+            () = self.outdated(ip, streams) => connection.as_mut().graceful_shutdown(),
         }
         Ok(connection.await?)
     }

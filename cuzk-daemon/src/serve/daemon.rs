@@ -1,25 +1,22 @@
-//! The state that all of the daemon's connections share, and its work outside any call.
+//! The state that all of the daemon's connections share.
 
-use std::future::Future;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crate::preload::load_key;
-use cuzk_client::snapshot::{Phase, Snapshot};
-use cuzk_core::filecoin::{CircuitId, Request};
-use cuzk_core::{Config, DeviceChoice, Engine, Error};
+use cuzk_client::snapshot::{KeyFiles, Phase, Snapshot};
+use cuzk_core::{Config, DeviceChoice, Engine};
+use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio_rustls::TlsAcceptor;
 
 use super::jobs::JobTable;
-use super::monitor::{DaemonStatus, JobInfo, Monitor};
+use super::monitor::{DaemonStatus, Monitor};
 use super::request_budget::RequestBudget;
 use crate::failure::Failure;
 use crate::progress;
 use crate::settings::Settings;
-use crate::status::describe_placement;
 
 const DEVICE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
-const QUEUE_RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Opens the devices that the settings name. It never falls back to the CPU unless asked to.
 pub fn open_engine(settings: &Settings, config: Config) -> Result<Engine, Failure> {
@@ -35,35 +32,29 @@ pub fn open_engine(settings: &Settings, config: Config) -> Result<Engine, Failur
     Ok(engine)
 }
 
-/// Repeats the daemon's own work while it is refused for a full queue. Clients' `PreloadSRS` calls
-/// share the engine's default queue with it, and must not make it fail by filling that.
-async fn when_admitted<F>(work: impl Fn() -> F) -> Result<(), Error>
-where
-    F: Future<Output = Result<(), Error>>,
-{
-    loop {
-        match work().await {
-            Err(Error::QueueFull { .. }) => tokio::time::sleep(QUEUE_RETRY_INTERVAL).await,
-            outcome => return outcome,
-        }
-    }
-}
-
 pub struct Daemon {
-    pub settings: Settings,
     pub engine: Engine,
     pub monitor: Arc<Monitor>,
     pub request_budget: RequestBudget,
     pub jobs: Arc<JobTable>,
     pub phase: watch::Sender<Phase>,
+    pub key_files: Mutex<Vec<KeyFiles>>,
+    settings: watch::Sender<Arc<Settings>>,
+    tls: Mutex<Option<TlsAcceptor>>,
+    lets_sealing_in: watch::Sender<bool>,
+    is_closing: watch::Sender<bool>,
 }
 
 impl Daemon {
-    pub fn new(settings: Settings, monitor: Monitor) -> Result<Arc<Self>, Failure> {
-        let monitor = Arc::new(monitor);
+    /// `config` is the engine's, without the observers that the daemon adds.
+    pub fn new(
+        settings: Settings,
+        config: Config,
+        tls: Option<TlsAcceptor>,
+        monitor: Arc<Monitor>,
+    ) -> Result<Arc<Self>, Failure> {
         let observer = monitor.clone();
-        let config = settings
-            .engine()
+        let config = config
             .timeline(move |event| observer.observe(event))
             .progress(progress::derivation_lines(|line| tracing::info!("{line}")));
         let engine = open_engine(&settings, config)?;
@@ -71,55 +62,47 @@ impl Daemon {
             request_budget: RequestBudget::new(&settings.limits),
             jobs: JobTable::new(&engine, settings.limits, settings.memory, monitor.clone()),
             phase: watch::Sender::new(Phase::Starting),
+            key_files: Mutex::default(),
+            settings: watch::Sender::new(Arc::new(settings)),
+            tls: Mutex::new(tls),
+            lets_sealing_in: watch::Sender::new(false),
+            is_closing: watch::Sender::new(false),
             engine,
             monitor,
-            settings,
         }))
     }
 
-    /// Warms up every circuit in `srs.preload`.
-    pub async fn preload(&self) -> Result<(), Error> {
-        for &circuit in &self.settings.preload {
-            when_admitted(|| self.warm_up(circuit)).await?;
-        }
-        Ok(())
+    /// The settings that are in force now.
+    pub fn settings(&self) -> Arc<Settings> {
+        self.settings.borrow().clone()
     }
 
-    /// Derives the keys of `srs.derive` that are missing, one after another. The engine switches to
-    /// each when it is ready. After a failure, the stock key goes on serving.
-    pub async fn derive_keys(&self) {
-        for &circuit in &self.settings.derive {
-            let start = Instant::now();
-            tracing::info!(%circuit, "looking for the derived key, and deriving it if it is missing");
-            match when_admitted(|| self.engine.derive_params(circuit)).await {
-                Ok(()) => {
-                    let seconds = start.elapsed().as_secs();
-                    tracing::info!(%circuit, seconds, "proving with the derived key");
-                }
-                Err(error) => {
-                    let error = self.settings.memory.explain(&error);
-                    tracing::warn!(%circuit, error, "cannot derive the key, so the stock key serves");
-                }
-            }
-        }
+    pub fn watch_settings(&self) -> watch::Receiver<Arc<Settings>> {
+        self.settings.subscribe()
     }
 
-    /// Loads a key and proves a sample, which verifies only if key, circuit and device all work.
-    async fn warm_up(&self, circuit: CircuitId) -> Result<(), Error> {
-        let start = Instant::now();
-        let sample = tokio::task::spawn_blocking(move || Request::sample(circuit, 0));
-        load_key(&self.engine, circuit).await?;
-        let sample = sample.await?;
-        let info = JobInfo::new(format!("warm-up-{circuit}"), &sample);
-        info.scope(self.engine.prove_filecoin(sample)).await?;
-        let keys = self.engine.status().keys;
-        for key in keys.iter().filter(|key| key.name == circuit.to_string()) {
-            let bytes = key.placement;
-            let placement = describe_placement([bytes.device, bytes.host, bytes.file]);
-            let seconds = start.elapsed().as_secs();
-            tracing::info!(%circuit, device = key.device, key = %key.form, seconds, "warmed up: {placement}");
+    /// What new connections to the TLS port are accepted with.
+    pub fn tls(&self) -> Option<TlsAcceptor> {
+        self.tls.lock().clone()
+    }
+
+    /// Puts reloaded settings in force. Without new certificates, the TLS port keeps its old ones.
+    pub fn apply(&self, settings: Settings, tls: Option<TlsAcceptor>) {
+        if tls.is_some() {
+            *self.tls.lock() = tls;
         }
-        Ok(())
+        self.request_budget.set_limits(&settings.limits);
+        self.jobs.set_limits(settings.limits);
+        self.settings.send_replace(Arc::new(settings));
+    }
+
+    pub fn let_sealing_in(&self) {
+        self.lets_sealing_in.send_replace(true);
+    }
+
+    /// Completes once the preloaded WinningPoSt keys have proved, so that no large key delays them.
+    pub async fn winning_post_is_warm(&self) {
+        let _ = self.lets_sealing_in.subscribe().wait_for(|&yes| yes).await;
     }
 
     /// Logs devices that go out of service, and returns only when the process must be restarted.
@@ -149,18 +132,31 @@ impl Daemon {
         }
     }
 
-    /// Refuses new jobs, and waits until those already admitted have their results.
+    /// Refuses new sealing jobs, and waits for a moment at which the daemon can stop without loss.
+    /// PoSt is admitted throughout, and afterwards too.
     pub async fn drain(&self) {
-        let drained = self.jobs.close();
+        let drained = self.jobs.drain();
+        self.let_sealing_in();
         self.phase.send_replace(Phase::Draining);
         drained.await;
+    }
+
+    /// Stops accepting connections, and asks those that are open to make no further calls.
+    pub fn close(&self) {
+        self.is_closing.send_replace(true);
+    }
+
+    /// Completes once [`Self::close`] has been called.
+    pub async fn closing(&self) {
+        let _ = self.is_closing.subscribe().wait_for(|&yes| yes).await;
     }
 
     pub fn snapshot(&self) -> Snapshot {
         let daemon = DaemonStatus {
             phase: *self.phase.borrow(),
             queued_bytes: self.request_budget.used(),
-            workers_per_device: self.settings.workers,
+            workers_per_device: self.settings().workers,
+            key_files: self.key_files.lock().clone(),
         };
         self.monitor.snapshot(self.engine.status(), daemon)
     }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::preload::load_key;
 use axum::Router;
 use cuzk_client::snapshot::{Key, Snapshot};
 use cuzk_client::wire::monitor_server::{Monitor, MonitorServer};
@@ -12,14 +11,14 @@ use cuzk_client::wire::srs_status::Tier;
 use cuzk_client::wire::*;
 use cuzk_core::filecoin::{CircuitId, UnknownCircuit};
 use tonic::service::Routes;
-use tonic::{Extensions, Request, Response, Status};
+use tonic::{Request, Response, Status};
 use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
 
 use super::daemon::Daemon;
 use super::intake::{self, SMALL_MESSAGE_BYTES};
-use super::jobs::{identify, Waiter};
-use super::request_budget::Reservation;
+use super::jobs::Waiter;
+use crate::preload::load_key;
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -27,8 +26,7 @@ pub fn router(
     daemon: &Arc<Daemon>,
     health: HealthReporter,
 ) -> Result<Router, tonic_reflection::server::Error> {
-    let engine = ProvingEngineServer::new(Service(daemon.clone()))
-        .max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let engine = ProvingEngineServer::new(Service(daemon.clone()));
     let ours = Routes::new(engine).add_service(MonitorServer::new(Service(daemon.clone())));
     let intake = axum::middleware::from_fn_with_state(daemon.clone(), intake::receive);
     let reflection = || {
@@ -74,21 +72,13 @@ fn reply_naming_key<T>(message: T, waiter: &Waiter) -> Response<T> {
     reply
 }
 
-impl Service {
-    async fn submit(
-        &self,
-        mut extensions: Extensions,
-        message: SubmitProofRequest,
-    ) -> Result<Waiter, Status> {
-        let reservation = extensions.remove::<Option<Arc<Reservation>>>().flatten();
-        let kind = message.proof_kind;
-        let identified = tokio::task::spawn_blocking(|| (identify(message), reservation)).await;
-        let (identified, reservation) = identified.map_err(internal)?;
-        let bad_kind = || Status::invalid_argument(format!("proof_kind is {kind}, not 1 to 4"));
-        let (id, request) = identified.ok_or_else(bad_kind)?;
-        self.0.jobs.submit(id, request, reservation)
-    }
+/// The job that the intake has admitted for a call. The call's own message is empty.
+fn admitted_job<T>(mut call: Request<T>) -> Result<Arc<Waiter>, Status> {
+    let waiter = call.extensions_mut().remove();
+    waiter.ok_or_else(|| internal("the call has not passed the intake"))
+}
 
+impl Service {
     /// The bytes of memory that a key has on each device that has it.
     fn loaded_bytes(&self, circuit: CircuitId) -> Vec<u64> {
         let keys = self
@@ -106,8 +96,7 @@ impl Service {
 #[tonic::async_trait]
 impl ProvingEngine for Service {
     async fn submit_proof(&self, call: Request<SubmitProofRequest>) -> Reply<SubmitProofResponse> {
-        let (_, extensions, message) = call.into_parts();
-        let waiter = self.submit(extensions, message).await?;
+        let waiter = admitted_job(call)?;
         waiter.detach();
         Ok(Response::new(SubmitProofResponse {
             job_id: waiter.id(),
@@ -137,9 +126,7 @@ impl ProvingEngine for Service {
     }
 
     async fn prove(&self, call: Request<ProveRequest>) -> Reply<ProveResponse> {
-        let (_, extensions, ProveRequest { submit }) = call.into_parts();
-        let message = submit.ok_or_else(|| Status::invalid_argument("submit is missing"))?;
-        let waiter = self.submit(extensions, message).await?;
+        let waiter = admitted_job(call)?;
         let result = Some(waiter.result().await);
         Ok(reply_naming_key(ProveResponse { result }, &waiter))
     }
@@ -164,7 +151,7 @@ impl ProvingEngine for Service {
         let already_loaded =
             self.loaded_bytes(circuit).len() == self.0.engine.status().devices.len();
         let loaded = load_key(&self.0.engine, circuit).await;
-        loaded.map_err(|error| internal(self.0.settings.memory.explain(&error)))?;
+        loaded.map_err(|error| internal(self.0.settings().memory.explain(&error)))?;
         let load_time_ms = start.elapsed().as_millis() as u64;
         Ok(Response::new(PreloadSrsResponse {
             already_loaded,
@@ -191,6 +178,11 @@ impl Monitor for Service {
     async fn get_snapshot(&self, _: Request<GetSnapshotRequest>) -> Reply<GetSnapshotResponse> {
         let json = serde_json::to_string(&self.0.snapshot()).map_err(internal)?;
         Ok(Response::new(GetSnapshotResponse { json }))
+    }
+
+    async fn get_history(&self, _: Request<GetHistoryRequest>) -> Reply<GetHistoryResponse> {
+        let json = serde_json::to_string(&self.0.monitor.history.all()).map_err(internal)?;
+        Ok(Response::new(GetHistoryResponse { json }))
     }
 }
 

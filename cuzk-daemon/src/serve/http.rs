@@ -36,6 +36,7 @@ pub fn router(daemon: &Arc<Daemon>) -> Router {
         .route("/", get(page))
         .route("/page.js", get(script))
         .route("/snapshot", get(snapshot))
+        .route("/history", get(history))
         .route("/status", get(status))
         .route("/metrics", get(metrics))
         .route("/ready", get(ready))
@@ -44,6 +45,11 @@ pub fn router(daemon: &Arc<Daemon>) -> Router {
 
 async fn snapshot(State(daemon): Shared) -> impl IntoResponse {
     ([(CONTENT_TYPE, JSON)], json!(daemon.snapshot()).to_string())
+}
+
+async fn history(State(daemon): Shared) -> impl IntoResponse {
+    let records = daemon.monitor.history.all();
+    ([(CONTENT_TYPE, JSON)], json!(records).to_string())
 }
 
 async fn metrics(State(daemon): Shared) -> impl IntoResponse {
@@ -79,8 +85,8 @@ fn curio_status(now: &Snapshot) -> Value {
             "partitions": job.partitions,
         })
     });
-    // Each device has one extra worker for critical jobs.
-    let per_device = now.workers_per_device + 1;
+    // Each device has two extra workers, which are kept for PoSt.
+    let per_device = now.workers_per_device + 2;
     let workers = (0..per_device * now.devices.len()).map(|id| {
         let own = |span: &&snapshot::Span| span.device * per_device + span.worker == id;
         let span = now

@@ -1,7 +1,8 @@
-//! Receives a call's message within the limits of size and time, before anything decodes it.
+//! Receives a call within its limits and, if it submits a proof, decodes it and admits its job.
+//!
+//! tonic would decode on the threads that serve all connections, and in the order of arrival. So a
+//! submission is decoded here, and `grpc` gets its admitted job with an empty message.
 
-use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,49 +10,55 @@ use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
+use axum::Extension;
+use cuzk_client::history::{Outcome, Record};
 use cuzk_client::wire::{self, MAX_MESSAGE_BYTES};
-use http_body::Body as _;
-use prost::encoding::{decode_key, decode_varint, skip_field, DecodeContext, WireType};
-use tokio::time::{sleep_until, timeout, Instant};
+use tokio::time::timeout;
 use tonic::{Code, Status};
 
+use super::activity::Activity;
+use super::call::Call;
 use super::class::Class;
-use super::connections::Activity;
 use super::daemon::Daemon;
-use super::request_budget::Reservation;
+use super::jobs::Waiter;
+use super::submission::{describe, identify, Method};
+use super::upload::{Upload, PREFIX_BYTES};
 
 /// The limit for messages that carry no proofs, and how far the others are read to learn their kind.
 pub const SMALL_MESSAGE_BYTES: usize = 4 << 10;
-/// The bytes before every gRPC message: a flag for compression, and the message's length.
-const PREFIX_BYTES: usize = 5;
-/// An upload counts as making progress each time it delivers this many bytes.
-const PROGRESS_BYTES: usize = 256 << 10;
-/// After this long without progress, an upload is cut off if another request needs its memory.
-const SLOW_UPLOAD: Duration = Duration::from_secs(1);
 
-pub async fn receive(State(daemon): State<Arc<Daemon>>, request: Request, next: Next) -> Response {
-    let deadline = request.headers().get("grpc-timeout");
-    let deadline = deadline.and_then(|value| parse_timeout(value.to_str().ok()?));
-    let call = async {
+/// As for the engine's threads of normal priority.
+const SEALING_NICENESS: i32 = 6;
+
+pub async fn receive(
+    State(daemon): State<Arc<Daemon>>,
+    Extension(activity): Extension<Arc<Activity>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let call = Call::new(activity.caller.clone(), request.headers());
+    let answer = async {
         let (mut head, body) = request.into_parts();
-        let activity = head
-            .extensions
-            .get::<Arc<Activity>>()
-            .cloned()
-            .unwrap_or_default();
-        let mut upload = Upload {
-            body,
-            bytes: Vec::new(),
-            last_progress: Instant::now(),
-            activity: &activity,
+        let mut upload = Upload::new(body, &activity, daemon.settings().limits.stall);
+        let message = match Method::of(head.uri.path()) {
+            Some(method) => {
+                let submission = Submission::new(&daemon, &activity, &call);
+                let waiter = submission.admit(method, upload).await?;
+                head.extensions.insert(Arc::new(waiter));
+                vec![0; PREFIX_BYTES]
+            }
+            None => {
+                let length = upload.read_start(SMALL_MESSAGE_BYTES).await?;
+                check_length(length, SMALL_MESSAGE_BYTES)?;
+                upload.finish(length).await?
+            }
         };
-        let reservation = upload.read(&daemon, head.uri.path()).await?;
-        head.extensions.insert(reservation.map(Arc::new));
-        let request = Request::from_parts(head, upload.bytes.into());
-        let _call = activity.start_call();
-        Ok(next.run(request).await)
+        let _protected = activity.protect();
+        Ok(next
+            .run(Request::from_parts(head, Body::from(message)))
+            .await)
     };
-    let outcome = timeout(deadline.unwrap_or(Duration::MAX), call).await;
+    let outcome = timeout(call.timeout.unwrap_or(Duration::MAX), answer).await;
     let outcome = outcome
         .unwrap_or_else(|_| Err(Status::deadline_exceeded("the call's deadline has passed")));
     outcome.unwrap_or_else(|status: Status| {
@@ -62,177 +69,131 @@ pub async fn receive(State(daemon): State<Arc<Daemon>>, request: Request, next: 
     })
 }
 
-fn parse_timeout(text: &str) -> Option<Duration> {
-    let (number, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
-    let nanoseconds = match unit {
-        "H" => 3_600_000_000_000,
-        "M" => 60_000_000_000,
-        "S" => 1_000_000_000,
-        "m" => 1_000_000,
-        "u" => 1_000,
-        "n" => 1,
-        _ => return None,
-    };
-    Duration::from_nanos(nanoseconds).checked_mul(number.parse().ok()?)
-}
-
-/// The `proof_kind` among a message's first bytes. Encoders write fields in the order of their numbers.
-fn peek_kind(mut bytes: &[u8], mut is_wrapped: bool) -> Option<i32> {
-    loop {
-        match (decode_key(&mut bytes).ok()?, is_wrapped) {
-            ((1, WireType::LengthDelimited), true) => {
-                is_wrapped = decode_varint(&mut bytes).map(|_| false).ok()?
-            }
-            ((2, WireType::Varint), false) => {
-                return decode_varint(&mut bytes).ok()?.try_into().ok()
-            }
-            ((tag, form), _) => skip_field(form, tag, &mut bytes, DecodeContext::default()).ok()?,
-        }
+fn check_length(length: usize, limit: usize) -> Result<(), Status> {
+    match length <= limit {
+        true => Ok(()),
+        false => Err(Status::resource_exhausted(format!(
+            "the message has {length} bytes; the limit is {limit}"
+        ))),
     }
 }
 
-struct Upload<'a> {
-    body: Body,
-    bytes: Vec<u8>,
-    /// When the upload began, or last crossed a multiple of [`PROGRESS_BYTES`].
-    last_progress: Instant,
+/// Runs work on a new thread. That of sealing has a lower priority in the operating system, which a
+/// thread of a pool could not give up again.
+async fn on_own_thread<T: Send + 'static>(
+    class: Class,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Status> {
+    let (sender, result) = tokio::sync::oneshot::channel();
+    let thread = std::thread::Builder::new().name("cuzk-decode".into());
+    let started = thread.spawn(move || {
+        if class == Class::Sealing {
+            let _ = rustix::process::nice(SEALING_NICENESS);
+        }
+        sender.send(work()).is_ok()
+    });
+    started
+        .map_err(|error| Status::resource_exhausted(format!("cannot start a thread: {error}")))?;
+    result
+        .await
+        .map_err(|_| Status::internal("decoding the message panicked"))
+}
+
+/// A request on its way to becoming a job. If it is dropped before that, the history says why.
+struct Submission<'a> {
+    daemon: &'a Daemon,
     activity: &'a Activity,
+    call: &'a Call,
+    record: Record,
+    is_admitted: bool,
 }
 
-impl Upload<'_> {
-    async fn read(&mut self, daemon: &Daemon, path: &str) -> Result<Option<Reservation>, Status> {
-        let stall = daemon.settings.limits.stall;
-        self.read_to(PREFIX_BYTES, stall, None).await?;
-        let length = u32::from_be_bytes([1, 2, 3, 4].map(|i| self.bytes[i])) as usize;
-        let is_wrapped = path.ends_with("/Prove");
-        let has_proofs = is_wrapped || path.ends_with("/SubmitProof");
-        let limit = if has_proofs {
-            MAX_MESSAGE_BYTES
-        } else {
-            SMALL_MESSAGE_BYTES
-        };
-        if length > limit {
-            return Err(Status::resource_exhausted(format!(
-                "the message has {length} bytes; the limit is {limit}"
-            )));
+impl<'a> Submission<'a> {
+    fn new(daemon: &'a Daemon, activity: &'a Activity, call: &'a Call) -> Self {
+        Self {
+            daemon,
+            activity,
+            call,
+            record: call.record(),
+            is_admitted: false,
         }
-
-        self.read_to(PREFIX_BYTES + length.min(SMALL_MESSAGE_BYTES), stall, None)
-            .await?;
-        let mut reservation = None;
-        if has_proofs {
-            let class =
-                Class::of(peek_kind(&self.bytes[PREFIX_BYTES..], is_wrapped).and_then(wire::kind));
-            let reservation = reservation.insert(
-                daemon
-                    .request_budget
-                    .reserve(class, PREFIX_BYTES + length)
-                    .await?,
-            );
-            reservation.grow(self.bytes.len()).await?;
-            // This takes only address space: the kernel supplies pages as they are written.
-            let reserved = self
-                .bytes
-                .try_reserve_exact((PREFIX_BYTES + length).saturating_sub(self.bytes.len()));
-            reserved.map_err(|error| Status::resource_exhausted(error.to_string()))?;
-            self.read_to(PREFIX_BYTES + length, stall, Some(reservation))
-                .await?;
-        }
-        // The stream is read to its end, since answering earlier would reset a correct client's stream.
-        if self.bytes.len() > PREFIX_BYTES + length || self.next(stall, None).await?.is_some() {
-            return Err(Status::invalid_argument(
-                "the call has more than one message",
-            ));
-        }
-        Ok(reservation)
     }
 
-    async fn read_to(
-        &mut self,
-        length: usize,
-        stall: Duration,
-        mut reservation: Option<&mut Reservation>,
-    ) -> Result<(), Status> {
-        while self.bytes.len() < length {
-            let part = self.next(stall, reservation.as_deref()).await?;
-            let part = part.ok_or_else(|| Status::invalid_argument("the message is cut short"))?;
-            if let Some(reservation) = &mut reservation {
-                reservation.grow(part.len()).await?;
-            }
-            if self.bytes.len() / PROGRESS_BYTES != (self.bytes.len() + part.len()) / PROGRESS_BYTES
-            {
-                self.last_progress = Instant::now();
-                self.activity.touch();
-            }
-            self.bytes.extend_from_slice(&part);
+    async fn admit(mut self, method: Method, upload: Upload<'_>) -> Result<Waiter, Status> {
+        let outcome = self.read_and_submit(method, upload).await;
+        match &outcome {
+            Ok(_) => self.is_admitted = true,
+            Err(status) if status.code() == Code::Cancelled => {}
+            Err(status) => self.record.cause = Some(status.message().into()),
         }
-        Ok(())
+        outcome
     }
 
-    /// The next bytes, unless the stream has ended.
-    async fn next(
+    async fn read_and_submit(
         &mut self,
-        stall: Duration,
-        reservation: Option<&Reservation>,
-    ) -> Result<Option<Bytes>, Status> {
-        let last_progress = self.last_progress;
-        let displaced = async {
-            sleep_until(last_progress + SLOW_UPLOAD).await;
-            reservation?.shortage().await;
-            Some(())
+        method: Method,
+        mut upload: Upload<'_>,
+    ) -> Result<Waiter, Status> {
+        let Self {
+            daemon, activity, ..
+        } = *self;
+        let length = upload.read_start(SMALL_MESSAGE_BYTES).await?;
+        let head = method.peek(upload.message());
+        describe(&mut self.record, &head, false);
+        check_length(length, MAX_MESSAGE_BYTES)?;
+        let class = Class::of(wire::kind(head.proof_kind));
+        let _post_is_protected = (class != Class::Sealing).then(|| activity.protect());
+
+        let limit = daemon.settings().limits.calls_per_class();
+        let counted = activity.start_upload(class, limit).ok_or_else(|| {
+            let class = class.name();
+            Status::resource_exhausted(format!("this connection uploads {limit} {class} requests"))
+        })?;
+        let reservation = tokio::select! {
+            read = upload.read_rest(length, class, &daemon.request_budget) => read?,
+            // The next daemon cannot start until this upload ends, and it would only be refused.
+            () = daemon.closing(), if class == Class::Sealing => return Err(super::jobs::draining()),
         };
-        let data = async {
-            while let Some(frame) =
-                poll_fn(|context| Pin::new(&mut self.body).poll_frame(context)).await
-            {
-                let frame = frame.map_err(|_| Status::cancelled("the stream broke"))?;
-                if let Some(data) = frame.into_data().ok().filter(|data| !data.is_empty()) {
-                    return Ok(Some(data));
-                }
-            }
-            Ok(None)
+        let bytes = upload.finish(length).await?;
+        drop(counted);
+        let _protected = activity.protect();
+
+        // The permit and the reservation move with the bytes, since decoding goes on if the call ends.
+        let decoder = daemon.request_budget.decoder(class).await;
+        let mut record = self.record.clone();
+        let decode = move || {
+            let message = method.decode(Bytes::from(bytes).split_off(PREFIX_BYTES));
+            let identified = message.and_then(|message| {
+                describe(&mut record, &message, true);
+                identify(message)
+            });
+            drop(decoder);
+            (record, identified, reservation)
         };
-        tokio::select! {
-            data = data => data,
-            () = sleep_until(last_progress + stall) => Err(Status::deadline_exceeded("the message comes too slowly")),
-            Some(()) = displaced => Err(Status::resource_exhausted("the message comes too slowly while room is short")),
+        let (record, identified, reservation) = on_own_thread(class, decode).await?;
+        self.record = record;
+        let (id, request) = identified?;
+
+        if class == Class::Sealing {
+            daemon.winning_post_is_warm().await;
         }
+        (daemon.jobs).submit(id, request, reservation, self.call, &self.record)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use prost::Message;
-
-    use super::*;
-
-    #[test]
-    fn the_kind_is_read_from_any_start_of_a_message_or_not_at_all() {
-        let submit = wire::SubmitProofRequest {
-            request_id: "\u{10}\u{4}".into(),
-            proof_kind: 3,
-            vanilla_proof: vec![0x10; 300],
-            ..Default::default()
-        };
-        let plain = submit.encode_to_vec();
-        let wrapped = wire::ProveRequest {
-            submit: Some(submit),
+impl Drop for Submission<'_> {
+    fn drop(&mut self) {
+        if self.is_admitted {
+            return;
         }
-        .encode_to_vec();
-        for (bytes, is_wrapped, needed) in [(plain, false, 6), (wrapped, true, 9)] {
-            for length in 0..bytes.len() {
-                assert_eq!(
-                    peek_kind(&bytes[..length], is_wrapped),
-                    (length >= needed).then_some(3)
-                );
-            }
+        let mut record = std::mem::take(&mut self.record);
+        record.outcome = Outcome::Refused;
+        if record.cause.is_none() {
+            record.outcome = Outcome::Cancelled;
+            record.cause = Some(self.call.reason_for_leaving());
         }
-    }
-
-    #[test]
-    fn timeouts() {
-        assert_eq!(parse_timeout("30M"), Some(Duration::from_secs(1800)));
-        assert_eq!(parse_timeout("1500m"), Some(Duration::from_millis(1500)));
-        assert_eq!(["", "S", "5", "é", "-1S"].map(parse_timeout), [None; 5]);
+        record.late = self.call.has_reached_deadline();
+        record.total_ms = self.call.start.elapsed().as_millis() as u64;
+        self.daemon.monitor.finish(record);
     }
 }

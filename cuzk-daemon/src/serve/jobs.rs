@@ -11,46 +11,43 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use crate::limits::MemoryLimits;
+use cuzk_client::history::{Outcome, Record};
 use cuzk_client::wire::await_proof_response::Status as JobStatus;
-use cuzk_client::wire::{AwaitProofResponse, SubmitProofRequest};
+use cuzk_client::wire::{self, AwaitProofResponse};
 use cuzk_core::filecoin::{FilecoinProof, JobQueue, QueueSlot, Request};
 use cuzk_core::{Engine, Error, KeyForm, Priority, Timings};
 use parking_lot::Mutex;
-use prost::Message;
 use tokio::sync::watch;
 use tonic::Status;
 
+use super::call::Call;
 use super::class::Class;
 use super::monitor::{JobInfo, Monitor};
 use super::request_budget::Reservation;
-use crate::settings::Limits;
+use crate::limits::MemoryLimits;
+use crate::settings::{Limits, MAX_WAITERS};
 
-/// The most calls that may await one job. Each holds a stream, and keeps its connection from being
-/// closed in favour of a new one.
-const MAX_WAITERS: usize = 16;
+/// How long a daemon that stops waits for a client that polls to fetch its result.
+const RESULT_GRACE: Duration = Duration::from_secs(10);
+const RESULT_CHECK_INTERVAL: Duration = Duration::from_millis(20);
+/// How often a drain waits anew for the PoSt jobs that were admitted while it waited for others.
+const DRAIN_ROUNDS: usize = 3;
 
-/// Decodes a request, and computes its job's id: a digest of every field except `request_id`.
-pub fn identify(mut message: SubmitProofRequest) -> Option<(String, Request)> {
-    let request_id = std::mem::take(&mut message.request_id);
-    let digest = blake2b_simd::Params::new()
-        .hash_length(16)
-        .hash(&message.encode_to_vec());
-    message.request_id = request_id;
-    Some((digest.to_hex().to_string(), message.into_request()?))
+/// The refusal of sealing by a daemon that stops.
+pub fn draining() -> Status {
+    Status::unavailable("the daemon is shutting down")
 }
 
 pub struct JobTable {
     /// One of the engine's queues for each [`Class`].
     queues: [JobQueue; 3],
-    limits: Limits,
     memory: MemoryLimits,
     monitor: Arc<Monitor>,
     state: Mutex<State>,
 }
 
-#[derive(Default)]
 struct State {
+    limits: Limits,
     running: HashMap<String, (Arc<Job>, QueueSlot)>,
     /// With the time at which each job ended, oldest first.
     finished: VecDeque<(Instant, Arc<Job>)>,
@@ -65,57 +62,73 @@ impl JobTable {
     ) -> Arc<Self> {
         Arc::new(Self {
             queues: Class::ALL.map(|_| JobQueue::new(engine, limits.queued_jobs)),
-            limits,
             memory,
             monitor,
-            state: Mutex::default(),
+            state: Mutex::new(State {
+                limits,
+                running: HashMap::new(),
+                finished: VecDeque::new(),
+            }),
         })
     }
 
-    /// Joins the running job with this id, or starts it.
+    /// Jobs that were admitted beyond a new limit go on.
+    pub fn set_limits(&self, limits: Limits) {
+        for queue in &self.queues {
+            queue.set_limit(limits.queued_jobs);
+        }
+        self.state.lock().limits = limits;
+    }
+
+    /// Joins the running job with this id, or starts it. `record` describes the call and its request.
     pub fn submit(
         self: &Arc<Self>,
         id: String,
         request: Request,
-        reservation: Option<Arc<Reservation>>,
+        reservation: Reservation,
+        call: &Call,
+        record: &Record,
     ) -> Result<Waiter, Status> {
+        let Record {
+            request_id, caller, ..
+        } = record;
         let mut state = self.state.lock();
         if let Some((job, _)) = state.running.get(&id) {
-            tracing::info!(job = id, request_id = ?JobInfo::request_id(&request), "joined");
-            return self.add_waiter(job);
+            tracing::info!(job = id, request_id, caller, "joined");
+            return self.add_waiter(job, Some(call.clone()));
         }
         let class = Class::of(Some(request.kind));
-        let job = Arc::new(Job::new(id.clone(), &request));
+        let info = JobInfo::new(id.clone(), &request);
+        let priority = cuzk_core::filecoin::priority(&request);
         let submit = || self.queues[class as usize].submit(request);
-        let (slot, proof) = job
-            .info
+        let (slot, proof) = info
             .sync_scope(submit)
-            .map_err(|error| self.refuse(class, error))?;
+            .map_err(|error| refusal(class, error))?;
 
-        let JobInfo { label, circuit, .. } = &*job.info;
-        tracing::info!(job = id, request_id = ?label.request_id, circuit, priority = ?job.priority, "admitted");
+        tracing::info!(
+            job = id,
+            request_id,
+            circuit = info.circuit,
+            caller,
+            ?priority,
+            "admitted"
+        );
+        let mut record = Record {
+            job: Some(id.clone()),
+            ..record.clone()
+        };
+        self.monitor.history.add(&mut record);
+        let job = Arc::new(Job::new(info, priority, record, call.start));
         state.running.insert(id, (job.clone(), slot));
         tokio::spawn(self.clone().run(job.clone(), proof, reservation));
-        self.add_waiter(&job)
-    }
-
-    /// Counts the engine's refusal of a job, and words it for the client.
-    fn refuse(&self, class: Class, error: Error) -> Status {
-        match error {
-            Error::QueueFull { limit } => {
-                self.monitor.metrics.refused.inc();
-                Status::resource_exhausted(format!("{limit} {} jobs wait or run", class.name()))
-            }
-            Error::ShuttingDown => Status::unavailable("the daemon is shutting down"),
-            other => Status::internal(other.to_string()),
-        }
+        self.add_waiter(&job, Some(call.clone()))
     }
 
     async fn run(
         self: Arc<Self>,
         job: Arc<Job>,
         proof: impl Future<Output = Result<FilecoinProof, Error>>,
-        reservation: Option<Arc<Reservation>>,
+        reservation: Reservation,
     ) {
         let outcome = tokio::select! {
             outcome = proof => outcome,
@@ -133,45 +146,48 @@ impl JobTable {
             }
             Err(error) => job.error_response(JobStatus::Failed, self.memory.explain(&error)),
         };
-        self.end(&mut self.state.lock(), &job, response);
+        self.end(&mut self.state.lock(), &job, response, false);
     }
 
     /// Publishes a job's result and frees its slot in the queue. Only a job's first result counts.
-    fn end(&self, state: &mut State, job: &Arc<Job>, response: AwaitProofResponse) {
+    fn end(
+        &self,
+        state: &mut State,
+        job: &Arc<Job>,
+        response: AwaitProofResponse,
+        missed_deadline: bool,
+    ) {
         if job.has_ended() {
             return;
         }
         let id = job.id();
-        let status = response.status();
-        let total_ms = response.total_ms;
-        if status == JobStatus::Failed {
-            tracing::warn!(job = id, total_ms, error = ?response.error_message, "failed");
-        } else {
-            let status = status.as_str_name().to_lowercase();
-            tracing::info!(job = id, total_ms, "{status}");
+        if response.status() == JobStatus::Completed {
+            let kind = wire::index(job.info.label.kind);
+            (self.monitor.metrics).add_proof(kind, job.info.admitted.elapsed());
         }
-        self.monitor.count_ended(&job.info, status);
+        self.monitor.finish(job.record(&response, missed_deadline));
         job.result.send_replace(Some(response));
         state.running.remove(id);
         state.finished.retain(|(_, earlier)| earlier.id() != id);
         state.finished.push_back((Instant::now(), job.clone()));
-        self.forget_old_results(state);
+        Self::forget_old_results(state);
     }
 
     fn end_as_cancelled(&self, state: &mut State, job: &Arc<Job>, reason: &str) {
         let response = job.error_response(JobStatus::Cancelled, reason.into());
-        self.end(state, job, response);
+        self.end(state, job, response, false);
     }
 
-    fn forget_old_results(&self, state: &mut State) {
-        let finished = &mut state.finished;
-        let expired =
-            finished.partition_point(|(ended, _)| ended.elapsed() >= self.limits.keep_results);
-        let surplus = finished.len().saturating_sub(self.limits.kept_results);
+    fn forget_old_results(state: &mut State) {
+        let State {
+            finished, limits, ..
+        } = state;
+        let expired = finished.partition_point(|(ended, _)| ended.elapsed() >= limits.keep_results);
+        let surplus = finished.len().saturating_sub(limits.kept_results);
         finished.drain(..expired.max(surplus));
     }
 
-    fn add_waiter(self: &Arc<Self>, job: &Arc<Job>) -> Result<Waiter, Status> {
+    fn add_waiter(self: &Arc<Self>, job: &Arc<Job>, call: Option<Call>) -> Result<Waiter, Status> {
         let one_more = |count| (count < MAX_WAITERS).then_some(count + 1);
         let joined = job.waiters.fetch_update(Relaxed, Relaxed, one_more);
         joined.map_err(|count| {
@@ -180,11 +196,12 @@ impl JobTable {
         Ok(Waiter {
             table: self.clone(),
             job: job.clone(),
+            call,
         })
     }
 
     fn find(&self, state: &mut State, id: &str) -> Result<Arc<Job>, Status> {
-        self.forget_old_results(state);
+        Self::forget_old_results(state);
         let running = state.running.get(id).map(|(job, _)| job);
         let mut finished = state.finished.iter().map(|(_, job)| job);
         let job = running.or_else(|| finished.find(|job| job.id() == id));
@@ -195,7 +212,7 @@ impl JobTable {
 
     pub fn await_job(self: &Arc<Self>, id: &str) -> Result<Waiter, Status> {
         let mut state = self.state.lock();
-        self.add_waiter(&self.find(&mut state, id)?)
+        self.add_waiter(&self.find(&mut state, id)?, None)
     }
 
     /// Cancels a job, and returns whether it was still running.
@@ -207,22 +224,64 @@ impl JobTable {
         Ok(was_running)
     }
 
-    /// Refuses new jobs from this call on. The future ends when every admitted job has its result.
-    pub fn close(&self) -> impl Future<Output = ()> {
+    pub fn cancel_all(&self, reason: &str) {
+        for job in self.running() {
+            self.end_as_cancelled(&mut self.state.lock(), &job, reason);
+        }
+    }
+
+    fn running(&self) -> Vec<Arc<Job>> {
         let state = self.state.lock();
-        let queues = self.queues.each_ref().map(JobQueue::close);
-        tracing::info!(jobs = state.running.len(), "draining");
+        state.running.values().map(|(job, _)| job.clone()).collect()
+    }
+
+    /// Refuses sealing from this call on. The future ends when every sealing job has its result, results
+    /// have been fetched, and no PoSt runs that would keep the next daemon waiting. If PoSt jobs follow
+    /// one another without a gap, it ends although some run.
+    pub fn drain(&self) -> impl Future<Output = ()> + '_ {
+        let sealing_has_ended = self.queues[Class::Sealing as usize].close();
+        tracing::info!(jobs = self.running().len(), "draining");
         async move {
-            for drained in queues {
-                drained.await;
+            sealing_has_ended.await;
+            for _ in 0..DRAIN_ROUNDS {
+                for job in self.running() {
+                    job.result().await;
+                }
+                self.let_results_be_fetched().await;
             }
         }
+    }
+
+    async fn let_results_be_fetched(&self) {
+        let finished = self.state.lock().finished.clone();
+        for (ended, job) in finished {
+            while job.is_unfetched() && ended.elapsed() < RESULT_GRACE {
+                tokio::time::sleep(RESULT_CHECK_INTERVAL).await;
+            }
+        }
+    }
+}
+
+/// Words the engine's refusal of a job for the client.
+fn refusal(class: Class, error: Error) -> Status {
+    match error {
+        Error::QueueFull { limit } => {
+            Status::resource_exhausted(format!("{limit} {} jobs wait or run", class.name()))
+        }
+        Error::ShuttingDown => draining(),
+        other => Status::internal(other.to_string()),
     }
 }
 
 struct Job {
     info: Arc<JobInfo>,
     priority: Priority,
+    /// The job's record in the history, as it was when the job was admitted.
+    record: Record,
+    /// When the call that submitted it began.
+    received: Instant,
+    /// Whether a call has been given the result.
+    is_fetched: AtomicBool,
     /// The calls that await the job. It changes only under the table's lock.
     waiters: AtomicUsize,
     /// Whether the job goes on without waiters. It changes only under the table's lock.
@@ -233,10 +292,13 @@ struct Job {
 }
 
 impl Job {
-    fn new(id: String, request: &Request) -> Self {
+    fn new(info: Arc<JobInfo>, priority: Priority, record: Record, received: Instant) -> Self {
         Self {
-            info: JobInfo::new(id, request),
-            priority: cuzk_core::filecoin::priority(request),
+            info,
+            priority,
+            record,
+            received,
+            is_fetched: AtomicBool::new(false),
             waiters: AtomicUsize::new(0),
             is_detached: AtomicBool::new(false),
             key_form: OnceLock::new(),
@@ -250,6 +312,33 @@ impl Job {
 
     fn has_ended(&self) -> bool {
         self.result.borrow().is_some()
+    }
+
+    /// Whether a client that polls has yet to learn of the job's proof or failure.
+    fn is_unfetched(&self) -> bool {
+        let is_cancelled = |result: &AwaitProofResponse| result.status() == JobStatus::Cancelled;
+        let is_cancelled = self.result.borrow().as_ref().is_some_and(is_cancelled);
+        self.is_detached.load(Relaxed) && !self.is_fetched.load(Relaxed) && !is_cancelled
+    }
+
+    /// The record of the job, which has ended with this response.
+    fn record(&self, response: &AwaitProofResponse, missed_deadline: bool) -> Record {
+        let total = self.received.elapsed();
+        let class = Class::of(Some(self.info.label.kind));
+        Record {
+            queue_wait_ms: response.queue_wait_ms,
+            srs_load_ms: response.srs_load_ms,
+            total_ms: total.as_millis() as u64,
+            devices: self.info.devices(),
+            outcome: match response.status() {
+                JobStatus::Completed => Outcome::Completed,
+                JobStatus::Cancelled => Outcome::Cancelled,
+                _ => Outcome::Failed,
+            },
+            late: missed_deadline || class.is_late_for_the_chain(total),
+            cause: Some(response.error_message.clone()).filter(|cause| !cause.is_empty()),
+            ..self.record.clone()
+        }
     }
 
     async fn result(&self) -> AwaitProofResponse {
@@ -288,6 +377,8 @@ impl Job {
 pub struct Waiter {
     table: Arc<JobTable>,
     job: Arc<Job>,
+    /// The call, if it submitted the job.
+    call: Option<Call>,
 }
 
 impl Waiter {
@@ -303,7 +394,10 @@ impl Waiter {
 
     /// The number of unfinished jobs that are served before this one.
     pub fn position(&self) -> usize {
-        let rank = |job: &Job| (Reverse(job.priority), job.info.admitted);
+        let rank = |job: &Job| {
+            let class = Class::of(Some(job.info.label.kind)) as usize;
+            (Reverse((class, job.priority)), job.info.admitted)
+        };
         let state = self.table.state.lock();
         let running = state.running.values();
         running
@@ -312,7 +406,9 @@ impl Waiter {
     }
 
     pub async fn result(&self) -> AwaitProofResponse {
-        self.job.result().await
+        let result = self.job.result().await;
+        self.job.is_fetched.store(true, Relaxed);
+        result
     }
 
     /// The key that made the proof, once there is one.
@@ -324,9 +420,12 @@ impl Waiter {
 impl Drop for Waiter {
     fn drop(&mut self) {
         let mut state = self.table.state.lock();
-        if self.job.waiters.fetch_sub(1, Relaxed) == 1 && !self.job.is_detached.load(Relaxed) {
-            self.table
-                .end_as_cancelled(&mut state, &self.job, "its last caller went away");
+        let is_last = self.job.waiters.fetch_sub(1, Relaxed) == 1;
+        let is_abandoned = is_last && !self.job.is_detached.load(Relaxed);
+        if let Some(call) = self.call.as_ref().filter(|_| is_abandoned) {
+            let response =
+                (self.job).error_response(JobStatus::Cancelled, call.reason_for_leaving());
+            (self.table).end(&mut state, &self.job, response, call.has_reached_deadline());
         }
     }
 }

@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Write;
 use std::time::Duration;
 
-use crate::timeline::stage_names;
-use cuzk_client::snapshot::{Device, Key, Phase, Queue, Snapshot};
+use cuzk_client::snapshot::{Device, Key, KeyFiles, Phase, Queue, Snapshot};
 use cuzk_client::wire::KINDS;
 use cuzk_core::Stage;
 use parking_lot::Mutex;
@@ -13,6 +12,8 @@ use prometheus::{
     exponential_buckets, CounterVec, GaugeVec, HistogramOpts, HistogramVec, IntCounter, Opts,
     Registry, Result, TextEncoder,
 };
+
+use crate::timeline::stage_names;
 
 /// How many recent proofs of each kind the summary of durations covers.
 const RECENT_PROOFS: usize = 1000;
@@ -87,6 +88,18 @@ impl Scrape {
             "Jobs cancelled or abandoned",
             kind,
             by_kind(|q| q.cancelled),
+        )?;
+        self.counters(
+            "cuzk_proofs_refused_total",
+            "Requests that were not admitted, for any reason",
+            kind,
+            by_kind(|q| q.refused),
+        )?;
+        self.counters(
+            "cuzk_proofs_late_total",
+            "Requests that missed their caller's deadline, or the chain's",
+            kind,
+            by_kind(|q| q.late),
         )?;
         self.gauge(
             "cuzk_queue_depth",
@@ -174,6 +187,16 @@ impl Scrape {
         )
     }
 
+    fn key_files(&self, files: &[KeyFiles]) -> Result<()> {
+        let row = |files: &KeyFiles| (vec![files.circuit.clone()], files.missing.into());
+        self.gauges(
+            "cuzk_key_missing",
+            "1 if a circuit of a sector size in use has no key files",
+            &["circuit"],
+            files.iter().map(row).collect(),
+        )
+    }
+
     fn host(&self, now: &Snapshot) -> Result<()> {
         self.gauge("cuzk_uptime_seconds", "Since the start", now.uptime)?;
         self.gauge(
@@ -244,6 +267,7 @@ impl Metrics {
         scrape.jobs(&now.queues)?;
         scrape.devices(now)?;
         scrape.keys(&now.keys)?;
+        scrape.key_files(&now.key_files)?;
         scrape.host(now)?;
         let mut text = TextEncoder::new().encode_to_string(&scrape.0.gather())?;
 

@@ -1,56 +1,72 @@
 //! `cuzk serve`: the daemon's life, from its first socket to its drain.
 //!
-//! A call passes through `listener`, `connections`, `intake` (within `request_budget`), `grpc` and
-//! `jobs`, which hands it to the engine. `monitor` follows the engine's events for `metrics`, `http`
-//! and `output`.
+//! A call passes through `listener`, `connections` and `intake`, which reads it with `upload` within
+//! `request_budget` and decodes it with `submission`. `jobs` hands it to the engine, and `grpc` answers.
+//! `monitor` follows the engine's events for `history`, `metrics`, `http` and `output`.
 
+mod activity;
+mod call;
 mod class;
 mod connections;
 mod daemon;
 mod grpc;
+mod history;
 mod http;
 mod intake;
 mod jobs;
+mod keys;
 mod listener;
 mod metrics;
 mod monitor;
 mod output;
+mod reload;
 mod request_budget;
+mod submission;
 pub mod tls;
+mod upload;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use cuzk_client::snapshot::Phase;
 use cuzk_client::wire::proving_engine_server::SERVICE_NAME;
+use cuzk_core::Config;
+use listenfd::ListenFd;
 use rustix::process::{getrlimit, setrlimit, Resource, Rlimit};
+use sd_notify::NotifyState;
 use tokio::signal::unix::{signal, Signal, SignalKind};
-use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tonic_health::server::HealthReporter;
 use tonic_health::ServingStatus;
-use tracing_appender::non_blocking::NonBlocking;
 
-use self::connections::{Protocol, Server};
+use self::connections::Server;
 pub use self::daemon::open_engine;
 use self::daemon::Daemon;
-use self::listener::Listener;
+use self::history::History;
+use self::listener::{Listener, Protocol};
 use self::monitor::Monitor;
+use self::output::LogFilter;
 use crate::failure::Failure;
-use crate::settings::Settings;
+use crate::settings::{Settings, Source};
 
-/// The threads that move bytes and answer small calls. There are several, so that decoding a large
-/// request does not hold up other calls.
+/// The threads that move bytes and answer small calls.
 const NETWORK_THREADS: usize = 4;
-/// How long the exit waits for the log and the timeline to be written.
-const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long the exit waits for each of the history, the log and the last report to be written.
+pub const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+/// The file descriptors that connections leave for keys, the GPU's driver and the daemon's own files.
+const RESERVED_DESCRIPTORS: u64 = 128;
 
 fn cannot_start(error: impl std::fmt::Display) -> Failure {
     Failure::Other(format!("cannot start: {error}"))
 }
 
-pub fn run(settings: Settings) -> Result<(), Failure> {
+/// Runs the daemon until it has stopped. `adjust` has the last word on the engine's configuration.
+pub fn run(source: Source, adjust: &dyn Fn(Config) -> Config) -> Result<(), Failure> {
+    let settings = source.read()?;
+    // These two change the environment, which is safe because no other thread exists yet.
+    let inherited = ListenFd::from_env();
     if settings.threads > 0 {
-        // Every pool of the engine reads this. No other thread exists yet.
+        // Every pool of the engine reads this.
         std::env::set_var("RAYON_NUM_THREADS", settings.threads.to_string());
     }
     let maximum = getrlimit(Resource::Nofile).maximum;
@@ -64,7 +80,7 @@ pub fn run(settings: Settings) -> Result<(), Failure> {
 
     let (log, log_guard) = output::non_blocking(std::io::stdout());
     let (timeline, timeline_guard) = output::non_blocking(std::io::stderr());
-    output::start_log(&settings, log);
+    let log_filter = output::start_log(&settings, log);
     settings
         .warnings
         .iter()
@@ -75,11 +91,23 @@ pub fn run(settings: Settings) -> Result<(), Failure> {
         .enable_all()
         .build()
         .map_err(cannot_start)?;
+    let start = async {
+        let signals = Signals::new().map_err(cannot_start)?;
+        let tls = tls::acceptor(&settings.tls)?;
+        // The history is opened after the sockets, since whoever has those is its only writer.
+        let listeners = listener::open_all(&settings, inherited).await?;
+        let history = History::open(settings.history_file().as_deref());
+        let monitor = Arc::new(Monitor::new(timeline, history).map_err(cannot_start)?);
+        let config = adjust(settings.engine());
+        let daemon = Daemon::new(settings, config, tls, monitor.clone())?;
+        let outcome = serve(daemon, listeners, signals, source, log_filter).await;
+        flush(move || monitor.history.close()).await;
+        outcome
+    };
     let outcome = runtime.block_on(async {
-        let outcome = serve(settings, timeline).await;
+        let outcome = start.await;
         // A guard whose queue is full complains on standard output, which blocks if that has stalled.
-        let flush = tokio::task::spawn_blocking(|| drop((timeline_guard, log_guard)));
-        let _ = tokio::time::timeout(FLUSH_TIMEOUT, flush).await;
+        flush(|| drop((timeline_guard, log_guard))).await;
         outcome
     });
     // Work on a poisoned device, or the loading of a key, may not end soon, so it is not awaited.
@@ -87,86 +115,110 @@ pub fn run(settings: Settings) -> Result<(), Failure> {
     outcome
 }
 
-/// Binds every address in the settings. Each listener comes with its name for the log.
-async fn bind_all(settings: &Settings) -> Result<Vec<(&'static str, Listener, Protocol)>, Failure> {
-    let mut wanted = vec![("gRPC", &settings.listen, Protocol::Grpc)];
-    if let (Some(address), Some(tls)) = (&settings.tls.listen, tls::acceptor(&settings.tls)?) {
-        wanted.push(("gRPC over TLS", address, Protocol::GrpcOverTls(tls)));
-    }
-    if let Some(address) = &settings.status_listen {
-        wanted.push(("HTTP", address, Protocol::Http));
-    }
-    let mut listeners = Vec::new();
-    for (name, address, protocol) in wanted {
-        listeners.push((name, Listener::bind(address).await?, protocol));
-    }
-    Ok(listeners)
+async fn flush(write: impl FnOnce() + Send + 'static) {
+    let _ = tokio::time::timeout(FLUSH_TIMEOUT, tokio::task::spawn_blocking(write)).await;
 }
 
-async fn serve(settings: Settings, timeline: NonBlocking) -> Result<(), Failure> {
-    let mut signals = Signals::new().map_err(cannot_start)?;
-    let listeners = bind_all(&settings).await?;
-    let monitor = Monitor::new(timeline).map_err(cannot_start)?;
-    let daemon = Daemon::new(settings, monitor)?;
+async fn serve(
+    daemon: Arc<Daemon>,
+    listeners: Vec<(Protocol, Listener)>,
+    Signals { mut stop, hangup }: Signals,
+    source: Source,
+    log_filter: LogFilter,
+) -> Result<(), Failure> {
     let version = env!("CARGO_PKG_VERSION");
-    let keys = daemon.settings.params_dir();
-    tracing::info!(version, devices = daemon.engine.device(), keys = ?keys.path(), "starting");
+    let settings = daemon.settings();
+    let keys = settings.params_dir().path().to_string_lossy().into_owned();
+    tracing::info!(version, devices = daemon.engine.device(), keys, "starting");
 
     let health = HealthReporter::new();
     report_health(&health, ServingStatus::NotServing).await;
-    let grpc = grpc::router(&daemon, health.clone()).map_err(cannot_start)?;
-    let (close, closing) = watch::channel(());
-    let mut servers = JoinSet::new();
-    for (name, listener, protocol) in listeners {
-        let address = listener.address().map_err(cannot_start)?;
-        tracing::info!("listening for {name} on {address}");
-        let router = match protocol {
-            Protocol::Http => http::router(&daemon),
-            Protocol::Grpc | Protocol::GrpcOverTls(_) => grpc.clone(),
-        };
-        let server = Server {
-            daemon: daemon.clone(),
-            protocol,
-            router,
-            closing: closing.clone(),
-        };
-        servers.spawn(server.serve(listener));
-    }
+    let servers = start_servers(&daemon, listeners, &health)?;
+    tokio::spawn(reload::on_hangup(
+        hangup,
+        daemon.clone(),
+        source,
+        log_filter,
+    ));
+    let watched = daemon.clone();
+    tokio::spawn(async move { keys::watch_files(&watched).await });
 
     let mut outcome = tokio::select! {
-        failure = run_until_failure(&daemon, &health) => Err(failure),
-        () = signals.next() => Ok(()),
+        failure = run_until_failure(&daemon, &settings, &health) => Err(failure),
+        () = stop.next() => Ok(()),
     };
     if let Err(failure) = &outcome {
         tracing::error!("{failure}");
     }
     report_health(&health, ServingStatus::NotServing).await;
+    let _ = sd_notify::notify(&[NotifyState::Stopping]);
+    let drain = async {
+        daemon.drain().await;
+        daemon.close();
+        servers.join_all().await;
+    };
     tokio::select! {
-        () = daemon.drain() => {}
-        () = signals.next() => outcome = Err(Failure::Other("a second signal cut the drain short".into())),
+        _ = drain => {}
+        () = stop.next() => outcome = Err(Failure::Other("a second signal cut the drain short".into())),
     }
-    close.send_replace(());
-    servers.join_all().await;
+    daemon.jobs.cancel_all("the daemon stopped");
     tracing::info!("stopped");
     outcome
 }
 
-/// Warms up, reports the daemon as ready, and derives keys. It returns only when the process must end.
-/// Dropping the future stops a derivation, which the next start resumes.
-async fn run_until_failure(daemon: &Daemon, health: &HealthReporter) -> Failure {
-    if let Err(error) = daemon.preload().await {
-        return Failure::within(daemon.settings.memory, error);
+fn start_servers(
+    daemon: &Arc<Daemon>,
+    listeners: Vec<(Protocol, Listener)>,
+    health: &HealthReporter,
+) -> Result<JoinSet<()>, Failure> {
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let for_connections = limit.saturating_sub(RESERVED_DESCRIPTORS).max(limit / 4);
+    let descriptors = (for_connections / listeners.len() as u64).max(1) as usize;
+    if descriptors < daemon.settings().limits.connections {
+        tracing::warn!(
+            "the limit of {limit} open files allows only {descriptors} connections on each port, \
+             which is less than limits.connections; LimitNOFILE or `ulimit -n` raises it"
+        );
+    }
+
+    let grpc = grpc::router(daemon, health.clone()).map_err(cannot_start)?;
+    let mut servers = JoinSet::new();
+    for (protocol, listener) in listeners {
+        let address = listener.address().map_err(cannot_start)?;
+        tracing::info!("listening for {} on {address}", protocol.name());
+        let router = match protocol {
+            Protocol::Http => http::router(daemon),
+            Protocol::Grpc | Protocol::GrpcOverTls => grpc.clone(),
+        };
+        let server = Server {
+            daemon: daemon.clone(),
+            protocol,
+            router,
+            descriptors,
+        };
+        servers.spawn(server.serve(listener));
+    }
+    Ok(servers)
+}
+
+/// Warms up, reports the daemon as ready, and then looks after its keys and devices. It returns only
+/// when the process must end. Dropping the future stops a derivation, which the next start resumes.
+async fn run_until_failure(daemon: &Daemon, first: &Settings, health: &HealthReporter) -> Failure {
+    if let Err(error) = keys::preload(daemon, &first.preload).await {
+        return Failure::within(first.memory, error);
     }
     daemon.phase.send_replace(Phase::Serving);
     report_health(health, ServingStatus::Serving).await;
+    let _ = sd_notify::notify(&[NotifyState::Ready]);
     tracing::info!("serving");
-    let derive = async {
-        daemon.derive_keys().await;
+    let look_after_keys = async {
+        let preloads = keys::follow_preloads(daemon, first.preload.clone());
+        tokio::join!(preloads, keys::derive(daemon));
         std::future::pending().await
     };
     tokio::select! {
         failure = daemon.watch_devices() => failure,
-        failure = derive => failure,
+        failure = look_after_keys => failure,
     }
 }
 
@@ -176,16 +228,26 @@ async fn report_health(health: &HealthReporter, status: ServingStatus) {
     }
 }
 
-struct Signals([Signal; 2]);
+struct Signals {
+    stop: StopSignals,
+    hangup: Signal,
+}
 
 impl Signals {
     fn new() -> std::io::Result<Self> {
-        Ok(Self([
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::interrupt())?,
-        ]))
+        Ok(Self {
+            stop: StopSignals([
+                signal(SignalKind::terminate())?,
+                signal(SignalKind::interrupt())?,
+            ]),
+            hangup: signal(SignalKind::hangup())?,
+        })
     }
+}
 
+struct StopSignals([Signal; 2]);
+
+impl StopSignals {
     async fn next(&mut self) {
         let [terminate, interrupt] = &mut self.0;
         tokio::select! {

@@ -1,24 +1,30 @@
-//! Follows the engine's events, for the snapshot, the metrics and the `TIMELINE` log.
+//! Follows the engine's events, and each request's outcome, for the snapshot, the metrics, the
+//! history and the logs.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::future::Future;
 use std::io::Write;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::timeline::{stage_names, Label, Log};
-use cuzk_client::snapshot::{self, Partition, Phase, Process, Queue, Snapshot, Span, State};
-use cuzk_client::wire::await_proof_response::Status as JobStatus;
-use cuzk_client::wire::{index, KINDS};
+use cuzk_client::history::{Outcome, Record};
+use cuzk_client::snapshot::{
+    self, KeyFiles, Partition, Phase, Process, Queue, Snapshot, Span, State,
+};
+use cuzk_client::wire::{index, kind_named, KINDS};
 use cuzk_core::filecoin::Request;
 use cuzk_core::{Event, Stage, Status};
 use parking_lot::Mutex;
 use tracing_appender::non_blocking::NonBlocking;
 
+use super::history::{shortened_request_id, History};
 use super::metrics::Metrics;
+use super::output::log_outcome;
+use crate::timeline::{stage_names, Label, Log};
 
 const KEPT_SPANS: usize = 400;
-const MAX_REQUEST_ID_CHARS: usize = 200;
+/// How many records of each of the history's groups a snapshot has.
+const RECENT_RECORDS: usize = 10;
 
 tokio::task_local! {
     static CURRENT_JOB: Arc<JobInfo>;
@@ -31,6 +37,7 @@ pub struct JobInfo {
     pub admitted: Instant,
     partitions: usize,
     waits: Mutex<Waits>,
+    devices: Mutex<BTreeSet<usize>>,
 }
 
 /// Where a job's time went before its first witness began.
@@ -42,20 +49,11 @@ pub struct Waits {
 }
 
 impl JobInfo {
-    /// The client's name for the request, cut to a length that can be logged.
-    pub fn request_id(request: &Request) -> String {
-        request
-            .request_id
-            .chars()
-            .take(MAX_REQUEST_ID_CHARS)
-            .collect()
-    }
-
     pub fn new(id: String, request: &Request) -> Arc<Self> {
         Arc::new(Self {
             label: Label {
                 id,
-                request_id: Self::request_id(request),
+                request_id: shortened_request_id(&request.request_id),
                 kind: request.kind,
             },
             circuit: request
@@ -65,6 +63,7 @@ impl JobInfo {
             admitted: Instant::now(),
             partitions: cuzk_filecoin::partitions(request).unwrap_or_default(),
             waits: Mutex::default(),
+            devices: Mutex::default(),
         })
     }
 
@@ -81,6 +80,11 @@ impl JobInfo {
     pub fn waits(&self) -> Waits {
         *self.waits.lock()
     }
+
+    /// The devices that have worked on the job.
+    pub fn devices(&self) -> Vec<usize> {
+        self.devices.lock().iter().copied().collect()
+    }
 }
 
 /// The parts of a snapshot that neither the engine nor the monitor knows.
@@ -88,10 +92,12 @@ pub struct DaemonStatus {
     pub phase: Phase,
     pub queued_bytes: u64,
     pub workers_per_device: usize,
+    pub key_files: Vec<KeyFiles>,
 }
 
 pub struct Monitor {
     pub metrics: Metrics,
+    pub history: History,
     start: Instant,
     state: Mutex<Records>,
 }
@@ -107,7 +113,7 @@ struct Records {
 }
 
 impl Monitor {
-    pub fn new(timeline: NonBlocking) -> prometheus::Result<Self> {
+    pub fn new(timeline: NonBlocking, history: History) -> prometheus::Result<Self> {
         let start = Instant::now();
         let queue = |(_, kind, _): (_, &str, _)| Queue {
             kind: kind.into(),
@@ -121,25 +127,36 @@ impl Monitor {
             queues: KINDS.map(queue),
             kernel_seconds: BTreeMap::new(),
         });
-        Ok(Self {
+        let monitor = Self {
             metrics: Metrics::new()?,
+            history,
             start,
             state,
-        })
+        };
+        for record in monitor.history.running() {
+            monitor.finish(Record {
+                outcome: Outcome::Failed,
+                cause: Some("the daemon was killed or crashed while the job ran".into()),
+                ..record
+            });
+        }
+        Ok(monitor)
     }
 
-    /// Counts a job that has ended with this status.
-    pub fn count_ended(&self, job: &JobInfo, status: JobStatus) {
-        let kind = index(job.label.kind);
-        let queue = &mut self.state.lock().queues[kind];
-        match status {
-            JobStatus::Completed => {
-                queue.completed += 1;
-                self.metrics.add_proof(kind, job.admitted.elapsed());
+    /// Remembers, counts and logs what has become of a request.
+    pub fn finish(&self, mut record: Record) {
+        self.history.add(&mut record);
+        if let Some(kind) = record.kind.as_deref().and_then(kind_named) {
+            let queue = &mut self.state.lock().queues[index(kind)];
+            queue.late += u64::from(record.late);
+            match record.outcome {
+                Outcome::Completed => queue.completed += 1,
+                Outcome::Cancelled => queue.cancelled += 1,
+                Outcome::Refused => queue.refused += 1,
+                Outcome::Failed | Outcome::Running => queue.failed += 1,
             }
-            JobStatus::Cancelled => queue.cancelled += 1,
-            _ => queue.failed += 1,
         }
+        log_outcome(&record);
     }
 
     /// Takes in one of the engine's events.
@@ -175,6 +192,7 @@ impl Monitor {
     /// Joins the monitor's records with the engine's status and the daemon's.
     pub fn snapshot(&self, status: Status, daemon: DaemonStatus) -> Snapshot {
         let process = Process::own();
+        let recent = self.history.recent(RECENT_RECORDS);
         let records = self.state.lock();
         let mut queues = records.queues.to_vec();
         for (info, view) in records.jobs.values() {
@@ -240,6 +258,8 @@ impl Monitor {
                 .map(|(_, view)| view.clone())
                 .collect(),
             spans: records.spans.iter().map(|(_, span)| span.clone()).collect(),
+            key_files: daemon.key_files,
+            recent,
         }
     }
 }
@@ -283,11 +303,12 @@ fn view(info: &JobInfo, admitted: f64) -> snapshot::Job {
         kind: KINDS[index(info.label.kind)].1.into(),
         circuit: info.circuit.clone(),
         admitted,
+        state: "waiting".into(),
         partitions: (0..info.partitions).map(partition).collect(),
     }
 }
 
-/// Updates a job's waits and its partitions' states. At the end of a stage, `length` is its duration.
+/// Updates a job's waits, devices and states. At the end of a stage, `length` is its duration.
 fn update_progress(info: &JobInfo, view: &mut snapshot::Job, event: &Event, length: Duration) {
     let waits = &mut *info.waits.lock();
     match event.stage {
@@ -299,6 +320,17 @@ fn update_progress(info: &JobInfo, view: &mut snapshot::Job, event: &Event, leng
         }
         _ => {}
     }
+    if event.stage == Stage::Device {
+        info.devices.lock().extend(event.device);
+    }
+    view.state = match (event.stage, event.is_end) {
+        _ if view.has_started() => "proving",
+        (Stage::Witness, _) => "proving",
+        (Stage::Check, false) => "checking",
+        (Stage::Compile | Stage::LoadKey, false) => "loading key",
+        _ => "waiting",
+    }
+    .into();
     let Some(partition) = event
         .partition
         .and_then(|index| view.partitions.get_mut(index))

@@ -4,9 +4,17 @@
  * @typedef {{ job: string, kind: string, stage: string, partition: number | null, device: number,
  *   worker: number, start: number, end: number | null }} Span
  * @typedef {{ uptime: number, spans: Span[], [part: string]: any }} Snapshot
+ * @typedef {{ key: string | number, cells: Record<string, string | number | null>, isBad?: boolean }} Row
  */
 
 const LONGEST_WATERFALL = 60;
+/** `cuzk cancel` takes the beginning of a job's id. */
+const SHORT_ID = 8;
+/** Data that is older than this many seconds is marked. */
+const STALE_AFTER = 3;
+
+/** When the page last had a snapshot. @type {Date | null} */
+let received = null;
 
 /** @type {(id: string) => HTMLElement} */
 const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
@@ -28,16 +36,50 @@ function duration(seconds) {
   return seconds < 7200 ? `${(seconds / 60).toFixed(0)} min` : `${(seconds / 3600).toFixed(1)} h`;
 }
 
-/** @type {(id: string, heads: string[], items: any[], cells: (item: any, index: number) => (string | number)[]) => void} */
-function table(id, heads, items, cells) {
-  /** @type {(tag: string, texts: (string | number)[]) => HTMLElement} */
-  const row = (tag, texts) => {
-    const tr = element("tr");
-    tr.append(...texts.map((text) => element(tag, text)));
-    return tr;
-  };
-  const rows = items.map((item, index) => row("td", cells(item, index)));
-  byId(id).replaceChildren(...(rows.length ? [row("th", heads), ...rows] : [row("td", ["none"])]));
+/** Text that is set anew loses the reader's selection, so text that is the same is left alone.
+ * @type {(node: Element, text: string | number) => void} */
+function setText(node, text) {
+  if (node.textContent !== String(text)) node.textContent = String(text);
+}
+
+/** Makes `parent`'s children those of `keys`, in order. One that it has already is not touched.
+ * @type {(parent: HTMLElement, tag: string, keys: string[]) => HTMLElement[]} */
+function keyedChildren(parent, tag, keys) {
+  const existing = new Map();
+  for (const child of /** @type {HTMLElement[]} */ ([...parent.children])) {
+    if (keys.includes(child.dataset.key ?? "")) existing.set(child.dataset.key, child);
+    else child.remove();
+  }
+  return keys.map((key, index) => {
+    const child = existing.get(key) ?? element(tag);
+    child.dataset.key = key;
+    if (parent.children[index] !== child) parent.insertBefore(child, parent.children[index]);
+    return child;
+  });
+}
+
+/** @type {(id: string, items: any[], describe: (item: any, index: number) => Row) => void} */
+function table(id, items, describe) {
+  const rows = items.map(describe);
+  const [head, body] = ["thead", "tbody"].map(
+    (tag) =>
+      /** @type {HTMLElement} */ (byId(id).querySelector(tag)) ??
+      byId(id).appendChild(element(tag)),
+  );
+  const labels = Object.keys(rows[0]?.cells ?? {});
+  for (const th of keyedChildren(keyedChildren(head, "tr", ["labels"])[0], "th", labels)) {
+    setText(th, th.dataset.key ?? "");
+  }
+  if (!rows.length) rows.push({ key: "none", cells: { "": "none" } });
+  const keys = rows.map((row) => String(row.key));
+  keyedChildren(body, "tr", keys).forEach((tr, index) => {
+    const { cells, isBad } = rows[index];
+    tr.className = isBad ? "bad" : "";
+    for (const td of keyedChildren(tr, "td", Object.keys(cells))) {
+      if (td.dataset.key) td.dataset.label = td.dataset.key;
+      setText(td, cells[td.dataset.key ?? ""] ?? "");
+    }
+  });
 }
 
 /** @type {(now: Snapshot) => void} */
@@ -48,9 +90,10 @@ function waterfall(now) {
   const start = Math.max(now.spans[0]?.start ?? 0, end - LONGEST_WATERFALL);
   const spans = now.spans.filter((span) => endOf(span) > start);
   const until = now.uptime - end < 1 ? "now" : `${duration(now.uptime - end)} ago`;
-  byId("window").textContent = spans.length
-    ? `${(end - start).toFixed(1)} s until ${until}`
-    : "none yet";
+  setText(
+    byId("window"),
+    spans.length ? `${(end - start).toFixed(1)} s until ${until}` : "none yet",
+  );
 
   /** @type {Map<string, HTMLElement>} */
   const tracks = new Map();
@@ -75,80 +118,160 @@ function waterfall(now) {
   byId("waterfall").replaceChildren(...rows);
 }
 
-/** @type {(now: Snapshot, device: number) => string} */
+/** The share of the time in which any job had the device. A WinningPoSt runs beside other work, so
+ * spans may overlap.
+ * @type {(now: Snapshot, device: number) => string} */
 function recentUse(now, device) {
   const start = Math.max(0, now.uptime - LONGEST_WATERFALL, now.spans[0]?.start ?? 0);
-  const held = now.spans
-    .filter((span) => span.device === device && span.stage === "device")
-    .reduce(
-      (sum, span) => sum + Math.max(0, (span.end ?? now.uptime) - Math.max(span.start, start)),
-      0,
-    );
-  return `${Math.min(100, (100 * held) / (now.uptime - start)).toFixed(0)}%`;
+  const spans = now.spans.filter((span) => span.device === device && span.stage === "device");
+  let held = 0;
+  let counted = start;
+  for (const span of spans.sort((a, b) => a.start - b.start)) {
+    const end = span.end ?? now.uptime;
+    held += Math.max(0, end - Math.max(span.start, counted));
+    counted = Math.max(counted, end);
+  }
+  return `${(held && (100 * held) / (now.uptime - start)).toFixed(0)}%`;
+}
+
+/** @type {(text: string, className: string) => void} */
+function badge(text, className) {
+  setText(byId("phase"), text);
+  byId("phase").className = className;
+}
+
+/** The badge is green only if nothing needs an operator.
+ * @type {(now: Snapshot) => void} */
+function health(now) {
+  /** @type {{ devices: any[], skipped_devices: any[], key_files: any[] }} */
+  const { devices, skipped_devices: skipped, key_files: files } = /** @type {any} */ (now);
+  const faults = devices.flatMap((device, index) =>
+    device.fault === null ? [] : [`Device ${index} is out of service: ${device.fault}`],
+  );
+  const missing = files.filter((file) => file.missing).map((file) => file.circuit);
+  const problems = [
+    ...faults,
+    ...skipped.map((gpu) => `cuda:${gpu.ordinal} is skipped: ${gpu.reason}`),
+    ...(missing.length ? [`No key files for ${missing.join(", ")}`] : []),
+  ];
+  for (const item of keyedChildren(byId("problems"), "li", problems)) {
+    setText(item, item.dataset.key ?? "");
+  }
+  if (faults.length) badge(`${now.phase}, with a faulty device`, "bad");
+  else badge(now.phase, now.phase === "serving" && !problems.length ? "good" : "");
 }
 
 /** @type {(now: Snapshot) => void} */
-function draw(now) {
-  Object.assign(byId("phase"), { textContent: now.phase, className: now.phase });
-  byId("summary").textContent =
+function work(now) {
+  table("jobs", now.jobs, (job) => ({
+    // A job that is cancelled and sent again is there twice for a moment.
+    key: `${job.id} ${job.admitted}`,
+    cells: {
+      Job: /^[0-9a-f]+$/.test(job.id) ? job.id.slice(0, SHORT_ID) : job.id,
+      Circuit: job.circuit,
+      State: job.state,
+      Partitions: `${job.partitions.filter((/** @type {any} */ p) => p.state === "done").length} of ${job.partitions.length}`,
+      Age: duration(now.uptime - job.admitted),
+      "Request id": job.request_id,
+    },
+  }));
+  table("queues", now.queues, (queue) => ({
+    key: queue.kind,
+    cells: {
+      Kind: queue.kind,
+      Waiting: queue.pending,
+      Running: queue.in_progress,
+      Completed: queue.completed,
+      Failed: queue.failed,
+      Cancelled: queue.cancelled,
+      Refused: queue.refused,
+      Late: queue.late,
+    },
+  }));
+  table("history", [...now.recent].reverse(), (record) => ({
+    key: record.number,
+    isBad: record.late || record.outcome !== "completed",
+    cells: {
+      Received: new Date(record.received).toLocaleString(),
+      Outcome: record.outcome + (record.late ? ", late" : ""),
+      Circuit: record.circuit,
+      Miner: record.miner === null ? null : `f0${record.miner}`,
+      Sector: record.sector,
+      Took: `${(record.total_ms / 1000).toFixed(1)} s`,
+      Device: record.devices.join(", "),
+      Caller: record.caller,
+      "Request id": record.request_id,
+      Cause: record.cause,
+    },
+  }));
+}
+
+/** @type {(now: Snapshot) => void} */
+function resources(now) {
+  setText(
+    byId("summary"),
     `version ${now.version} · up ${duration(now.uptime)} · host memory ${size(now.host_memory_used)} of ` +
-    `${size(now.host_memory_budget)} · requests ${size(now.queued_bytes)}`;
-  table(
-    "queues",
-    ["Kind", "Waiting", "Running", "Completed", "Failed", "Cancelled"],
-    now.queues,
-    (q) => [q.kind, q.pending, q.in_progress, q.completed, q.failed, q.cancelled],
+      `${size(now.host_memory_budget)} · requests ${size(now.queued_bytes)}`,
   );
-  table(
-    "devices",
-    ["Device", "What", "Memory", "Recent use", "State"],
-    now.devices,
-    (device, index) => [
-      index,
-      device.description,
-      device.ordinal === null
-        ? "the host's"
-        : `${size(device.memory_used)} of ${size(device.memory_budget)}`,
-      recentUse(now, index),
-      device.fault === null ? "in service" : `out of service: ${device.fault}`,
-    ],
-  );
-  byId("skipped").replaceChildren(
-    ...now.skipped_devices.map((/** @type {any} */ gpu) =>
-      element("p", `cuda:${gpu.ordinal} is skipped: ${gpu.reason}`),
-    ),
-  );
-  table(
-    "keys",
-    ["Circuit", "Key", "Device", "On the GPU", "In host memory", "In its file", "State"],
-    now.keys,
-    (key) => [
-      key.circuit,
-      key.key,
-      key.device,
-      ...[key.device_bytes, key.host_bytes, key.file_bytes].map(size),
-      (key.in_use ? "in use" : `idle for ${duration(key.idle_seconds)}`) +
+  table("devices", now.devices, (device, index) => ({
+    key: index,
+    isBad: device.fault !== null,
+    cells: {
+      Device: index,
+      What: device.description,
+      Memory:
+        device.ordinal === null
+          ? "the host's"
+          : `${size(device.memory_used)} of ${size(device.memory_budget)}`,
+      "Recent use": recentUse(now, index),
+      State: device.fault === null ? "in service" : "out of service",
+    },
+  }));
+  table("keys", now.keys, (key, index) => ({
+    key: index,
+    cells: {
+      Circuit: key.circuit,
+      Key: key.key,
+      Device: key.device,
+      "On the GPU": size(key.device_bytes),
+      "In host memory": size(key.host_bytes),
+      "In its file": size(key.file_bytes),
+      State:
+        (key.in_use ? "in use" : `idle for ${duration(key.idle_seconds)}`) +
         (key.kept ? ", kept" : ""),
-    ],
-  );
-  table("jobs", ["Job", "Circuit", "Partitions", "Age", "Request id"], now.jobs, (job) => [
-    job.id,
-    job.circuit,
-    `${job.partitions.filter((/** @type {any} */ p) => p.state === "done").length} of ${job.partitions.length}`,
-    duration(now.uptime - job.admitted),
-    job.request_id,
-  ]);
-  waterfall(now);
+    },
+  }));
+}
+
+/** It has a timer of its own, because a request to a frozen daemon takes seconds to fail. */
+function markIfStale() {
+  if (received === null) return;
+  const age = (Date.now() - received.getTime()) / 1000;
+  const isStale = age > STALE_AFTER;
+  document.body.classList.toggle("stale", isStale);
+  byId("stale").hidden = !isStale;
+  if (isStale) {
+    badge("unreachable", "bad");
+    const time = received.toLocaleTimeString();
+    setText(
+      byId("stale"),
+      `The daemon does not answer. This is from ${time}, ${duration(age)} ago.`,
+    );
+  }
 }
 
 async function refresh() {
   try {
     const reply = await fetch("snapshot", { signal: AbortSignal.timeout(5000) });
-    draw(await reply.json());
+    const now = await reply.json();
+    for (const draw of [health, work, resources, waterfall]) draw(now);
+    received = new Date();
+    markIfStale();
   } catch {
-    Object.assign(byId("phase"), { textContent: "unreachable", className: "" });
+    badge("unreachable", "bad");
   }
   setTimeout(refresh, 1000);
 }
 
 refresh();
+setInterval(markIfStale, 1000);

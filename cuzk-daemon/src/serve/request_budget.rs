@@ -1,11 +1,12 @@
-//! Bounds the bytes of requests, from their first byte until their jobs end.
+//! Bounds the bytes of requests, from their first byte until their jobs end, and the threads that
+//! decode them.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tonic::Status;
 
 use super::class::Class;
@@ -16,13 +17,23 @@ const WINNING_BYTES: u64 = 64 << 20;
 /// How long a request that does not fit waits for slow uploads to be cut off.
 const SHORTAGE_WAIT: Duration = Duration::from_millis(50);
 
-pub struct RequestBudget([Arc<ClassBudget>; 3]);
+/// The most uploads that give way to others at once. Each holds a window of bytes that is not charged.
+pub const PAUSED_UPLOADS: usize = 128;
+/// The requests of one class that are decoded at once. It leaves processor time to the other classes,
+/// and bounds the memory that decoding takes beside the budget.
+const DECODERS: usize = 2;
+
+pub struct RequestBudget {
+    classes: [Arc<ClassBudget>; 3],
+    paused_uploads: Semaphore,
+}
 
 struct ClassBudget {
     class: Class,
-    limit: u64,
+    limit: AtomicU64,
     used: AtomicU64,
     shortage: Notify,
+    decoders: Arc<Semaphore>,
 }
 
 /// One request's bytes. They are returned to the budget when it is dropped.
@@ -33,21 +44,43 @@ pub struct Reservation {
 
 impl RequestBudget {
     pub fn new(limits: &Limits) -> Self {
-        Self(Class::ALL.map(|class| {
-            Arc::new(ClassBudget {
-                class,
-                limit: match class {
-                    Class::Sealing | Class::Window => limits.queued_bytes,
-                    Class::Winning => WINNING_BYTES,
-                },
-                used: AtomicU64::new(0),
-                shortage: Notify::new(),
-            })
-        }))
+        let budget = Self {
+            classes: Class::ALL.map(|class| {
+                Arc::new(ClassBudget {
+                    class,
+                    limit: AtomicU64::new(WINNING_BYTES),
+                    used: AtomicU64::new(0),
+                    shortage: Notify::new(),
+                    decoders: Arc::new(Semaphore::new(DECODERS)),
+                })
+            }),
+            paused_uploads: Semaphore::new(PAUSED_UPLOADS),
+        };
+        budget.set_limits(limits);
+        budget
+    }
+
+    /// Requests that hold more than a new limit allows keep it.
+    pub fn set_limits(&self, limits: &Limits) {
+        for class in [Class::Sealing, Class::Window] {
+            let limit = &self.classes[class as usize].limit;
+            limit.store(limits.queued_bytes, Ordering::Relaxed);
+        }
+    }
+
+    /// The permit for an upload to give way to others, unless too many do.
+    pub fn try_pause(&self) -> Option<impl Send + '_> {
+        self.paused_uploads.try_acquire().ok()
+    }
+
+    /// Waits for the permit to decode a request. It is `None` only if the semaphore were closed.
+    pub async fn decoder(&self, class: Class) -> Option<OwnedSemaphorePermit> {
+        let decoders = self.classes[class as usize].decoders.clone();
+        decoders.acquire_owned().await.ok()
     }
 
     pub fn used(&self) -> u64 {
-        self.0
+        self.classes
             .iter()
             .map(|budget| budget.used.load(Ordering::Relaxed))
             .sum()
@@ -56,11 +89,11 @@ impl RequestBudget {
     /// Refuses a request that would not fit now. The reservation is empty until the bytes
     /// arrive, so that merely announcing a large request costs others nothing.
     pub async fn reserve(&self, class: Class, announced: usize) -> Result<Reservation, Status> {
-        let budget = self.0[class as usize].clone();
+        let budget = self.classes[class as usize].clone();
         let announced = announced as u64;
         budget
             .ensure(announced, || {
-                budget.used.load(Ordering::Relaxed) + announced <= budget.limit
+                budget.used.load(Ordering::Relaxed) + announced <= budget.limit()
             })
             .await?;
         Ok(Reservation { budget, bytes: 0 })
@@ -68,6 +101,10 @@ impl RequestBudget {
 }
 
 impl ClassBudget {
+    fn limit(&self) -> u64 {
+        self.limit.load(Ordering::Relaxed)
+    }
+
     /// If `attempt` fails, this tells slow uploads to give up their bytes and tries once more.
     async fn ensure(&self, wanted: u64, attempt: impl Fn() -> bool) -> Result<(), Status> {
         if attempt() {
@@ -77,7 +114,7 @@ impl ClassBudget {
         tokio::time::sleep(SHORTAGE_WAIT).await;
         attempt().then_some(()).ok_or_else(|| {
             let [wanted, used, limit] =
-                [wanted, self.used.load(Ordering::Relaxed), self.limit].map(ByteSize);
+                [wanted, self.used.load(Ordering::Relaxed), self.limit()].map(ByteSize);
             let class = self.class.name();
             Status::resource_exhausted(format!(
                 "no room for {wanted} more: {class} requests take {used} of {limit}"
@@ -90,7 +127,7 @@ impl Reservation {
     pub async fn grow(&mut self, bytes: usize) -> Result<(), Status> {
         let budget = &self.budget;
         let bytes = bytes as u64;
-        let more = |used| Some(used + bytes).filter(|&used| used <= budget.limit);
+        let more = |used| Some(used + bytes).filter(|&used| used <= budget.limit());
         budget
             .ensure(bytes, || {
                 budget
@@ -112,5 +149,26 @@ impl Reservation {
 impl Drop for Reservation {
     fn drop(&mut self) {
         self.budget.used.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::settings::Settings;
+
+    #[tokio::test(flavor = "current_thread")]
+    async fn a_post_is_decoded_however_much_sealing_waits_for_that() {
+        let budget = RequestBudget::new(&Settings::default().limits);
+        let at_once = async |class| {
+            let permit = tokio::time::timeout(Duration::ZERO, budget.decoder(class));
+            permit.await.ok().flatten()
+        };
+        let mut busy = Vec::new();
+        while let Some(permit) = at_once(Class::Sealing).await {
+            busy.push(permit);
+        }
+        assert_eq!(busy.len(), DECODERS);
+        assert!(at_once(Class::Window).await.is_some() && at_once(Class::Winning).await.is_some());
     }
 }

@@ -17,12 +17,14 @@ pub fn read(path: &Path) -> Result<Settings, Failure> {
     let bytes = files::read_even_empty(path, MAX_BYTES)?;
     let text =
         String::from_utf8(bytes).map_err(|_| files::bad_file(path, "it is not UTF-8 text"))?;
-    parse(&text, &files::name(path)).map_err(Failure::BadInput)
+    let mut settings = parse(&text, &files::name(path)).map_err(Failure::BadInput)?;
+    settings.file = Some(path.into());
+    Ok(settings)
 }
 
 fn names() -> impl Iterator<Item = &'static str> + Clone {
     KEYS.iter()
-        .map(|&(name, _)| name)
+        .map(|key| key.name)
         .chain(IGNORED.iter().copied())
 }
 
@@ -83,7 +85,7 @@ pub fn parse(text: &str, file: &str) -> Result<Settings, String> {
                 ));
                 continue;
             }
-            let Some((_, set)) = KEYS.iter().find(|&&(known, _)| known == name) else {
+            let Some(known) = KEYS.iter().find(|known| known.name == name) else {
                 let nearest = suggestion(section.get(), key.get());
                 return Err(at(
                     key.span(),
@@ -93,7 +95,7 @@ pub fn parse(text: &str, file: &str) -> Result<Settings, String> {
             let outcome = item
                 .as_value()
                 .ok_or("expected a value, not a table".into());
-            let outcome = outcome.and_then(|value| set(&mut settings, value));
+            let outcome = outcome.and_then(|value| (known.set)(&mut settings, value));
             outcome
                 .map_err(|problem| at(key.span(), format!("bad value for {name}: {problem}")))?;
         }

@@ -6,22 +6,35 @@ use toml_edit::Value;
 use super::Settings;
 use crate::values::*;
 
-type Setter = fn(&mut Settings, &Value) -> Parsed<()>;
+pub struct Key {
+    pub name: &'static str,
+    pub set: fn(&mut Settings, &Value) -> Parsed<()>,
+    /// Whether two settings have the same value for this key.
+    pub is_same: fn(&Settings, &Settings) -> bool,
+    /// Gives the first settings the value that the second have.
+    pub copy: fn(&mut Settings, &Settings),
+}
 
 macro_rules! keys {
     ($($name:literal => $($field:ident).+ = $parse:expr;)*) => {
-        [$(($name, |settings, value| {
-            let parse: fn(&Value) -> Parsed<_> = $parse;
-            settings.$($field).+ = parse(value)?;
-            Ok(())
-        })),*]
+        [$(Key {
+            name: $name,
+            set: |settings, value| {
+                let parse: fn(&Value) -> Parsed<_> = $parse;
+                settings.$($field).+ = parse(value)?;
+                Ok(())
+            },
+            is_same: |one, other| one.$($field).+ == other.$($field).+,
+            copy: |to, from| to.$($field).+.clone_from(&from.$($field).+),
+        }),*]
     };
 }
 
-pub const KEYS: &[(&str, Setter)] = &keys! {
+pub const KEYS: &[Key] = &keys! {
     "daemon.listen" => listen = address;
     "daemon.status_listen" => status_listen = address_or_off;
     "daemon.allow_from" => allow_from = |v| list(v, network);
+    "daemon.state_directory" => state_directory = path;
     "limits.queued_jobs" => limits.queued_jobs = |v| count(v, 1..=100_000);
     "limits.queued_bytes" => limits.queued_bytes = |v| Ok(size(v)?.0);
     "limits.connections" => limits.connections = |v| count(v, 1..=100_000);

@@ -2,25 +2,33 @@
 
 mod file;
 mod keys;
+mod source;
 #[cfg(test)]
 mod tests;
 
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::limits::MemoryLimits;
 use cuzk_client::address::Address;
 use cuzk_core::filecoin::{CircuitId, ParamsDir};
 use cuzk_core::{Config, Contention, DeviceChoice};
+use etcetera::BaseStrategy;
 use ipnet::IpNet;
 
+pub use self::source::Source;
 use crate::arguments::{params_directory, DaemonFlags, Options};
 use crate::failure::Failure;
+use crate::limits::MemoryLimits;
 use crate::{files, values};
 
 /// The default paths of Curio's cuzk. They apply only if they exist.
-const DEFAULT_FILE: &str = "/data/zk/cuzk.toml";
+pub const DEFAULT_FILE: &str = "/data/zk/cuzk.toml";
 const DEFAULT_PARAMS: &str = "/data/zk/params";
+
+/// The most calls that may await one job. Each holds a stream, and keeps its connection from being
+/// closed in favour of a new one.
+pub const MAX_WAITERS: usize = 16;
 
 const PRIVATE_RANGES: [&str; 6] = [
     "127.0.0.0/8",
@@ -56,6 +64,9 @@ pub struct Settings {
     pub json_logs: bool,
     /// Warnings about settings that were accepted but have no effect.
     pub warnings: Vec<String>,
+    /// The file that was read, if any.
+    file: Option<PathBuf>,
+    state_directory: Option<PathBuf>,
     params: Option<PathBuf>,
     insecure_params: bool,
     key_idle: Duration,
@@ -78,6 +89,13 @@ pub struct Limits {
     pub stall: Duration,
     pub keep_results: Duration,
     pub kept_results: usize,
+}
+
+impl Limits {
+    /// The most calls that can await the jobs of one class. A connection may upload as many.
+    pub fn calls_per_class(&self) -> usize {
+        MAX_WAITERS * self.queued_jobs
+    }
 }
 
 impl Default for Settings {
@@ -107,6 +125,8 @@ impl Default for Settings {
             log_filter: "info".into(),
             json_logs: false,
             warnings: Vec::new(),
+            file: None,
+            state_directory: None,
             params: None,
             insecure_params: false,
             memory: MemoryLimits::default(),
@@ -185,6 +205,27 @@ impl Settings {
         self.warnings
             .extend(ignored.map(|name| format!("{name} has no meaning here, and is ignored")));
         Ok(())
+    }
+
+    pub fn allows(&self, ip: IpAddr) -> bool {
+        self.allow_from.iter().any(|network| network.contains(&ip))
+    }
+
+    /// The history's file is named for the address, so that one user can run several daemons.
+    pub fn history_file(&self) -> Option<PathBuf> {
+        let of_systemd = || std::env::split_paths(&std::env::var_os("STATE_DIRECTORY")?).next();
+        let of_user = || {
+            Some(
+                etcetera::choose_base_strategy()
+                    .ok()?
+                    .state_dir()?
+                    .join("cuzk"),
+            )
+        };
+        let directory = self.state_directory.clone();
+        let address = crc32fast::hash(self.listen.to_string().as_bytes());
+        let directory = directory.or_else(of_systemd).or_else(of_user)?;
+        Some(directory.join(format!("history-{address:08x}")))
     }
 
     pub fn params_dir(&self) -> ParamsDir {

@@ -305,10 +305,7 @@ async fn every_view_shows_the_work_and_request_ids_stay_text() {
         shown.contains(&format!("{NAME:?}")) && shown.contains("###") && !shown.contains('\u{1b}'),
         "{shown}"
     );
-    assert!(daemon
-        .log()
-        .iter()
-        .any(|entry| entry["request_id"] == format!("{NAME:?}")));
+    assert!(daemon.log().iter().any(|entry| entry["request_id"] == NAME));
     let timeline = daemon.read("stderr");
     let events: Vec<Vec<_>> = timeline
         .lines()

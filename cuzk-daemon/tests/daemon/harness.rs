@@ -3,27 +3,40 @@
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Output};
+use std::process::{Child, Command, ExitStatus, Output, Stdio};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use cuzk_client::client::Client;
 use cuzk_client::snapshot::{Phase, Snapshot};
 use cuzk_client::wire::proving_engine_client::ProvingEngineClient;
+use cuzk_client::wire::SubmitProofRequest;
 use cuzk_core::filecoin::{ParamsDir, Request};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use rustix::process::{kill_process, Pid, Signal};
 use serde_json::Value;
 use tonic::transport::Channel;
 
+pub const PROGRAM: &str = env!("CARGO_BIN_EXE_cuzk");
 /// With one thread, a SnapDeals job outlasts every test on any machine.
 pub const SLOW: &str = "synthesis.threads = 1";
 pub const TCP: &str = "daemon.listen = '127.0.0.1:0'";
 
 pub fn cuzk() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_cuzk"));
+    isolated(PROGRAM)
+}
+
+/// A command that takes no setting, GPU or directory of the developer's.
+pub fn isolated(program: &str) -> Command {
+    let mut command = Command::new(program);
     command
         .env_remove("RUST_LOG")
+        .env_remove("MINER_API_INFO")
+        .env_remove("STORAGE_API_INFO")
+        .env("XDG_STATE_HOME", env!("CARGO_TARGET_TMPDIR"))
         .env("CUDA_VISIBLE_DEVICES", "");
     command
 }
@@ -84,7 +97,11 @@ impl Drop for Process {
 }
 
 pub struct Daemon {
-    process: Process,
+    process: Option<Process>,
+    /// Shell commands that run before the daemon, in its process.
+    prelude: String,
+    /// The listener that it is given, if the test holds one for it.
+    socket: Option<UnixListener>,
     pub directory: tempfile::TempDir,
     pub address: String,
     pub http: String,
@@ -100,50 +117,93 @@ impl Daemon {
 
     /// Returns as soon as it listens.
     pub async fn launch(settings: &[&str]) -> Self {
-        let directory = tempfile::tempdir().unwrap();
-        let mut lines = vec![
-            format!("srs.param_cache = {:?}\nsrs.insecure_params = true", keys()),
-            "daemon.status_listen = '127.0.0.1:0'\nlogging.format = 'json'".into(),
-            settings.join("\n"),
-        ];
-        if !lines[2].contains("daemon.listen") {
-            lines.push(format!(
-                "daemon.listen = 'unix://{}/run/cuzk.sock'",
-                directory.path().display()
-            ));
-        }
-        fs::write(directory.path().join("cuzk.toml"), lines.join("\n")).unwrap();
-        let process = spawn(directory.path());
-        let address = String::new();
-        let http = String::new();
-        let mut daemon = Self {
-            process,
-            directory,
-            address,
-            http,
-        };
-        daemon.find_addresses().await;
+        let mut daemon = Self::stopped(settings, "");
+        daemon.restart().await;
         daemon
     }
 
-    async fn find_addresses(&mut self) {
-        (self.address, self.http) = (self.listens("gRPC").await, self.listens("HTTP").await);
+    /// One that [`Self::restart`] starts.
+    pub fn stopped(settings: &[&str], prelude: &str) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let daemon = Self {
+            process: None,
+            prelude: prelude.into(),
+            socket: None,
+            address: format!("unix://{}/run/cuzk.sock", directory.path().display()),
+            http: String::new(),
+            directory,
+        };
+        daemon.configure(settings);
+        daemon
+    }
+
+    /// Holds its socket from now on, and passes it to each start as systemd does.
+    pub fn hold_socket(&mut self) {
+        fs::create_dir(self.path("run")).unwrap();
+        self.socket = Some(UnixListener::bind(self.path("run/cuzk.sock")).unwrap());
+        self.prelude += "\nexec 3<&0; export LISTEN_PID=$$ LISTEN_FDS=1";
+    }
+
+    pub fn configure(&self, settings: &[&str]) {
+        let mut text = settings.join("\n");
+        for (key, usual) in [
+            ("srs.param_cache", format!("{:?}", keys())),
+            ("srs.insecure_params", "true".into()),
+            (
+                "daemon.listen",
+                format!("'unix://{}'", self.path("run/cuzk.sock").display()),
+            ),
+            ("daemon.status_listen", "'127.0.0.1:0'".into()),
+            ("daemon.state_directory", "'state'".into()),
+            ("logging.format", "'json'".into()),
+        ] {
+            if !text.contains(key) {
+                text += &format!("\n{key} = {usual}");
+            }
+        }
+        fs::write(self.path("cuzk.toml"), text).unwrap();
+    }
+
+    /// As Curio's cuzk is started, without a command.
+    pub fn spawn(&mut self, log: impl Into<Stdio>) {
+        let script = format!(
+            "{}\nexec \"$0\" --config cuzk.toml --device cpu",
+            self.prelude
+        );
+        let socket = self
+            .socket
+            .as_ref()
+            .map(|socket| OwnedFd::from(socket.try_clone().unwrap()));
+        let child = isolated("sh")
+            .args(["-c", &script, PROGRAM])
+            .current_dir(&self.directory)
+            .stdin(socket.map_or(Stdio::null(), Stdio::from))
+            .stdout(log)
+            .stderr(File::create(self.path("stderr")).unwrap())
+            .spawn();
+        self.process = Some(Process(child.unwrap()));
     }
 
     pub async fn restart(&mut self) {
-        self.process = spawn(self.directory.path());
-        self.find_addresses().await;
+        self.spawn(File::create(self.path("stdout")).unwrap());
+        self.address = self.listens("gRPC").await;
+        self.http = self.listens("HTTP").await;
+    }
+
+    fn try_wait(&mut self) -> Option<ExitStatus> {
+        self.process.as_mut().unwrap().0.try_wait().unwrap()
+    }
+
+    /// Waits until the log has `count` entries whose message starts so, and returns the last.
+    pub async fn logged(&self, message: &str, count: usize) -> Value {
+        let matches = |entry: &Value| entry["message"].as_str().unwrap().starts_with(message);
+        until(async || self.log().into_iter().filter(matches).nth(count - 1)).await
     }
 
     pub async fn listens(&mut self, name: &str) -> String {
         let prefix = format!("listening for {name} on ");
         until(async || {
-            assert_eq!(
-                self.process.0.try_wait().unwrap(),
-                None,
-                "{}",
-                self.read("stderr")
-            );
+            assert_eq!(self.try_wait(), None, "{}", self.read("stderr"));
             let found =
                 |entry: &Value| Some(entry["message"].as_str()?.strip_prefix(&prefix)?.to_owned());
             self.log().iter().find_map(found)
@@ -209,27 +269,54 @@ impl Daemon {
             .unwrap()
     }
 
+    /// The report of a command that talks to this daemon, and succeeds.
+    pub fn ask(&self, command: &str) -> Value {
+        let output = self.run(&format!("{command} --json --remote {}", self.address));
+        assert!(output.status.success(), "{output:?}");
+        serde_json::from_slice(&output.stdout).unwrap()
+    }
+
+    /// Submits a request without awaiting it, and returns its job's id.
+    pub async fn submit(&self, request: &Request) -> String {
+        let message = SubmitProofRequest::from(request.clone());
+        self.engine()
+            .await
+            .submit_proof(message)
+            .await
+            .unwrap()
+            .into_inner()
+            .job_id
+    }
+
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.process.0), signal).unwrap();
+        kill_process(Pid::from_child(&self.process.as_ref().unwrap().0), signal).unwrap();
     }
 
     pub async fn exit(&mut self) -> ExitStatus {
-        until(async || self.process.0.try_wait().unwrap()).await
+        until(async || self.try_wait()).await
     }
 }
 
-/// As Curio's cuzk is started, without a command.
-fn spawn(directory: &Path) -> Process {
-    let file = |name| File::create(directory.join(name)).unwrap();
-    let mut command = cuzk();
-    command
-        .args(["--config", "cuzk.toml", "--device", "cpu"])
-        .current_dir(directory);
-    Process(
-        command
-            .stdout(file("stdout"))
-            .stderr(file("stderr"))
-            .spawn()
-            .unwrap(),
-    )
+pub fn assert_fails(output: Output, code: i32, complaint: &str) {
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.status.code() == Some(code) && said.contains(complaint),
+        "{output:?}"
+    );
+}
+
+/// An authority's certificate, and for each holder a certificate for 127.0.0.1 followed by its key.
+pub fn write_certificates(directory: &Path, authority: &str, holders: &[&str]) {
+    let mut root = CertificateParams::new([]).unwrap();
+    root.distinguished_name
+        .push(rcgen::DnType::CommonName, authority);
+    root.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    let root = CertifiedIssuer::self_signed(root, KeyPair::generate().unwrap()).unwrap();
+    fs::write(directory.join(authority), root.pem()).unwrap();
+    for holder in holders {
+        let key = KeyPair::generate().unwrap();
+        let leaf = CertificateParams::new(["127.0.0.1".into()]).unwrap();
+        let pem = leaf.signed_by(&key, &root).unwrap().pem() + &key.serialize_pem();
+        fs::write(directory.join(holder), pem).unwrap();
+    }
 }

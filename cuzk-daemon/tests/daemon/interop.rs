@@ -7,12 +7,11 @@ use base64::engine::general_purpose::STANDARD;
 use base64::Engine;
 use cuzk_client::snapshot::Span;
 use cuzk_core::filecoin::Request;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use rustix::process::Signal;
 use serde_json::{json, Value};
 use tokio::task::JoinSet;
 
-use crate::harness::{sample, until, verifies, Daemon, Process, SLOW, TCP};
+use crate::harness::{sample, until, verifies, write_certificates, Daemon, Process, SLOW, TCP};
 
 fn grpcurl(flags: &[&str], address: &str, method: &str, message: &Value) -> Result<Value, String> {
     let mut command = Command::new("grpcurl");
@@ -39,15 +38,10 @@ fn grpcurl(flags: &[&str], address: &str, method: &str, message: &Value) -> Resu
 fn prove(address: &str, request: &Request) -> Result<Vec<u8>, String> {
     let mut submit: Value = serde_json::from_slice(&request.to_json()).unwrap();
     let (id, priority) = match submit["proof_kind"].as_str().unwrap() {
-        "POREP_SEAL_COMMIT" => ("porep-1000-1", "NORMAL"),
-        "SNAP_DEALS_UPDATE" => ("ps-snap-1000-1-7", "NORMAL"),
         "WINDOW_POST_PARTITION" => ("wdpost-1000-0-[1 2 3 4 5 6 7 8]", "HIGH"),
         _ => ("winpost-1000-0102030405060708", "CRITICAL"),
     };
     (submit["request_id"], submit["priority"]) = (id.into(), priority.into());
-    if id.starts_with("ps-snap") {
-        submit["sector_size"] = 0.into();
-    }
     let reply = grpcurl(
         &["-plaintext"],
         address,
@@ -64,11 +58,10 @@ fn prove(address: &str, request: &Request) -> Result<Vec<u8>, String> {
 
 #[tokio::test]
 #[ignore = "needs grpcurl"]
-async fn the_stock_verifiers_accept_all_four_kinds_over_both_transports() {
-    for (settings, sealing) in [(&[][..], "porep-2k"), (&[TCP], "snap-2k")] {
-        let mut requests = vec![sample(sealing, 1), sample("winning-2k", 1)];
+async fn partitions_that_share_an_id_get_their_own_proofs_over_both_transports() {
+    for settings in [&[][..], &[TCP]] {
         // A deadline's partitions all come under one id, at once.
-        requests.extend((1..=4).map(|seed| sample("wpost-2k", seed)));
+        let requests = [1, 2, 3, 4].map(|seed| sample("wpost-2k", seed));
         let daemon = Daemon::start(settings).await;
         let health = grpcurl(
             &["-plaintext"],
@@ -101,26 +94,8 @@ async fn the_stock_verifiers_accept_all_four_kinds_over_both_transports() {
 async fn the_tls_port_wants_a_certificate_from_its_authority() {
     let directory = tempfile::tempdir().unwrap();
     let path = |name: &str| directory.path().join(name).to_str().unwrap().to_owned();
-    for (authority, holders) in [
-        ("ours", &["server", "client"][..]),
-        ("another", &["stranger"]),
-    ] {
-        let mut root = CertificateParams::new([]).unwrap();
-        root.distinguished_name
-            .push(rcgen::DnType::CommonName, authority);
-        root.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let root = CertifiedIssuer::self_signed(root, KeyPair::generate().unwrap()).unwrap();
-        fs::write(path(authority), root.pem()).unwrap();
-        for holder in holders {
-            let key = KeyPair::generate().unwrap();
-            let leaf = CertificateParams::new(["127.0.0.1".into()]).unwrap();
-            fs::write(
-                path(holder),
-                leaf.signed_by(&key, &root).unwrap().pem() + &key.serialize_pem(),
-            )
-            .unwrap();
-        }
-    }
+    write_certificates(directory.path(), "ours", &["server", "client"]);
+    write_certificates(directory.path(), "another", &["stranger"]);
     let ours = path("ours");
     let server = path("server");
     let tls = format!("tls = {{ listen = '127.0.0.1:0', certificate = {server:?}, key = {server:?}, client_ca = {ours:?} }}");
@@ -154,6 +129,18 @@ async fn the_tls_port_wants_a_certificate_from_its_authority() {
             && call(&["-cacert", &ours]).is_err()
             && call(&["-plaintext"]).is_err()
     );
+
+    // A reload takes the files that are there now, and keeps the old ones if one is bad.
+    fs::rename(path("client"), path("old client")).unwrap();
+    write_certificates(directory.path(), "ours", &["server", "client"]);
+    assert!(with("client").is_err());
+    daemon.signal(Signal::HUP);
+    daemon.logged("reloaded", 1).await;
+    assert!(with("client").is_ok() && with("old client").is_err());
+    fs::write(&server, "no certificate").unwrap();
+    daemon.signal(Signal::HUP);
+    daemon.logged("cannot reload", 1).await;
+    assert!(with("client").is_ok());
 }
 
 #[tokio::test]

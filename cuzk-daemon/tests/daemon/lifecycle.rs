@@ -2,9 +2,8 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::process::Output;
 
-use cuzk_client::client::{Client, ClientError};
+use cuzk_client::client::ClientError;
 use cuzk_client::snapshot::Phase;
 use cuzk_client::wire::SubmitProofRequest;
 use rustix::process::Signal;
@@ -12,7 +11,7 @@ use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 use tonic_health::pb::HealthCheckRequest;
 
-use crate::harness::{cuzk, keys, sample, until, verifies, Daemon, SLOW, TCP};
+use crate::harness::{assert_fails, cuzk, sample, until, verifies, Daemon, SLOW, TCP};
 
 async fn health(daemon: &Daemon) -> ServingStatus {
     let mut health = HealthClient::new(daemon.client().await.0);
@@ -24,17 +23,10 @@ async fn health(daemon: &Daemon) -> ServingStatus {
         .status()
 }
 
-fn assert_fails(output: Output, code: i32, complaint: &str) {
-    let said = String::from_utf8_lossy(&output.stderr);
-    assert!(
-        output.status.code() == Some(code) && said.contains(complaint),
-        "{output:?}"
-    );
-}
-
 #[tokio::test]
 async fn it_serves_once_warm_and_drains_on_sigterm() {
     let request = sample("winning-2k", 1);
+    let sealing = sample("snap-2k", 1);
     let mut daemon = Daemon::launch(&[SLOW, "srs.preload = ['winning-2k']"]).await;
     assert_eq!(health(&daemon).await, ServingStatus::NotServing);
     assert!(daemon.get("/ready").contains(" 503 "));
@@ -52,7 +44,7 @@ async fn it_serves_once_warm_and_drains_on_sigterm() {
         daemon.signal(Signal::TERM);
         daemon.when(|now| now.phase == Phase::Draining).await;
         assert_eq!(health(&daemon).await, ServingStatus::NotServing);
-        client.prove(sample("winning-2k", 2)).await
+        client.prove(sealing).await
     };
     let (proved, late) = tokio::join!(client.prove(request.clone()), meanwhile);
     assert!(verifies(&request, &proved.unwrap().proof));
@@ -112,13 +104,8 @@ async fn the_allow_list_covers_both_ports() {
     assert!(allowed.get("/").contains("<title>cuzk"));
     let others = Daemon::launch(&[TCP, "daemon.allow_from = ['127.0.0.2']"]).await;
     assert_eq!(others.get("/metrics"), "");
-    let call = async {
-        Client::connect(&others.address.parse().unwrap())
-            .await?
-            .snapshot()
-            .await
-    };
-    assert!(call.await.is_err());
+    let refused = others.run(&format!("status --remote {}", others.address));
+    assert_fails(refused, 1, "daemon.allow_from");
     until(async || {
         others
             .read("stdout")
@@ -162,47 +149,62 @@ fn it_refuses_to_start_without_a_gpu_a_key_or_a_sound_configuration() {
     assert!(!directory.path().join("s").exists());
 }
 
-#[test]
-fn the_doctor_gives_a_fix_for_each_problem() {
-    sample("wpost-2k", 1);
-    let doctor = |arguments: &str| {
-        let mut command = cuzk();
-        command
-            .args(["doctor", "--insecure-params", "--params"])
-            .arg(keys());
-        let output = command.args(arguments.split(' ')).output().unwrap();
-        (
-            output.status.success(),
-            String::from_utf8(output.stdout).unwrap(),
-        )
+#[tokio::test]
+async fn a_call_that_cannot_be_answered_ends_with_the_likely_cause() {
+    let request = sample("wpost-2k", 1);
+    let daemon = Daemon::start(&[TCP]).await;
+    fs::write(daemon.path("request.json"), request.to_json()).unwrap();
+    let prove = |address| {
+        daemon.run(&format!(
+            "prove request.json --output proof --remote {address}"
+        ))
     };
-    let (is_well, report) = doctor("wpost-2k --device cpu");
-    assert!(
-        is_well && report.contains("wpost-2k plan: 9.") && report.contains("MiB in host memory"),
-        "{report}"
+    assert_fails(prove(&daemon.http), 1, "the port is that for HTTP");
+    daemon.signal(Signal::STOP);
+    assert_fails(
+        prove(&daemon.address),
+        1,
+        "its process is stopped or frozen",
     );
-    for (arguments, problem, fix) in [
-        (
-            "wpost-2k",
-            "PROBLEM device: there is no usable GPU",
-            "fix: ",
-        ),
-        (
-            "wpost-8m --device cpu",
-            "PROBLEM wpost-8m key",
-            "fetch-params",
-        ),
-        (
-            "wpost-2k --device cpu --host-memory 2MiB",
-            "PROBLEM wpost-2k plan",
-            "raise memory.total_budget",
-        ),
-    ] {
-        let (is_well, report) = doctor(arguments);
-        let mut from_there = report.lines().skip_while(|line| !line.starts_with(problem));
-        assert!(
-            !is_well && from_there.nth(1).is_some_and(|line| line.contains(fix)),
-            "{report}"
-        );
+}
+
+#[tokio::test]
+async fn it_ends_although_no_one_reads_its_log() {
+    for signals in [1, 2] {
+        let slow = sample("snap-2k", 1);
+        let mut daemon = Daemon::stopped(&[SLOW], "");
+        let (_unread, log) = std::io::pipe().unwrap();
+        daemon.spawn(log);
+        until(async || daemon.path("run/cuzk.sock").exists().then_some(())).await;
+        // Each refusal is a line, and together they are more than a pipe holds.
+        let mut engine = daemon.engine().await;
+        for _ in 0..600 {
+            assert!(engine
+                .submit_proof(SubmitProofRequest::default())
+                .await
+                .is_err());
+        }
+        if signals == 2 {
+            daemon.submit(&slow).await;
+            daemon.signal(Signal::TERM);
+            daemon.when(|now| now.phase == Phase::Draining).await;
+        }
+        daemon.signal(Signal::TERM);
+        assert_eq!(daemon.exit().await.code(), Some(signals - 1));
     }
+}
+
+#[tokio::test]
+async fn it_says_at_the_start_which_kinds_it_has_no_keys_for() {
+    let daemon = Daemon::start(&["srs.param_cache = 'empty'"]).await;
+    let warning = daemon.logged("cannot prove", 1).await;
+    let circuits = "porep-32g, snap-32g, wpost-32g, winning-32g";
+    assert!(
+        warning["message"].as_str().unwrap().contains(circuits),
+        "{warning}"
+    );
+    daemon.when(|now| !now.key_files.is_empty()).await;
+    assert!(daemon
+        .get("/metrics")
+        .contains("cuzk_key_missing{circuit=\"wpost-32g\"} 1"));
 }

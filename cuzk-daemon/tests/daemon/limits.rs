@@ -1,6 +1,7 @@
 //! Floods, garbage, and slow clients.
 
 use std::future::poll_fn;
+use std::time::Duration;
 
 use axum::body::Body;
 use cuzk_client::client::{Client, ClientError};
@@ -17,13 +18,17 @@ use crate::harness::{sample, until, verifies, Daemon, SLOW, TCP};
 const MIB: usize = 1 << 20;
 
 /// Calls `Prove` with a message that claims `length` bytes and has `bytes`, and may then hang.
-async fn raw(mut client: Client, length: usize, bytes: Vec<u8>, hangs: bool) -> Code {
+async fn raw(client: Client, length: usize, bytes: Vec<u8>, hangs: bool) -> Code {
     let prefix = [&[0][..], &(length as u32).to_be_bytes()].concat();
     let parts = tokio_stream::iter([prefix, bytes].map(Ok::<_, Status>));
     let body = match hangs {
         true => Body::from_stream(parts.chain(tokio_stream::pending())),
         false => Body::from_stream(parts),
     };
+    call_prove(client, body).await
+}
+
+async fn call_prove(mut client: Client, body: Body) -> Code {
     let call = http::Request::post("/cuzk.v1.ProvingEngine/Prove")
         .header("content-type", "application/grpc");
     poll_fn(|context| client.0.poll_ready(context))
@@ -162,4 +167,77 @@ async fn idle_connections_make_room_and_busy_ones_stay() {
     assert!(!busy.is_finished());
     // It ends because the daemon has closed the connection.
     let _ = std::io::copy(&mut idle[0], &mut std::io::sink());
+}
+
+#[tokio::test]
+async fn a_full_queue_of_critical_sealing_on_one_connection_does_not_hold_up_a_post() {
+    let mut sealing = sample("snap-2k", 1);
+    sealing.priority = 4;
+    let post = sample("winning-2k", 1);
+    let daemon = Daemon::start(&[SLOW]).await;
+    let client = daemon.client().await;
+    let mut calls = JoinSet::new();
+    for number in 0..64 * 4 {
+        // SnapDeals ignores this field, but it makes another job.
+        sealing.partition_index = number / 4;
+        let (client, request) = (client.clone(), sealing.clone());
+        calls.spawn(async move { client.prove(request).await });
+    }
+    daemon.logged("joined", 64 * 3).await;
+    assert!(verifies(
+        &post,
+        &client.prove(post.clone()).await.unwrap().proof
+    ));
+    // At most the partition that had the device has ended.
+    assert!(client.snapshot().await.unwrap().queues[1].completed <= 1);
+}
+
+#[tokio::test]
+async fn a_heap_of_empty_proofs_is_refused_in_about_its_own_size() {
+    let daemon = Daemon::start(&[]).await;
+    let client = daemon.client().await;
+    let before = client.snapshot().await.unwrap().process.peak_resident_bytes;
+    // The field `submit` of 64 MiB, which has only `vanilla_proofs` of no length.
+    let message = [
+        &[0x0a, 0x80, 0x80, 0x80, 0x20][..],
+        &[0x5a, 0].repeat(32 * MIB),
+    ]
+    .concat();
+    assert_eq!(
+        raw(client.clone(), message.len(), message, false).await,
+        Code::InvalidArgument
+    );
+    let growth = client.snapshot().await.unwrap().process.peak_resident_bytes - before;
+    assert!(growth < 100 << 20, "{growth}");
+}
+
+#[tokio::test]
+async fn uploads_that_share_a_slow_connection_are_judged_together() {
+    let message = bloated(Request::new(cuzk_core::filecoin::Kind::PoRep, 8), 250 << 10);
+    let framed = [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat();
+    let daemon = Daemon::start(&["limits.stall = '3s'"]).await;
+    let client = daemon.client().await;
+    let mut calls = JoinSet::new();
+    for _ in 0..15 {
+        // Alone, each takes more than five seconds over less than the 256 KiB that are due in three.
+        let parts: Vec<_> = framed.chunks(5 << 10).map(<[u8]>::to_vec).collect();
+        let slowly = tokio_stream::iter(parts).then(async |part| {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            Ok::<_, Status>(part)
+        });
+        calls.spawn(call_prove(client.clone(), Body::from_stream(slowly)));
+    }
+    assert_eq!(calls.join_all().await, [Code::Ok; 15]);
+}
+
+#[tokio::test]
+async fn silent_connections_leave_descriptors_for_callers_and_keys() {
+    let request = sample("wpost-2k", 1);
+    let mut daemon = Daemon::stopped(&[TCP], "ulimit -n 256");
+    daemon.restart().await;
+    let connect = |address| std::net::TcpStream::connect(address).unwrap();
+    let addresses = [&daemon.address, &daemon.http].into_iter().cycle();
+    let _silent: Vec<_> = addresses.take(600).map(connect).collect();
+    assert!(daemon.proves(&request).await);
+    assert!(daemon.get("/ready").contains(" 200 "));
 }

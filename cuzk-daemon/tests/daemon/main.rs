@@ -1,9 +1,17 @@
 //! `cuzk serve`, run as an operator runs it.
 
+mod browser;
 mod calls;
 mod contract;
+mod damocles;
+mod deployment;
 mod derived_keys;
+mod doctor;
 mod harness;
+mod history;
 mod interop;
 mod lifecycle;
 mod limits;
+mod page;
+mod reload;
+mod restarts;

@@ -82,6 +82,9 @@ pub(crate) fn check(
         let fault = post.run::<Discard>(sector).err()?;
         Some((sector.id, fault))
     }));
+    if bad.len() == entries.len() {
+        post.check_masking(request, &entries)?;
+    }
     if !bad.is_empty() {
         bad.sort_by_key(|&(id, _)| id);
         return Err(RequestError::BadSectors(bad));
@@ -122,6 +125,30 @@ impl PoSt {
                 .slots
                 .leaves(self.randomness, entry.sector_id, position),
         })
+    }
+
+    /// Distinguishes sectors that are all bad from randomness that only one of the request and its
+    /// vanilla proofs has masked. Where both are field elements, they differ in bit 254 alone.
+    fn check_masking(&mut self, request: &Request, entries: &[(u64, usize)]) -> Result<(), Fault> {
+        const SECTORS_TRIED: usize = 8;
+        let mut other = self.randomness.to_bytes_le();
+        other[31] ^= 0x40;
+        let Ok(randomness) = Element::parse("", &other) else {
+            return Ok(());
+        };
+        self.randomness = randomness;
+        let holds = |(position, &(_, index)): (usize, &(u64, usize))| {
+            let sector = self.decode(position, index, &request.vanilla_proofs[index]);
+            sector
+                .and_then(|sector| self.run::<Discard>(&sector))
+                .is_ok()
+        };
+        let problem = match other[31] & 0x40 {
+            0 => "it is not masked, but the vanilla proofs are for the masked value; clear the top two bits of its last byte",
+            _ => "it is masked, but the vanilla proofs are for the value before masking; make them anew for this one",
+        };
+        let is_masking = entries.iter().enumerate().take(SECTORS_TRIED).any(holds);
+        ensure(!is_masking, "randomness", problem)
     }
 
     /// Distinguishes a request with the wrong proof type from one whose sectors are all bad.

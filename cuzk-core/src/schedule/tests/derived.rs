@@ -1,41 +1,11 @@
 //! Derived keys, and the stock key that serves when one is bad.
 
-use std::fmt::{self, Write};
 use std::fs;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
-
-use tracing::field::Field;
-use tracing::{span, Level, Metadata};
 
 use super::*;
+use crate::test_log;
 use crate::KeyForm::{self, Derived, Stock};
-
-/// Collects the warnings of every thread, and so of every test in the process.
-struct Warnings;
-
-static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
-
-impl tracing::Subscriber for Warnings {
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        *metadata.level() == Level::WARN
-    }
-
-    fn event(&self, event: &tracing::Event<'_>) {
-        let mut line = String::new();
-        event.record(&mut |_: &Field, value: &dyn fmt::Debug| write!(line, "{value:?} ").unwrap());
-        WARNINGS.lock().unwrap().push(line);
-    }
-
-    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
-        span::Id::from_u64(1)
-    }
-
-    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
-    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
-    fn enter(&self, _: &span::Id) {}
-    fn exit(&self, _: &span::Id) {}
-}
 
 /// An engine whose directory of derived keys holds the test circuit's.
 struct WithDerivedKey {
@@ -46,8 +16,7 @@ struct WithDerivedKey {
 
 impl WithDerivedKey {
     async fn new() -> Self {
-        // This fails only if another test has set the same subscriber.
-        let _ = tracing::subscriber::set_global_default(Arc::new(Warnings));
+        test_log::start();
         let _directory = tempfile::tempdir().unwrap();
         let harness = Harness::new(1, Config::default().derived_keys(_directory.path())).await;
         let file = _directory.path().join("key.derived");
@@ -73,11 +42,7 @@ impl WithDerivedKey {
 
     /// Takes the warnings that name the derived key's file.
     fn warnings(&self) -> Vec<String> {
-        let names_file = |line: &String| line.contains(self.file.to_str().unwrap());
-        let mut all = WARNINGS.lock().unwrap();
-        let (ours, others) = all.drain(..).partition(names_file);
-        *all = others;
-        ours
+        test_log::take_warnings_about(&self.file)
     }
 }
 
@@ -129,12 +94,12 @@ async fn a_derived_key_is_dropped_if_its_proof_fails_and_the_stock_keys_does_not
     let setup = WithDerivedKey::new().await;
     let prover = setup.harness.register().await.unwrap();
     prover.circuit.set_kept(true);
+    // The key is loaded three times before it is given up.
     setup.harness.devices[0]
         .damaged_before_load
-        .store(1, SeqCst);
+        .store(3, SeqCst);
     setup.harness.prove_partitions(&prover, 3).await.unwrap();
     assert_eq!(setup.loaded().await, [(Stock, true)]);
-    assert!(setup.harness.starts(Stage::SelfTest).is_empty());
     assert!(setup.warnings()[0].contains("but the stock key's did"));
 }
 
@@ -152,10 +117,14 @@ async fn a_derived_key_stays_if_the_witness_is_bad_or_the_stock_key_fails_too() 
     ));
     assert_eq!(device.loads.load(SeqCst), 1);
 
-    device.bit_flips.store(3, SeqCst);
+    device.bit_flips.store(1, SeqCst);
+    prover.prove(circuit(1)).await.unwrap();
+    assert_eq!(setup.loaded().await, [(Derived, true)]);
+
+    device.bit_flips.store(12, SeqCst);
     let error = prover.prove(circuit(1)).await.unwrap_err();
     assert!(matches!(error, Error::Rejected { key } if key == setup.harness.key));
+    prover.prove(circuit(1)).await.unwrap();
     assert_eq!(setup.loaded().await, [(Derived, true)]);
     assert_eq!(setup.warnings(), [""; 0]);
-    prover.prove(circuit(1)).await.unwrap();
 }

@@ -1,7 +1,12 @@
+use std::sync::atomic::AtomicUsize;
+use std::sync::Arc;
+
+use cuzk_gpu::faults::{FaultyDevice, Rates};
+
 use super::*;
 
 #[tokio::test]
-async fn a_flipped_bit_is_caught_and_retried_once() {
+async fn a_flipped_bit_is_caught_and_retried_a_bounded_number_of_times() {
     let harness = Harness::new(1, Config::default()).await;
     let prover = harness.register().await.unwrap();
     harness.devices[0].bit_flips.store(1, SeqCst);
@@ -13,15 +18,41 @@ async fn a_flipped_bit_is_caught_and_retried_once() {
         .unwrap();
     assert_eq!(harness.devices[0].proofs.load(SeqCst), 2);
 
-    harness.devices[0].bit_flips.store(5, SeqCst);
+    // Five in a row cost two loads of the key, and not the job.
+    let device = &harness.devices[0];
+    let prover = harness.register().await.unwrap();
+    device.bit_flips.store(5, SeqCst);
+    prover.prove(circuit(1)).await.unwrap();
+    assert_eq!(device.proofs.load(SeqCst), 2 + 6);
+    assert_eq!(device.loads.load(SeqCst), 2 + 2);
+
+    device.bit_flips.store(100, SeqCst);
     let error = prover.prove(circuit(1)).await.unwrap_err();
     assert!(matches!(error, Error::Rejected { .. }) && error.kind() == ErrorKind::BrokenDevice);
     harness.engine.shutdown().await;
-    assert_eq!(harness.devices[0].proofs.load(SeqCst), 4);
-    assert_eq!(
-        (harness.starts(Stage::SelfTest).len(), in_service(&harness)),
-        (3, vec![true])
-    );
+    assert_eq!(device.proofs.load(SeqCst), 2 + 6 + 6);
+    assert_eq!(in_service(&harness), [true]);
+}
+
+#[tokio::test]
+async fn no_job_on_the_host_is_lost_to_passing_faults() {
+    let rates = Rates {
+        bit_flip: 0.05,
+        out_of_memory: 0.2,
+    };
+    let injected = Arc::<[AtomicUsize; 2]>::default();
+    let counts = injected.clone();
+    let config = Config::default().wrap_devices(move |device| {
+        let counts = counts.clone();
+        let count = move |fault| _ = counts[fault as usize].fetch_add(1, SeqCst);
+        Arc::new(FaultyDevice::new(device, 1, rates).on_fault(count))
+    });
+    let harness = Harness::new(1, config).await;
+    let prover = harness.register().await.unwrap();
+    let jobs = (0..30).map(|job| harness.prove_partitions(&prover, 1 + job % 3));
+    futures_util::future::try_join_all(jobs).await.unwrap();
+    assert!(injected.iter().all(|count| count.load(SeqCst) > 0));
+    assert_eq!(in_service(&harness), [true]);
 }
 
 #[tokio::test]
@@ -103,9 +134,6 @@ async fn a_kept_key_is_read_anew_after_its_second_wrong_proof() {
     prover.circuit.set_kept(true);
     let device = &harness.devices[0];
     device.damaged_before_load.store(1, SeqCst);
-    let error = prover.prove(circuit(1)).await.unwrap_err();
-    assert!(matches!(error, Error::Rejected { .. }));
-
     prover.prove(circuit(1)).await.unwrap();
     assert_eq!(
         (device.loads.load(SeqCst), device.proofs.load(SeqCst)),

@@ -17,7 +17,7 @@ use group::Group as _;
 use tokio::task::JoinHandle;
 
 use super::card::{Card, PlacedKey, GIB};
-use crate::schedule::{prove_partitions, Job};
+use crate::schedule::{prove_partitions, Job, WitnessSource};
 use crate::test_circuit::Squares;
 use crate::{
     groth16, Config, DeviceError, Direction, Engine, Error, Event, Group, Placement, Priority,
@@ -338,7 +338,17 @@ impl Harness {
 
     /// Proves `count` partitions as one job, and verifies that each proof is its own partition's.
     pub async fn prove_partitions(&self, prover: &Prover, count: u64) -> Result<(), Error> {
-        let job = Job::admit(&self.engine.scheduler, Priority::Normal)?;
+        self.prove_as(JobToken::default(), prover, count).await
+    }
+
+    /// The same for a job with this token.
+    pub async fn prove_as(
+        &self,
+        token: JobToken,
+        prover: &Prover,
+        count: u64,
+    ) -> Result<(), Error> {
+        let job = Job::admit_with(&self.engine.scheduler, token)?;
         let witnesses = |k: usize, recycled| {
             let circuit = circuit(k as u64);
             let mut trace = Trace::default();
@@ -348,9 +358,15 @@ impl Harness {
                 circuit.inputs().to_vec(),
             ))
         };
-        let proofs = prove_partitions(&job, &prover.circuit, count as usize, Arc::new(witnesses))
-            .await?
-            .proofs;
+        let proofs = prove_partitions(
+            &job,
+            &prover.circuit,
+            count as usize,
+            WitnessSource::repeatable(witnesses),
+        )
+        .await?
+        .results;
+        let proofs: Vec<_> = proofs.into_iter().map(Result::unwrap).collect();
         assert_eq!(proofs.len() as u64, count);
         for (k, proof) in (0..).zip(&proofs) {
             assert!(groth16::verify(

@@ -7,6 +7,8 @@ mod harness;
 mod keys;
 mod order;
 mod placement;
+#[cfg(feature = "filecoin")]
+mod post_first;
 mod random;
 mod shared_gpus;
 

@@ -10,10 +10,19 @@ async fn workers_go_by_priority_then_arrival_and_a_critical_job_does_not_wait() 
     harness
         .until(|harness| harness.starts(Stage::Device).len() == 1)
         .await;
-    for priority in [Low, Low, Normal, High, Normal, High] {
+    // The first of these takes the second worker, and the first high one takes the third.
+    let arrivals = [
+        (Low, 2),
+        (Low, 2),
+        (Normal, 2),
+        (High, 3),
+        (Normal, 3),
+        (High, 3),
+    ];
+    for (priority, started) in arrivals {
         jobs.push(harness.submit(&prover, priority, circuit(2)).await);
         harness
-            .until(|harness| harness.starts(Stage::Witness).len() == 2)
+            .until(|harness| harness.starts(Stage::Witness).len() == started)
             .await;
     }
     harness
@@ -24,9 +33,9 @@ async fn workers_go_by_priority_then_arrival_and_a_critical_job_does_not_wait() 
         .unwrap();
     assert!(jobs.iter().all(|job| !job.is_finished()));
 
-    // Each proof that ends frees a worker for the next job.
-    for started in 4..=8 {
-        harness.devices[0].passes.store(1, SeqCst);
+    // Each proof that ends frees a worker for the next job, except the one kept for high jobs.
+    for (passes, started) in [(1, 5), (2, 6), (1, 7), (1, 8)] {
+        harness.devices[0].passes.store(passes, SeqCst);
         harness
             .until(|harness| harness.starts(Stage::Witness).len() == started)
             .await;
@@ -42,7 +51,7 @@ async fn workers_go_by_priority_then_arrival_and_a_critical_job_does_not_wait() 
         .iter()
         .map(position)
         .collect();
-    assert_eq!(served, [0, 1, 7, 4, 6, 3, 5, 2]);
+    assert_eq!(served, [0, 1, 4, 7, 6, 3, 5, 2]);
 }
 
 #[tokio::test]
@@ -144,7 +153,6 @@ async fn an_urgent_job_overtakes_groups_between_their_partitions() {
             .until(|harness| harness.starts(Stage::Witness).len() == 2)
             .await;
         let high = harness.submit(&prover, High, circuit(1)).await;
-        harness.devices[0].passes.store(1, SeqCst);
         harness
             .until(|harness| harness.starts(Stage::Witness).len() == 3)
             .await;

@@ -1,6 +1,7 @@
 //! `cuzk status`: the live page, for a terminal.
 
 use std::collections::BTreeMap;
+use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -8,11 +9,15 @@ use cuzk_client::address::Address;
 use cuzk_client::client::Client;
 use cuzk_client::snapshot::Snapshot;
 
+use super::printable;
 use crate::failure::Failure;
+use crate::program::failure_to_print;
 use crate::report::Report;
 
 const COLUMNS: usize = 60;
 const LONGEST_WATERFALL: f64 = 60.0;
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 pub async fn show(address: &Address) -> Result<Report, Failure> {
     let now = Client::connect(address).await?.snapshot().await?;
@@ -24,12 +29,28 @@ pub async fn show(address: &Address) -> Result<Report, Failure> {
         waterfall(&now),
     ];
     let parts = parts.iter().filter(|lines| !lines.is_empty());
-    // The text comes from the daemon and its clients, so it must not be able to control the terminal.
-    let sanitize = |line: &String| line.replace(char::is_control, "\u{fffd}");
-    let parts: Vec<_> = parts
-        .map(|lines| lines.iter().map(sanitize).collect::<Vec<_>>().join("\n"))
-        .collect();
+    let parts: Vec<_> = parts.map(|lines| printable(lines)).collect();
     Ok(Report::new(parts.join("\n\n"), serde_json::json!(now)))
+}
+
+/// Shows the status again and again, through restarts of the daemon, until nobody reads it any more.
+pub async fn watch(address: &Address, as_json: bool) -> Result<Report, Failure> {
+    let mut stdout = std::io::stdout();
+    let (before, after) = match (as_json, stdout.is_terminal()) {
+        (true, _) => ("", ""),
+        (false, true) => (CLEAR_SCREEN, ""),
+        (false, false) => ("", "\n"),
+    };
+    loop {
+        let report = show(address).await.unwrap_or_else(|failure| Report {
+            text: failure.to_string(),
+            ..Report::of_failure(failure)
+        });
+        if let Err(error) = writeln!(stdout, "{before}{}{after}", report.shown(as_json)) {
+            return failure_to_print(error).map_or(Ok(report), Err);
+        }
+        tokio::time::sleep(WATCH_INTERVAL).await;
+    }
 }
 
 /// Where a key is, from its bytes on the device, in host memory and in its file.
@@ -63,11 +84,12 @@ fn summary(now: &Snapshot) -> Vec<String> {
 }
 
 fn queues(now: &Snapshot) -> Vec<String> {
-    let mut lines = vec!["kind          waiting  running  completed  failed  cancelled".into()];
+    let mut lines =
+        vec!["kind          waiting  running  completed  failed  cancelled  refused  late".into()];
     lines.extend(now.queues.iter().map(|q| {
         format!(
-            "{:<13} {:>7} {:>8} {:>10} {:>7} {:>10}",
-            q.kind, q.pending, q.in_progress, q.completed, q.failed, q.cancelled
+            "{:<13} {:>7} {:>8} {:>10} {:>7} {:>10} {:>8} {:>5}",
+            q.kind, q.pending, q.in_progress, q.completed, q.failed, q.cancelled, q.refused, q.late
         )
     }));
     lines
@@ -108,6 +130,8 @@ fn devices(now: &Snapshot) -> Vec<String> {
     }
     let skipped = now.skipped_devices.iter();
     lines.extend(skipped.map(|gpu| format!("cuda:{} is skipped: {}", gpu.ordinal, gpu.reason)));
+    let missing = now.key_files.iter().filter(|files| files.missing);
+    lines.extend(missing.map(|files| format!("{} has no key files", files.circuit)));
     lines
 }
 
@@ -117,8 +141,8 @@ fn jobs(now: &Snapshot) -> Vec<String> {
         let done = job.partitions_done();
         let all = job.partitions.len();
         format!(
-            "{} {:<12} {done:>3}/{all:<3} {age:>6.0} s  {:?}",
-            job.id, job.circuit, job.request_id
+            "{} {:<12} {:<11} {done:>3}/{all:<3} {age:>6.0} s  {:?}",
+            job.id, job.circuit, job.state, job.request_id
         )
     };
     now.jobs.iter().map(line).collect()

@@ -1,64 +1,89 @@
-//! The doctor's checks of the GPUs, their driver, and the host's memory.
+//! The doctor's checks of the GPUs and their driver.
 
-use crate::limits::{MemoryLimits, RECOMMENDED_HOST_BUDGET};
 use bytesize::ByteSize;
-use cuzk_core::{Config, DeviceChoice, DeviceMemory, DeviceStatus, Engine};
+use cuzk_client::wire::GpuStatus;
+use cuzk_core::{Config, DeviceMemory, DeviceStatus};
 
 use super::findings::{Findings, Level};
+use crate::limits::{MemoryLimits, ENOUGH_DEVICE_MEMORY};
 use crate::serve;
 use crate::settings::Settings;
 
 /// The oldest architecture that the kernels can be compiled for: Turing.
 const OLDEST_ARCHITECTURE: u32 = 75;
+const BUILD_WITH_CUDA: &str =
+    "build where nvcc of CUDA 12 or 13 is installed, with `--features cuda`";
 
-/// Returns the devices that a daemon would use. There are none if it would not start.
-pub fn check(findings: &mut Findings, settings: &Settings, config: &Config) -> Vec<DeviceStatus> {
-    let mut devices = Vec::new();
+/// Opens and returns the devices that a daemon would use. There are none if it would not start.
+pub fn open_and_check(
+    findings: &mut Findings,
+    settings: &Settings,
+    config: &Config,
+) -> Vec<DeviceStatus> {
+    let limits = settings.memory;
     let status = match serve::open_engine(settings, config.clone()) {
-        Ok(engine) => {
-            let status = engine.status();
-            devices.clone_from(&status.devices);
-            Some(status)
-        }
+        Ok(engine) => engine.status(),
         Err(failure) => {
-            let fix = device_fix(&failure.to_string());
-            findings.add(Level::Problem, "device", failure, fix);
-            let on_cpu = Config::default().device(DeviceChoice::Cpu);
-            let engine = Engine::new(settings.memory.apply(on_cpu));
-            engine.ok().map(|engine| engine.status())
+            let fix = device_fix(limits, &failure.to_string());
+            findings.add(Level::Problem, "device", failure, &fix);
+            return Vec::new();
         }
     };
-    for device in &devices {
+    for device in &status.devices {
         findings.ok("device", &device.description);
         if let Some(memory) = device.memory {
-            check_device_memory(findings, settings.memory, memory);
+            check_device_memory(findings, limits, memory);
         }
     }
-    let Some(status) = status else {
-        return devices;
-    };
     for gpu in &status.skipped_devices {
         let found = format!("cuda:{} is skipped: {}", gpu.ordinal, gpu.reason);
-        findings.add(Level::Note, "device", found, device_fix(&gpu.reason));
+        findings.add(
+            Level::Note,
+            "device",
+            found,
+            &device_fix(limits, &gpu.reason),
+        );
     }
-    if devices.iter().any(|device| device.memory.is_some()) {
-        check_sharing(findings, settings.memory);
+    if status.devices.iter().any(|device| device.memory.is_some()) {
+        check_sharing(findings, limits);
     }
+    status.devices
+}
 
-    let budget = ByteSize(status.host_memory_budget);
+/// Checks what can be known from a running daemon's list of its GPUs. Opening them would take memory
+/// from that daemon, and would find only what it leaves free.
+pub fn check_without_opening(findings: &mut Findings, limits: MemoryLimits, gpus: &[GpuStatus]) {
+    if !cfg!(feature = "cuda") {
+        let found = "this cuzk was built without the `cuda` feature";
+        findings.add(Level::Problem, "device", found, BUILD_WITH_CUDA);
+    }
+    for gpu in gpus.iter().filter(|gpu| gpu.vram_total_bytes > 0) {
+        let reserve = limits.device_reserve.map_or(0, |size| size.0);
+        let cap = limits.device_memory.map_or(u64::MAX, |size| size.0);
+        let allowed = ByteSize(cap.min(gpu.vram_total_bytes.saturating_sub(reserve)));
+        let level = match allowed < ENOUGH_DEVICE_MEMORY {
+            true => Level::Note,
+            false => Level::Ok,
+        };
+        let found = format!(
+            "cuda:{}, {:?}, as the daemon reports; these settings allow {allowed} of its {}",
+            gpu.ordinal,
+            gpu.name,
+            ByteSize(gpu.vram_total_bytes)
+        );
+        let fix = format!(
+            "the 32 and 64 GiB circuits need {ENOUGH_DEVICE_MEMORY}: see memory.device_budget and \
+             memory.device_reserve"
+        );
+        findings.add(level, "device", found, &fix);
+    }
     findings.add(
-        if budget < RECOMMENDED_HOST_BUDGET {
-            Level::Note
-        } else {
-            Level::Ok
-        },
-        "host memory",
-        format!(
-            "a budget of {budget}, within what is available and any cgroup limit unless it was set"
-        ),
-        "a 32 GiB WindowPoSt needs 16 GiB: raise the cgroup's limit or memory.total_budget",
+        Level::Note,
+        "device",
+        "no GPU was opened beside the daemon, so the driver is not tested and no plans are made",
+        "run the doctor again while the daemon is stopped",
     );
-    devices
+    check_sharing(findings, limits);
 }
 
 fn check_device_memory(findings: &mut Findings, limits: MemoryLimits, memory: DeviceMemory) {
@@ -106,9 +131,15 @@ fn check_sharing(findings: &mut Findings, limits: MemoryLimits) {
 }
 
 /// The fix for a GPU that cannot be used for this reason.
-fn device_fix(reason: &str) -> &'static str {
+fn device_fix(limits: MemoryLimits, reason: &str) -> String {
+    let remedy = limits.opening_remedy(reason);
+    remedy.unwrap_or_else(|| installation_fix(reason).into())
+}
+
+/// The fix for a reason other than a lack of memory.
+fn installation_fix(reason: &str) -> &'static str {
     if reason.contains("`cuda` feature") {
-        "build where nvcc of CUDA 12 or 13 is installed, with `--features cuda`"
+        BUILD_WITH_CUDA
     } else if reason.contains("has no code for") {
         match architecture(reason) {
             Some(..OLDEST_ARCHITECTURE) => {
@@ -116,9 +147,6 @@ fn device_fix(reason: &str) -> &'static str {
             }
             _ => "build without CUZK_CUDA_ARCH, or with this GPU's architecture in it; sm_120 needs CUDA 12.8",
         }
-    } else if reason.contains("are needed") {
-        "free the GPU's memory, raise memory.device_budget or lower memory.device_reserve, until \
-         cuzk has 7.5GiB"
     } else if reason.contains("there are") {
         "name GPUs that exist in gpus.devices, and check CUDA_VISIBLE_DEVICES"
     } else {
@@ -140,13 +168,13 @@ mod tests {
     #[test]
     fn a_rebuild_is_advised_only_where_it_can_work() {
         let no_code = |architecture| {
-            device_fix(&format!(
+            installation_fix(&format!(
                 "this build has no code for a GPU (sm_{architecture}, 11 GiB, driver for CUDA 12.0; built for sm_90)"
             ))
         };
         assert!(no_code(70).contains("no build runs on this one"));
         assert!(no_code(75).starts_with("build without CUZK_CUDA_ARCH"));
         let old_driver = "CUDA driver version is insufficient for CUDA runtime version";
-        assert!(device_fix(old_driver).contains("525 or later for a build with CUDA 12"));
+        assert!(installation_fix(old_driver).contains("525 or later for a build with CUDA 12"));
     }
 }

@@ -1,0 +1,226 @@
+//! The worker's calls to the miner.
+
+use std::error::Error;
+use std::time::Duration;
+
+use base64::prelude::{Engine, BASE64_STANDARD};
+use jsonrpsee_types::error::METHOD_NOT_FOUND_CODE;
+use jsonrpsee_types::{Id, Request, Response, ResponseSuccess};
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{redirect, StatusCode, Url};
+use serde::de::DeserializeOwned;
+use serde::Deserialize;
+use serde_json::value::to_raw_value;
+use serde_json::{json, Value};
+
+use super::api_info::ApiInfo;
+use super::tasks::{Call, Outcome};
+
+/// The version of the miner's API. Its last byte, the patch level, need not match.
+const API_VERSION: u32 = 0x01_05_00;
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// A token is checked by the permissions that it lists: none of them implies another.
+const OWN_PERMISSIONS: [&str; 2] = ["read", "admin"];
+
+/// Why a call to the miner failed. No message holds a token.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum MinerError {
+    /// There was no answer.
+    #[error("cannot reach the miner at {url}: {cause}")]
+    Unreachable {
+        /// Where the miner was called.
+        url: String,
+        /// The system's reason.
+        cause: String,
+    },
+    /// The answer is not JSON-RPC, or not the method's result.
+    #[error("{url} does not answer {method} as a miner does (HTTP status {status})")]
+    BadAnswer {
+        /// Where the miner was called.
+        url: String,
+        /// What was called.
+        method: &'static str,
+        /// The answer's HTTP status.
+        status: u16,
+    },
+    /// The miner does not know the worker's token.
+    #[error("the miner rejects the token")]
+    TokenRejected,
+    /// The worker's token is the miner's, but allows too little.
+    #[error("the token lacks the permission `{0}`")]
+    MissingPermission(&'static str),
+    /// The server lacks one of a miner's methods, as a Lotus node does.
+    #[error("the server has no method {0}, so it is not a lotus-miner")]
+    NotAMiner(&'static str),
+    /// The miner has another major or minor version of the API.
+    #[error("the miner has API version {}, but cuzk speaks {}", dotted(*.0), dotted(API_VERSION))]
+    Version(u32),
+    /// The method returned an error.
+    #[error("the miner's {method} failed: {message:?}")]
+    Failed {
+        /// What was called.
+        method: &'static str,
+        /// The miner's words.
+        message: String,
+    },
+}
+
+fn dotted(version: u32) -> String {
+    let [_, major, minor, patch] = version.to_be_bytes();
+    format!("{major}.{minor}.{patch}")
+}
+
+impl MinerError {
+    /// What the operator can do about it.
+    pub fn fix(&self) -> &'static str {
+        match self {
+            Self::Unreachable { .. } | Self::BadAnswer { .. } => {
+                "start lotus-miner, and compare the address in MINER_API_INFO with its [API] ListenAddress"
+            }
+            Self::TokenRejected | Self::MissingPermission(_) | Self::NotAMiner(_) => ApiInfo::FIX,
+            Self::Version(_) => "upgrade the older of cuzk and lotus-miner",
+            Self::Failed { .. } => "see the miner's log",
+        }
+    }
+
+    /// Whether only a change of the settings or of a program can help.
+    pub(super) fn is_lasting(&self) -> bool {
+        !matches!(
+            self,
+            Self::Unreachable { .. } | Self::BadAnswer { .. } | Self::Failed { .. }
+        )
+    }
+}
+
+/// A client for lotus-miner.
+#[derive(Debug)]
+pub struct Miner {
+    info: ApiInfo,
+    http: reqwest::Client,
+}
+
+impl Miner {
+    /// Makes a client, without connecting.
+    pub fn new(info: ApiInfo) -> Result<Self, MinerError> {
+        // The tokens go to the miner's address and nowhere else.
+        let http = reqwest::Client::builder()
+            .no_proxy()
+            .redirect(redirect::Policy::none())
+            .timeout(CALL_TIMEOUT)
+            .build();
+        let http = http.map_err(|error| unreachable(&info.url, &error))?;
+        Ok(Self { info, http })
+    }
+
+    pub(super) fn url(&self) -> &Url {
+        &self.info.url
+    }
+
+    /// Checks the address, the token and the API version, and describes the miner.
+    pub async fn check(&self) -> Result<String, MinerError> {
+        #[derive(Clone, Deserialize)]
+        struct Version {
+            #[serde(rename = "APIVersion")]
+            api: u32,
+        }
+
+        let Version { api } = self.call("Version", json!([])).await?;
+        let permissions = self.permissions(&self.info.token).await?;
+        for needed in OWN_PERMISSIONS {
+            if !permissions.iter().any(|granted| granted == needed) {
+                return Err(MinerError::MissingPermission(needed));
+            }
+        }
+        // A Lotus node has the same methods so far, and the same version.
+        let actor: String = self.call("ActorAddress", json!([])).await?;
+        if api >> 8 != API_VERSION >> 8 {
+            return Err(MinerError::Version(api));
+        }
+        let (actor, url, api) = (actor.escape_debug(), self.url(), dotted(api));
+        Ok(format!("{actor} at {url}, API version {api}"))
+    }
+
+    /// What a token allows. One that the miner does not know allows nothing.
+    pub(super) async fn permissions(&self, token: &str) -> Result<Vec<String>, MinerError> {
+        match self.call("AuthVerify", json!([token])).await {
+            Ok(permissions) => Ok(Option::unwrap_or_default(permissions)),
+            // The message is dropped, since it might quote the token.
+            Err(MinerError::Failed { .. }) => Ok(Vec::new()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// An id that changes when the miner restarts.
+    pub(super) async fn session(&self) -> Result<String, MinerError> {
+        self.call("Session", json!([])).await
+    }
+
+    /// Registers a worker. The miner calls it before it answers.
+    pub(super) async fn connect_worker(&self, url: &str) -> Result<(), MinerError> {
+        self.call("WorkerConnect", json!([url])).await
+    }
+
+    /// Returns a call's result. It succeeds also if the miner has that result already.
+    pub(super) async fn deliver(&self, call: &Call, outcome: &Outcome) -> Result<(), MinerError> {
+        let params = match outcome {
+            Ok(proof) => json!([call.id, BASE64_STANDARD.encode(proof), null]),
+            // The miner treats every code alike in these two tasks, and 0 is "unknown".
+            Err(reason) => json!([call.id, null, { "Code": 0, "Message": reason }]),
+        };
+        let is_duplicate = |message: &str| {
+            message.contains("already has a response") || message.contains("already reported")
+        };
+        match self.call(call.task.return_method(), params).await {
+            Err(MinerError::Failed { message, .. }) if is_duplicate(&message) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    async fn call<T: Clone + DeserializeOwned>(
+        &self,
+        method: &'static str,
+        params: Value,
+    ) -> Result<T, MinerError> {
+        let params = to_raw_value(&params).expect("a JSON value can be written");
+        let request = Request::owned(format!("Filecoin.{method}"), Some(params), Id::Number(1));
+        let unreachable = |error: reqwest::Error| unreachable(self.url(), &error);
+        let post = self
+            .http
+            .post(self.url().clone())
+            .bearer_auth(&self.info.token)
+            .header(CONTENT_TYPE, "application/json")
+            .body(json!(request).to_string());
+        let reply = post.send().await.map_err(unreachable)?;
+        let status = reply.status();
+        if status == StatusCode::UNAUTHORIZED {
+            return Err(MinerError::TokenRejected);
+        }
+        let body = reply.bytes().await.map_err(unreachable)?;
+        let response: Response<T> =
+            serde_json::from_slice(&body).map_err(|_| MinerError::BadAnswer {
+                url: self.url().to_string(),
+                method,
+                status: status.as_u16(),
+            })?;
+        match ResponseSuccess::try_from(response) {
+            Ok(success) => Ok(success.result),
+            Err(error) if error.code() == METHOD_NOT_FOUND_CODE => {
+                Err(MinerError::NotAMiner(method))
+            }
+            Err(error) => Err(MinerError::Failed {
+                method,
+                message: error.message().replace(&self.info.token, "TOKEN"),
+            }),
+        }
+    }
+}
+
+/// Words an error by its first cause, as the outer ones say only that a request failed.
+pub(super) fn unreachable(url: &Url, error: &(dyn Error + 'static)) -> MinerError {
+    let causes = std::iter::successors(Some(error), |&error| error.source());
+    MinerError::Unreachable {
+        url: url.to_string(),
+        cause: causes.last().unwrap_or(error).to_string(),
+    }
+}

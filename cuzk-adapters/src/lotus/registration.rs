@@ -1,0 +1,108 @@
+//! Keeps the worker registered with the miner, which forgets its workers when it restarts.
+
+use std::io;
+use std::net::{SocketAddr, UdpSocket};
+use std::num::NonZeroU16;
+use std::time::Duration;
+
+use reqwest::Url;
+use uuid::Uuid;
+
+use super::miner::{unreachable, MinerError};
+use super::resources::Offer;
+use super::Worker;
+use crate::backoff::Backoff;
+use crate::blocking;
+
+const HEARTBEAT: Duration = Duration::from_secs(1);
+/// How long a registration waits for a daemon that does not answer.
+const DEVICES_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The miner's session and the worker's. A registration lasts until either changes.
+type Sessions = (String, Uuid);
+
+/// Returns only if the miner refuses the first registration for a reason that will last. Later, a
+/// miner that refuses is waited for, since the worker may hold its calls.
+pub async fn maintain(
+    worker: &Worker,
+    listening: SocketAddr,
+    concurrent: Option<NonZeroU16>,
+) -> MinerError {
+    let mut registered = None;
+    let mut backoff = Backoff::brief();
+    loop {
+        learn_devices(worker, concurrent).await;
+        match renew(worker, listening, registered.as_ref()).await {
+            Ok(sessions) => {
+                registered = Some(sessions);
+                backoff = Backoff::brief();
+                tokio::time::sleep(HEARTBEAT).await;
+            }
+            Err(error) if registered.is_none() && error.is_lasting() => return error,
+            Err(error) => backoff.pause(error).await,
+        }
+    }
+}
+
+/// Sizes the offer for the daemon's devices when it first answers, which may be long after the start.
+async fn learn_devices(worker: &Worker, concurrent: Option<NonZeroU16>) {
+    if !worker.offer.lock().devices.is_empty() {
+        return;
+    }
+    match tokio::time::timeout(DEVICES_TIMEOUT, worker.prover.devices()).await {
+        Ok(Ok(devices)) if !devices.is_empty() => {
+            *worker.offer.lock() = Offer::new(concurrent, devices);
+        }
+        _ => tracing::debug!("the daemon has not named its devices"),
+    }
+}
+
+async fn renew(
+    worker: &Worker,
+    listening: SocketAddr,
+    registered: Option<&Sessions>,
+) -> Result<Sessions, MinerError> {
+    let offer = worker.offer.lock().clone();
+    // The session is read first, so that a restart during the registration is seen the next time.
+    let sessions = (worker.miner.session().await?, offer.session);
+    if registered == Some(&sessions) {
+        return Ok(sessions);
+    }
+    let miner = worker.miner.check().await?;
+    let miner_url = worker.miner.url().clone();
+    let address = blocking(move || reachable_address(listening, &miner_url)).await;
+    let address = address.map_err(|error| unreachable(worker.miner.url(), &error))?;
+    let url = format!("http://{address}/rpc/v0");
+    worker.miner.connect_worker(&url).await?;
+    let (devices, concurrent) = (offer.devices.len(), offer.concurrent);
+    tracing::info!(devices, concurrent, "registered as {url} with {miner}");
+    if devices == 0 {
+        tracing::warn!("the daemon does not answer yet; tasks will wait for it");
+    }
+    Ok(sessions)
+}
+
+/// The worker's address for the miner. Of all interfaces, it is the one that leads to the miner.
+fn reachable_address(listening: SocketAddr, miner: &Url) -> io::Result<SocketAddr> {
+    if !listening.ip().is_unspecified() {
+        return Ok(listening);
+    }
+    // Connecting a UDP socket chooses a route, and sends nothing.
+    let socket = UdpSocket::bind((listening.ip(), 0))?;
+    socket.connect(&*miner.socket_addrs(|| None)?)?;
+    let ip = socket.local_addr()?.ip().to_canonical();
+    Ok(SocketAddr::new(ip, listening.port()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_worker_on_all_interfaces_names_the_one_that_leads_to_the_miner() {
+        let miner = UdpSocket::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", miner.local_addr().unwrap());
+        let address = reachable_address("0.0.0.0:3456".parse().unwrap(), &url.parse().unwrap());
+        assert_eq!(address.unwrap().to_string(), "127.0.0.1:3456");
+    }
+}

@@ -1,0 +1,162 @@
+//! The two tasks, as Lotus names and encodes them.
+
+use base64::prelude::{Engine, BASE64_STANDARD};
+use cid::Cid;
+use cuzk_core::filecoin::{Kind, Request};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use uuid::Uuid;
+
+use crate::requests::{self, BadTask};
+
+/// Seal types run through the sector sizes, and then through the variants.
+const SECTOR_SIZES: u64 = 5;
+
+/// The multicodec and the multihash of a commitment's CID.
+type CidKind = (u64, u64);
+const COMM_R: CidKind = (0xf102, 0xb401);
+const COMM_D: CidKind = (0xf101, 0x1012);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Task {
+    Commit2,
+    ProveReplicaUpdate2,
+}
+
+impl Task {
+    pub const ALL: [Self; 2] = [Self::Commit2, Self::ProveReplicaUpdate2];
+
+    /// The worker's method that starts it.
+    pub fn method(self) -> &'static str {
+        match self {
+            Self::Commit2 => "SealCommit2",
+            Self::ProveReplicaUpdate2 => "ProveReplicaUpdate2",
+        }
+    }
+
+    /// The miner's method that takes its result.
+    pub fn return_method(self) -> &'static str {
+        match self {
+            Self::Commit2 => "ReturnSealCommit2",
+            Self::ProveReplicaUpdate2 => "ReturnProveReplicaUpdate2",
+        }
+    }
+
+    /// Its name in the miner's scheduler.
+    pub fn task_type(self) -> &'static str {
+        match self {
+            Self::Commit2 => "seal/v0/commit/2",
+            Self::ProveReplicaUpdate2 => "seal/v0/provereplicaupdate/2",
+        }
+    }
+
+    pub fn from_method(method: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|task| task.method() == method)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct SectorId {
+    pub miner: u64,
+    pub number: u64,
+}
+
+/// The first parameter of both tasks.
+#[derive(Deserialize)]
+pub struct SectorRef {
+    #[serde(rename = "ID")]
+    pub id: SectorId,
+    #[serde(rename = "ProofType")]
+    seal_type: i64,
+}
+
+impl SectorRef {
+    fn seal_type(&self) -> Result<u64, BadTask> {
+        let number = self.seal_type;
+        let is_known = |&number: &u64| Request::new(Kind::PoRep, number).circuit().is_ok();
+        let known = u64::try_from(number).ok().filter(is_known);
+        known.ok_or_else(|| BadTask::new(format_args!("{number} is no seal proof type")))
+    }
+}
+
+/// What the miner knows a call by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct CallId {
+    #[serde(rename = "Sector")]
+    pub sector: SectorId,
+    #[serde(rename = "ID")]
+    pub uuid: Uuid,
+}
+
+/// A task that the worker has accepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Call {
+    pub task: Task,
+    pub id: CallId,
+}
+
+/// A call's proof, or the reason why it has none.
+pub type Outcome = Result<Vec<u8>, String>;
+
+impl Call {
+    /// The daemon's request for the call's JSON-RPC parameters.
+    pub fn request(&self, params: &[u8]) -> Result<Request, BadTask> {
+        let mut request = match self.task {
+            Task::Commit2 => commit2_request(params)?,
+            Task::ProveReplicaUpdate2 => update_request(params)?,
+        };
+        let SectorId { miner, number } = self.id.sector;
+        request.request_id = format!("lotus-{}-{miner}-{number}", self.task.method());
+        Ok(request)
+    }
+}
+
+fn commit2_request(params: &[u8]) -> Result<Request, BadTask> {
+    let (sector, phase1): (SectorRef, &RawValue) = serde_json::from_slice(params)?;
+    let SectorId { miner, number } = sector.id;
+    // Lotus and the daemon both take it as a string of base64, so it need not be decoded here.
+    requests::porep(sector.seal_type()?, miner, number, |envelope| {
+        envelope.push_str(phase1.get());
+    })
+}
+
+fn update_request(params: &[u8]) -> Result<Request, BadTask> {
+    let (sector, old_sealed, new_sealed, new_unsealed, proofs): (SectorRef, _, _, _, Vec<String>) =
+        serde_json::from_slice(params)?;
+    let commitments = [
+        commitment("the old CommR", old_sealed, COMM_R)?,
+        commitment("the new CommR", new_sealed, COMM_R)?,
+        commitment("the new CommD", new_unsealed, COMM_D)?,
+    ];
+    let decode = |(index, text): (usize, String)| {
+        let bytes = BASE64_STANDARD.decode(text);
+        bytes.map_err(|e| BadTask::new(format_args!("vanilla proof {index} is not base64: {e}")))
+    };
+    let proofs = proofs.into_iter().enumerate().map(decode);
+    let proofs = proofs.collect::<Result<_, _>>()?;
+    let mut request = requests::snap(sector.seal_type()? % SECTOR_SIZES, commitments, proofs)?;
+    request.miner_id = sector.id.miner;
+    request.sector_number = sector.id.number;
+    Ok(request)
+}
+
+/// A CID in JSON.
+#[derive(Deserialize)]
+struct Link {
+    #[serde(rename = "/")]
+    cid: String,
+}
+
+fn commitment(name: &str, link: Link, kind: CidKind) -> Result<[u8; 32], BadTask> {
+    let cid = Cid::try_from(link.cid.as_str());
+    let cid = cid.map_err(|error| BadTask::new(format_args!("{name} is no CID: {error}")))?;
+    let digest = cid.hash().digest().try_into().ok();
+    let is_of_kind = (cid.codec(), cid.hash().code()) == kind;
+    digest.filter(|_| is_of_kind).ok_or_else(|| {
+        let (codec, hash) = kind;
+        BadTask::new(format_args!(
+            "{name} is {cid}, which is not 32 bytes with the codec {codec:#x} and the hash {hash:#x}"
+        ))
+    })
+}

@@ -1,0 +1,98 @@
+//! Gets a proof from the daemon, however long the daemon takes to be able to make it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cuzk_client::address::Address;
+use cuzk_client::client::{Client, ClientError};
+use cuzk_client::wire::await_proof_response::Status;
+use cuzk_client::wire::proving_engine_client::ProvingEngineClient;
+use cuzk_client::wire::GetStatusRequest;
+use cuzk_core::filecoin::Request;
+use tokio::sync::Mutex;
+
+use crate::backoff::Backoff;
+use crate::blocking;
+use crate::requests::BadTask;
+
+/// The least time between two uploads that are repeated, whichever requests they are for. Without
+/// it, a hundred waiting requests would keep a busy daemon reading gigabytes that it then refuses.
+const RESEND_SPACING: Duration = Duration::from_millis(100);
+
+pub struct Prover {
+    address: Address,
+    resending: Mutex<()>,
+}
+
+impl Prover {
+    pub fn new(address: Address) -> Self {
+        Self {
+            address,
+            resending: Mutex::new(()),
+        }
+    }
+
+    /// Proves the request that `build` makes, and fails only if `build` does or the request is bad.
+    ///
+    /// | The daemon | The adapter |
+    /// |-|-|
+    /// | Cannot be reached, fails the call or cancels the job | Sends the request again soon |
+    /// | Fails the job, and the request fails the check here too | Gives up |
+    /// | Fails the job of a valid request | Waits for its key, memory or GPU to be mended |
+    ///
+    /// Each attempt builds the request anew, so that no second copy is held while the daemon works.
+    pub async fn prove<E: From<BadTask> + Send + 'static>(
+        &self,
+        build: impl Fn() -> Result<Request, E> + Send + Sync + 'static,
+    ) -> Result<Vec<u8>, E> {
+        let build = Arc::new(build);
+        let rebuild = || {
+            let build = build.clone();
+            blocking(move || build())
+        };
+        // This comes before connecting, so that a malformed task is answered even without a daemon.
+        let mut first = Some(rebuild().await?);
+        let mut is_checked = false;
+        let mut while_unavailable = Backoff::brief();
+        let mut while_failing = Backoff::long();
+        loop {
+            let outcome = match (Client::connect(&self.address).await, first.take()) {
+                (Ok(client), Some(request)) => client.prove(request).await,
+                (Ok(client), None) => {
+                    self.wait_for_turn_to_resend().await;
+                    client.prove(rebuild().await?).await
+                }
+                (Err(error), _) => Err(error),
+            };
+            match outcome {
+                Ok(result) => return Ok(result.proof),
+                // The reply does not say whose fault the failure is.
+                Err(ClientError::Job(Status::Failed, reason)) => {
+                    if !is_checked {
+                        let request = rebuild().await?;
+                        blocking(move || request.check().map(drop).map_err(BadTask::new)).await?;
+                        is_checked = true;
+                    }
+                    let reason = format!("the daemon failed a valid request: {reason:?}");
+                    while_failing.pause(reason).await;
+                }
+                Err(error) => while_unavailable.pause(error).await,
+            }
+        }
+    }
+
+    async fn wait_for_turn_to_resend(&self) {
+        let _turn = self.resending.lock().await;
+        tokio::time::sleep(RESEND_SPACING).await;
+    }
+
+    /// The names of the daemon's devices.
+    pub async fn devices(&self) -> Result<Vec<String>, ClientError> {
+        let Client(channel) = Client::connect(&self.address).await?;
+        let status = ProvingEngineClient::new(channel)
+            .get_status(GetStatusRequest {})
+            .await?;
+        let devices = status.into_inner().gpus.into_iter();
+        Ok(devices.map(|device| device.name).collect())
+    }
+}

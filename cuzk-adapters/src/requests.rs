@@ -1,0 +1,96 @@
+//! The daemon's requests, from the parts that both callers send.
+
+use std::fmt::Display;
+
+use cuzk_client::wire::MAX_MESSAGE_BYTES;
+use cuzk_core::filecoin::{Kind, Request};
+
+/// The most bytes of one task as its caller sends it. A 64 GiB non-interactive PoRep fits.
+pub const MAX_TASK_BYTES: usize = Request::MAX_JSON_BYTES;
+
+/// A parser's message may quote a whole value of the task, so it is cut to this many characters.
+const MAX_REASON_CHARS: usize = 1000;
+
+/// Why a task can never be proved.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadTask(String);
+
+impl BadTask {
+    pub fn new(reason: impl Display) -> Self {
+        Self(reason.to_string().chars().take(MAX_REASON_CHARS).collect())
+    }
+}
+
+impl From<serde_json::Error> for BadTask {
+    fn from(error: serde_json::Error) -> Self {
+        Self::new(format_args!("cannot read the task: {error}"))
+    }
+}
+
+/// A PoRep request. `write_phase1` appends the output of commit phase 1 as a JSON string of base64,
+/// so that a value of 50 MB is written once, into its final place.
+pub fn porep(
+    seal_type: u64,
+    miner: u64,
+    sector: u64,
+    write_phase1: impl FnOnce(&mut String),
+) -> Result<Request, BadTask> {
+    let mut request = Request::new(Kind::PoRep, seal_type);
+    let size = request.circuit().map_err(BadTask::new)?.sector_size();
+    let mut envelope = format!(r#"{{"SectorNum":{sector},"Phase1Out":"#);
+    write_phase1(&mut envelope);
+    envelope.push_str(&format!(r#","SectorSize":{size}}}"#));
+    request.sector_size = size;
+    request.miner_id = miner;
+    request.sector_number = sector;
+    request.vanilla_proof = envelope.into_bytes();
+    within_message_limit(request)
+}
+
+/// A SnapDeals request. The commitments are the old CommR, the new CommR and the new CommD.
+pub fn snap(
+    update_type: u64,
+    commitments: [[u8; 32]; 3],
+    vanilla_proofs: Vec<Vec<u8>>,
+) -> Result<Request, BadTask> {
+    let mut request = Request::new(Kind::Snap, update_type);
+    request.sector_size = request.circuit().map_err(BadTask::new)?.sector_size();
+    [request.comm_r_old, request.comm_r_new, request.comm_d_new] = commitments.map(Vec::from);
+    request.vanilla_proofs = vanilla_proofs;
+    within_message_limit(request)
+}
+
+/// The daemon refuses a message that is too large as it does when it is busy, which would make the
+/// adapter wait for ever.
+fn within_message_limit(request: Request) -> Result<Request, BadTask> {
+    const TAG_AND_LENGTH: usize = 6;
+    const OTHER_FIELDS: usize = 1024;
+    let payloads = request
+        .vanilla_proofs
+        .iter()
+        .chain([&request.vanilla_proof]);
+    let bytes = OTHER_FIELDS
+        + payloads
+            .map(|payload| TAG_AND_LENGTH + payload.len())
+            .sum::<usize>();
+    if bytes > MAX_MESSAGE_BYTES {
+        return Err(BadTask::new(format_args!(
+            "the request has {bytes} bytes, but the daemon takes at most {MAX_MESSAGE_BYTES}"
+        )));
+    }
+    Ok(request)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_that_the_daemon_would_never_take_is_a_bad_task() {
+        let of_length = |length| snap(0, [[1; 32]; 3], vec![vec![0; length]]).map(drop);
+        assert!(of_length(MAX_MESSAGE_BYTES - 2048).is_ok());
+        let error = of_length(MAX_MESSAGE_BYTES).unwrap_err().to_string();
+        assert!(error.contains("the daemon takes at most"), "{error}");
+    }
+}

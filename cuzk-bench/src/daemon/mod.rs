@@ -1,0 +1,8 @@
+//! The benchmarks that run the daemon and its adapters as processes of their own.
+
+pub mod adapters;
+pub mod admission;
+pub mod faulty;
+mod process;
+pub mod soak;
+mod stand_ins;

@@ -1,0 +1,75 @@
+//! Finds out whether a daemon, ours or Curio's, already listens where the settings say.
+
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+use cuzk_client::address::Address;
+use cuzk_client::client::Client;
+use cuzk_client::wire::proving_engine_client::ProvingEngineClient;
+use cuzk_client::wire::{GetStatusRequest, GpuStatus};
+use tokio::net::{TcpStream, UnixStream};
+use tokio::time::timeout;
+
+use super::findings::{Findings, Level};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct RunningDaemon {
+    /// Empty if it did not say.
+    pub gpus: Vec<GpuStatus>,
+}
+
+impl RunningDaemon {
+    /// Anything that may be listening counts, since it is safer to leave the GPUs alone.
+    pub fn find(findings: &mut Findings, address: &Address) -> Option<Self> {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_all().build().ok()?;
+        let answer = runtime.block_on(async {
+            match timeout(TIMEOUT, connect(address)).await.ok()? {
+                Ok(()) => Some(ask_for_gpus(address).await),
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                    Some(Err("this user may not connect to it".into()))
+                }
+                Err(_) => None,
+            }
+        })?;
+        match &answer {
+            Ok(_) => findings.ok(
+                "daemon",
+                format!("one runs at {address}; the memory that it holds counts as free"),
+            ),
+            Err(cause) => {
+                findings.add(
+                    Level::Note,
+                    "daemon",
+                    format!("one may run at {address}, but {cause}"),
+                    "run the doctor as the daemon's user; if another program has the address, \
+                     change daemon.listen",
+                );
+            }
+        }
+        Some(Self {
+            gpus: answer.unwrap_or_default(),
+        })
+    }
+}
+
+async fn connect(address: &Address) -> io::Result<()> {
+    match address {
+        Address::Unix(path) if !path.try_exists()? => Err(ErrorKind::NotFound.into()),
+        Address::Unix(path) => UnixStream::connect(path).await.map(drop),
+        Address::Tcp(address) => TcpStream::connect(address).await.map(drop),
+    }
+}
+
+/// Uses `GetStatus`, which Curio's daemon has too.
+async fn ask_for_gpus(address: &Address) -> Result<Vec<GpuStatus>, String> {
+    let call = async {
+        let Client(channel) = Client::connect(address).await.ok()?;
+        let mut engine = ProvingEngineClient::new(channel);
+        let reply = engine.get_status(GetStatusRequest {}).await.ok()?;
+        Some(reply.into_inner().gpus)
+    };
+    let gpus = timeout(TIMEOUT, call).await.ok().flatten();
+    gpus.ok_or_else(|| "it does not answer GetStatus".into())
+}

@@ -1,0 +1,35 @@
+//! Filecoin's list of official key files, and the digest by which it knows them.
+
+use blake2b_simd::State;
+use cuzk_filecoin::KeyFile;
+use storage_proofs_core::parameter_cache::{PARAMETERS, SRS_PARAMETERS};
+
+use super::error::FetchError;
+
+/// The manifest gives no lengths.
+#[derive(Clone, Debug)]
+pub struct ManifestEntry {
+    pub name: String,
+    /// The file's IPFS content identifier.
+    pub cid: String,
+    /// As [`manifest_digest`] writes it.
+    pub digest: String,
+}
+
+impl ManifestEntry {
+    pub fn of(file: &KeyFile) -> Result<Self, FetchError> {
+        let name = file.name();
+        let listed = PARAMETERS.get(name).or(SRS_PARAMETERS.get(name));
+        let listed = listed.ok_or_else(|| FetchError::NotListed(name.into()))?;
+        Ok(Self {
+            name: name.into(),
+            cid: listed.cid.clone(),
+            digest: listed.digest.clone(),
+        })
+    }
+}
+
+/// BLAKE2b-512 of the bytes so far, cut to 32 hexadecimal digits.
+pub fn manifest_digest(hasher: &State) -> String {
+    hasher.finalize().to_hex()[..32].into()
+}

@@ -1,0 +1,58 @@
+//! What `cuzk params` takes from its flags or, with `--config`, from the daemon's configuration.
+
+use std::path::{Path, PathBuf};
+
+use cuzk_core::filecoin::{CircuitId, ParamsDir};
+use cuzk_core::Config;
+
+use crate::arguments::{DaemonFlags, Options};
+use crate::failure::Failure;
+use crate::limits::MemoryLimits;
+use crate::progress;
+use crate::settings::Settings;
+
+pub struct KeySettings {
+    pub config: Config,
+    pub directory: ParamsDir,
+    pub derived: Option<PathBuf>,
+    pub memory: MemoryLimits,
+    /// The circuits that the daemon preloads or derives.
+    pub configured: Vec<CircuitId>,
+    /// The circuits that it derives.
+    pub to_derive: Vec<CircuitId>,
+}
+
+impl KeySettings {
+    /// Flags beat the file, as they do for the daemon.
+    pub fn load(options: &Options, file: Option<&Path>) -> Result<Self, Failure> {
+        let Some(file) = file else {
+            return Ok(Self {
+                config: options.config(),
+                directory: options.params_dir(),
+                derived: options.derived.clone(),
+                memory: options.memory,
+                configured: Vec::new(),
+                to_derive: Vec::new(),
+            });
+        };
+        let flags = DaemonFlags {
+            config: Some(file.into()),
+            ..DaemonFlags::default()
+        };
+        let settings = Settings::load(options, &flags)?;
+        Ok(Self {
+            config: settings.engine().progress(progress::observer()),
+            directory: settings.params_dir(),
+            derived: settings.derived.clone(),
+            memory: settings.memory,
+            configured: [&settings.preload[..], &settings.derive].concat(),
+            to_derive: settings.derive.clone(),
+        })
+    }
+
+    /// The configuration that admits only official keys, whatever the settings say.
+    pub fn official_only(&self) -> Config {
+        let directory = self.directory.clone().insecure(false);
+        self.config.clone().params(directory)
+    }
+}

@@ -1,0 +1,94 @@
+//! The history's file.
+//!
+//! Its first line is `cuzk history` and the format's version. Every other line is a record: the CRC-32
+//! of its JSON in eight hexadecimal digits, a space, and that JSON. A line that is torn or damaged
+//! fails its checksum and costs only its own record. The file is only appended to, or replaced whole.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use cuzk_client::history::Record;
+use tempfile::NamedTempFile;
+
+const HEADER: &str = "cuzk history 1\n";
+/// How far the file may grow beyond its size when it was last replaced.
+const MAX_APPENDED_BYTES: usize = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum HistoryError {
+    #[error("{0:?}: {1}")]
+    Io(PathBuf, io::Error),
+    #[error("{0:?} is not a history of version 1, and is left as it is")]
+    Foreign(PathBuf),
+}
+
+pub struct HistoryFile {
+    path: PathBuf,
+    /// The file, once it has been replaced.
+    open: Option<File>,
+    appended_bytes: usize,
+}
+
+pub fn line(record: &Record) -> String {
+    let json = serde_json::json!(record).to_string();
+    format!("{:08x} {json}\n", crc32fast::hash(json.as_bytes()))
+}
+
+fn parse_line(line: &str) -> Option<Record> {
+    let (checksum, json) = line.split_once(' ')?;
+    let is_whole = u32::from_str_radix(checksum, 16) == Ok(crc32fast::hash(json.as_bytes()));
+    serde_json::from_str(json).ok().filter(|_| is_whole)
+}
+
+impl HistoryFile {
+    /// Reads the records in the order of their lines. A file that does not exist has none.
+    pub fn read(path: &Path) -> Result<(Self, Vec<Record>), HistoryError> {
+        let bytes = match fs::read(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => HEADER.into(),
+            read => read.map_err(|error| HistoryError::Io(path.into(), error))?,
+        };
+        let text = String::from_utf8_lossy(&bytes);
+        let lines = text.strip_prefix(HEADER).or(text.is_empty().then_some(""));
+        let lines = lines.ok_or_else(|| HistoryError::Foreign(path.into()))?;
+        let records: Vec<Record> = lines.lines().filter_map(parse_line).collect();
+        let damaged = lines.lines().count() - records.len();
+        if damaged > 0 {
+            let file = &*path.to_string_lossy();
+            tracing::warn!(file, damaged, "skipping damaged lines of the history");
+        }
+        let file = Self {
+            path: path.into(),
+            open: None,
+            appended_bytes: 0,
+        };
+        Ok((file, records))
+    }
+
+    pub fn is_bloated(&self) -> bool {
+        self.appended_bytes > MAX_APPENDED_BYTES
+    }
+
+    pub fn append(&mut self, line: &str) -> Result<(), HistoryError> {
+        self.appended_bytes += line.len();
+        let file = self.open.as_mut().ok_or(ErrorKind::NotFound.into());
+        let written = file.and_then(|file| file.write_all(line.as_bytes()));
+        written.map_err(|error| HistoryError::Io(self.path.clone(), error))
+    }
+
+    /// Replaces the file atomically with one that holds these records.
+    pub fn replace(&mut self, records: &[Record]) -> Result<(), HistoryError> {
+        let write = || -> io::Result<File> {
+            let directory = self.path.parent().unwrap_or(".".as_ref());
+            fs::create_dir_all(directory)?;
+            let mut file = NamedTempFile::new_in(directory)?;
+            let lines: String = records.iter().map(line).collect();
+            file.write_all([HEADER, &lines].concat().as_bytes())?;
+            file.as_file().sync_data()?;
+            Ok(file.persist(&self.path)?)
+        };
+        self.open = Some(write().map_err(|error| HistoryError::Io(self.path.clone(), error))?);
+        self.appended_bytes = 0;
+        Ok(())
+    }
+}

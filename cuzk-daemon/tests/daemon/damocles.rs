@@ -1,0 +1,177 @@
+//! `cuzk processor`, under the parent side of damocles's own crate.
+//!
+//! That crate's task types come only with its OpenCL prover, so the tasks here are plain JSON.
+
+use std::io::Write;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::prelude::{Engine, BASE64_STANDARD};
+use cuzk_core::filecoin::Request;
+use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
+use serde_json::{json, Value};
+use tokio::task::JoinHandle;
+use vc_processors::core::ext::{BoxedFinalizeHook, BoxedPrepareHook, ProducerBuilder};
+use vc_processors::core::{Processor, Task};
+
+use crate::harness::{cuzk, sample, verifies, Daemon, PROGRAM};
+
+#[derive(Debug, Serialize, Deserialize)]
+struct C2(Value);
+
+#[derive(Debug, Serialize, Deserialize)]
+struct C2Output {
+    proof: Vec<u8>,
+}
+
+impl Task for C2 {
+    const STAGE: &str = "c2";
+    type Output = C2Output;
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct SnapProve(Value);
+
+impl Task for SnapProve {
+    const STAGE: &str = "snap_prove";
+    type Output = Vec<u8>;
+}
+
+fn c2(request: &Request) -> C2 {
+    let envelope: Value = serde_json::from_slice(&request.vanilla_proof).unwrap();
+    let output = BASE64_STANDARD
+        .decode(envelope["Phase1Out"].as_str().unwrap())
+        .unwrap();
+    let mut prover_id = [0_u8; 32];
+    prover_id[..2].copy_from_slice(&[0xe8, 0x07]);
+    C2(json!({
+        "c1out": serde_json::from_slice::<Value>(&output).unwrap(),
+        "prover_id": prover_id,
+        "sector_id": request.sector_number,
+        "miner_id": 1000,
+    }))
+}
+
+fn snap_prove(request: &Request) -> SnapProve {
+    SnapProve(json!({
+        "registered_proof": "StackedDrg2KiBV1",
+        "vannilla_proofs": request.vanilla_proofs,
+        "comm_r_old": request.comm_r_old,
+        "comm_r_new": request.comm_r_new,
+        "comm_d_new": request.comm_d_new,
+    }))
+}
+
+/// Starts a processor as damocles-worker does, and returns a function that gives it a task.
+fn processor<T: Task>(daemon: &Daemon) -> impl Fn(T) -> JoinHandle<Result<T::Output, String>> {
+    let arguments = ["processor", T::STAGE, "--remote", &daemon.address].map(String::from);
+    let builder = ProducerBuilder::<BoxedPrepareHook<T>, BoxedFinalizeHook<T>>::new(
+        PROGRAM.into(),
+        arguments.into(),
+    );
+    let builder = builder.env("RUST_LOG".into(), "error".into());
+    let producer = Arc::new(
+        builder
+            .stable_timeout(Duration::from_secs(60))
+            .spawn::<T>()
+            .unwrap(),
+    );
+    move |task| {
+        let producer = producer.clone();
+        tokio::task::spawn_blocking(move || producer.process(task).map_err(|e| format!("{e:#}")))
+    }
+}
+
+#[tokio::test]
+async fn a_porep_is_proved_and_bad_tasks_are_answered_meanwhile() {
+    let request = sample("porep-2k", 1);
+    let daemon = Daemon::start(&[]).await;
+    let process = processor::<C2>(&daemon);
+    let good = process(c2(&request));
+    for (field, value, reason) in [
+        ("sector_id", json!(request.sector_number + 1), "replica_id"),
+        (
+            "miner_id",
+            json!(1001),
+            "prover_id is not that of miner_id 1001",
+        ),
+        ("c1out", json!(null), "cannot read the task"),
+    ] {
+        let mut task = c2(&request);
+        task.0[field] = value;
+        let error = process(task).await.unwrap().unwrap_err();
+        assert!(error.contains(reason), "{error}");
+    }
+    // A task has the type that its label names. The non-interactive one has thirteen partitions.
+    let mut task = c2(&request);
+    task.0["c1out"]["registered_proof"] = "StackedDrg2KiBV1_2_Feat_NonInteractivePoRep".into();
+    let error = process(task).await.unwrap().unwrap_err();
+    assert!(
+        error.contains("type 15") || error.contains("needs 13"),
+        "{error}"
+    );
+    assert!(!good.is_finished());
+    assert!(verifies(&request, &good.await.unwrap().unwrap().proof));
+}
+
+#[tokio::test]
+async fn a_task_waits_through_a_daemon_that_is_down_full_killed_or_without_its_key() {
+    let [request, other] = [1, 2].map(|seed| sample("snap-2k", seed));
+    let mut daemon = Daemon::stopped(&["srs.param_cache = 'none'"], "");
+    let task = processor::<SnapProve>(&daemon)(snap_prove(&request));
+    daemon.restart().await;
+    daemon.logged("failed", 1).await;
+    daemon.signal(Signal::KILL);
+    daemon.exit().await;
+
+    daemon.configure(&["limits.queued_bytes = 100"]);
+    daemon.restart().await;
+    daemon.logged("refused", 2).await;
+    daemon.configure(&[]);
+    daemon.signal(Signal::HUP);
+    daemon.logged("admitted", 1).await;
+    daemon.signal(Signal::KILL);
+    daemon.exit().await;
+
+    daemon.restart().await;
+    daemon.logged("admitted", 1).await;
+    daemon.ask("cancel damocles-snap_prove-1");
+    let proof = task.await.unwrap().unwrap();
+    assert!(verifies(&request, &proof) && !verifies(&other, &proof));
+}
+
+#[test]
+fn without_a_daemon_it_is_ready_and_answers_every_line_that_has_an_id() {
+    let mut command = cuzk();
+    command.args([
+        "processor",
+        "c2",
+        "--remote",
+        "unix:///nonexistent/cuzk.sock",
+    ]);
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    let lines = b"\n{\"id\":7,\"task\":{\"c1o\r\nno id\n{\"task\":3,\"id\":8}";
+    child.stdin.take().unwrap().write_all(lines).unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert!(output.status.success());
+    let text = String::from_utf8(output.stdout).unwrap();
+    let answers = text.strip_prefix("c2 processor ready\n").unwrap().lines();
+    let mut answers: Vec<Value> = answers
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
+    answers.sort_by_key(|answer| answer["id"].as_u64());
+    assert_eq!(
+        Vec::from_iter(answers.iter().map(|answer| &answer["id"])),
+        [7, 8]
+    );
+    assert!(answers
+        .iter()
+        .all(|answer| answer["err_msg"].is_string() && answer["output"].is_null()));
+}

@@ -1,0 +1,101 @@
+//! The live page, in Chromium.
+
+use cuzk_client::wire::SubmitProofRequest;
+use rustix::process::Signal;
+
+use crate::browser::Browser;
+use crate::harness::{sample, until, Daemon, SLOW};
+
+/// The cells that reach beyond the screen's sides.
+const CELLS_OFF_SCREEN: &str = "[...document.querySelectorAll('td')].filter(td => {
+    const box = td.getBoundingClientRect();
+    return box.left < 0 || box.right > 390;
+}).map(td => td.innerText)";
+
+/// Has the page see the daemon's snapshots with a change, for states that a CPU cannot bring about.
+async fn alter_snapshots(browser: &Browser, change: &str) {
+    let script = format!(
+        "(real => {{ window.fetch = async (...call) => {{
+            const now = await (await real(...call)).json();
+            {change};
+            return Response.json(now);
+        }} }})(window.fetch)"
+    );
+    browser.evaluate(&script).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium"]
+async fn on_a_phone_it_tells_what_runs_what_went_wrong_and_how_old_that_is() {
+    let mut bad = sample("wpost-2k", 1);
+    bad.randomness[0] ^= 1;
+    bad.request_id = format!("<img src=x>{}", "w".repeat(150));
+    let [mut running, mut refused] = [1, 2].map(|seed| sample("snap-2k", seed));
+    (running.request_id, refused.request_id) = ("snap-1000-1".into(), "snap-1000-2".into());
+    let daemon = Daemon::start(&[SLOW, "limits.queued_jobs = 1"]).await;
+    let browser = Browser::open(&format!("http://{}/", daemon.http), 390).await;
+    browser.shows("#phase", "serving").await;
+
+    assert!(daemon.client().await.prove(bad.clone()).await.is_err());
+    let id = daemon.submit(&running).await;
+    let message = SubmitProofRequest::from(refused);
+    assert!(daemon.engine().await.submit_proof(message).await.is_err());
+    let history = browser.shows("#history", "snap-1000-2").await;
+    for words in [
+        "refused",
+        "jobs wait or run",
+        "failed",
+        "bad sectors",
+        &bad.request_id,
+    ] {
+        assert!(history.contains(words), "{words}: {history}");
+    }
+    assert_eq!(browser.evaluate("document.images.length").await, 0);
+    let received = browser
+        .evaluate("Date.parse(document.querySelector('[data-label=Received]').innerText) > 0");
+    assert_eq!(received.await, true);
+
+    // The job's id stays selected while its row changes and other rows come.
+    browser.shows("#jobs", "snap-1000-1").await;
+    browser
+        .evaluate("getSelection().selectAllChildren(document.querySelector('#jobs td'))")
+        .await;
+    browser.shows("#jobs [data-label=State]", "proving").await;
+    bad.request_id = "one more".into();
+    assert!(daemon.client().await.prove(bad).await.is_err());
+    browser.shows("#history", "one more").await;
+    assert_eq!(browser.evaluate("getSelection().toString()").await, id[..8]);
+    assert_eq!(
+        browser.evaluate(CELLS_OFF_SCREEN).await,
+        serde_json::json!([])
+    );
+    assert_eq!(
+        browser
+            .evaluate("document.documentElement.scrollWidth <= 390")
+            .await,
+        true
+    );
+
+    daemon.signal(Signal::STOP);
+    assert!(browser
+        .shows("#stale", "does not answer")
+        .await
+        .ends_with(" s ago."));
+    browser.shows("#phase.bad", "unreachable").await;
+    let is_dimmed = "getComputedStyle(document.querySelector('main')).opacity < 1";
+    assert_eq!(browser.evaluate(is_dimmed).await, true);
+    daemon.signal(Signal::CONT);
+    until(async || (browser.evaluate(is_dimmed).await == false).then_some(())).await;
+
+    let overlapping = "now.uptime = 100; now.key_files = []; now.spans = [[50, 70], [55, 67], [70, 74]].map(
+        ([start, end], worker) => ({ job: 'j', kind: 'k', stage: 'device', device: 0, worker, start, end }))";
+    alter_snapshots(&browser, overlapping).await;
+    browser.shows("#summary", "up 100 s").await;
+    assert_eq!(browser.shows("[data-label='Recent use']", "%").await, "48%");
+    browser.shows("#phase.good", "serving").await;
+    alter_snapshots(&browser, "now.devices[0].fault = 'a wrong answer'").await;
+    browser.shows("#phase.bad", "faulty").await;
+    browser
+        .shows("#problems", "Device 0 is out of service: a wrong answer")
+        .await;
+}

@@ -1,0 +1,196 @@
+//! A device that fails now and then, for soak tests of what lies above it.
+
+use std::sync::Arc;
+
+use blstrs::Scalar;
+use cuzk_synth::Witness;
+use parking_lot::Mutex;
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use crate::{
+    Compute, Device, DeviceError, DeviceMemory, Direction, FixedBase, Forecast, G1Ntt, Group,
+    JobToken, KeyShape, KeySource, LoadRequest, LoadedKey, Placement, ProofPart, QuerySums,
+    StageTimes,
+};
+
+/// A fault that passes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Fault {
+    /// One bit of a partition's result is wrong.
+    BitFlip,
+    /// A load or a proof fails as it does when another process has taken a GPU's memory.
+    OutOfMemory,
+}
+
+/// The probability of each fault, from 0 to 1.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Rates {
+    /// For each call of [`LoadedKey::prove`].
+    pub bit_flip: f64,
+    /// For each call of [`LoadedKey::prove`] and [`Device::load`].
+    pub out_of_memory: f64,
+}
+
+/// Wraps a device, and injects faults into its loads and proofs. Its plain MSMs and NTTs stay right,
+/// so it passes a self-test.
+pub struct FaultyDevice {
+    inner: Arc<dyn Device>,
+    injector: Injector,
+}
+
+impl FaultyDevice {
+    /// The seed decides which calls fail.
+    pub fn new(inner: Arc<dyn Device>, seed: u64, rates: Rates) -> Self {
+        let injector = Injector {
+            rng: Arc::new(Mutex::new(StdRng::seed_from_u64(seed))),
+            rates,
+            observer: Arc::new(|_| ()),
+        };
+        Self { inner, injector }
+    }
+
+    /// Has `observer` called for each fault that is injected.
+    pub fn on_fault(mut self, observer: impl Fn(Fault) + Send + Sync + 'static) -> Self {
+        self.injector.observer = Arc::new(observer);
+        self
+    }
+}
+
+#[derive(Clone)]
+struct Injector {
+    rng: Arc<Mutex<StdRng>>,
+    rates: Rates,
+    observer: Arc<dyn Fn(Fault) + Send + Sync>,
+}
+
+impl Injector {
+    fn strikes(&self, fault: Fault, rate: f64) -> bool {
+        let strikes = self.rng.lock().gen::<f64>() < rate;
+        if strikes {
+            (self.observer)(fault);
+        }
+        strikes
+    }
+
+    fn allocate(&self) -> Result<(), DeviceError> {
+        match self.strikes(Fault::OutOfMemory, self.rates.out_of_memory) {
+            true => Err(DeviceError::OutOfMemory {
+                memory: "device memory",
+                needed: 1 << 30,
+                free: 1 << 29,
+                total: 1 << 31,
+            }),
+            false => Ok(()),
+        }
+    }
+
+    fn corrupt(&self, sums: &mut [QuerySums]) {
+        if sums.is_empty() || !self.strikes(Fault::BitFlip, self.rates.bit_flip) {
+            return;
+        }
+        let mut rng = self.rng.lock();
+        let limbs = &mut sums[rng.gen_range(0..sums.len())].c.as_mut().x.l;
+        // The top limb stays, so that the coordinate remains below the modulus.
+        limbs[rng.gen_range(0..limbs.len() - 1)] ^= 1 << rng.gen_range(0..u64::BITS);
+    }
+}
+
+impl<G: Group> Compute<G> for FaultyDevice {
+    fn msm(&self, bases: &[G], scalars: &[G::Scalar]) -> Result<G::Curve, DeviceError> {
+        G::on(&*self.inner).msm(bases, scalars)
+    }
+
+    fn ntt(&self, values: &mut [G::Scalar], direction: Direction) -> Result<(), DeviceError> {
+        G::on(&*self.inner).ntt(values, direction)
+    }
+
+    fn msm_for(
+        &self,
+        job: &JobToken,
+        bases: &[G],
+        scalars: &[G::Scalar],
+    ) -> Result<G::Curve, DeviceError> {
+        G::on(&*self.inner).msm_for(job, bases, scalars)
+    }
+
+    fn ntt_for(
+        &self,
+        job: &JobToken,
+        values: &mut [G::Scalar],
+        direction: Direction,
+    ) -> Result<(), DeviceError> {
+        G::on(&*self.inner).ntt_for(job, values, direction)
+    }
+}
+
+impl Device for FaultyDevice {
+    fn description(&self) -> String {
+        format!("{}, with injected faults", self.inner.description())
+    }
+
+    fn memory_in_use(&self) -> Option<u64> {
+        self.inner.memory_in_use()
+    }
+
+    fn memory(&self) -> Option<DeviceMemory> {
+        self.inner.memory()
+    }
+
+    fn host_bytes_per_proof(&self, shape: &KeyShape, wide: usize) -> usize {
+        self.inner.host_bytes_per_proof(shape, wide)
+    }
+
+    fn load(
+        &self,
+        shape: Arc<KeyShape>,
+        source: Arc<dyn KeySource>,
+        request: LoadRequest<'_>,
+    ) -> Result<Box<dyn LoadedKey>, DeviceError> {
+        self.injector.allocate()?;
+        Ok(Box::new(FaultyKey {
+            inner: self.inner.load(shape, source, request)?,
+            injector: self.injector.clone(),
+        }))
+    }
+
+    fn plan(&self, shape: &KeyShape, request: LoadRequest<'_>) -> Result<Forecast, DeviceError> {
+        self.inner.plan(shape, request)
+    }
+
+    fn fixed_base(&self, count: usize) -> Result<Box<dyn FixedBase>, DeviceError> {
+        self.inner.fixed_base(count)
+    }
+
+    fn g1_ntt(&self) -> &dyn G1Ntt {
+        self.inner.g1_ntt()
+    }
+}
+
+struct FaultyKey {
+    inner: Box<dyn LoadedKey>,
+    injector: Injector,
+}
+
+impl LoadedKey for FaultyKey {
+    fn prove(
+        &self,
+        witnesses: &[&Witness<Scalar>],
+        part: ProofPart,
+        token: &JobToken,
+        started: &dyn Fn(),
+    ) -> Result<(Vec<QuerySums>, StageTimes), DeviceError> {
+        self.injector.allocate()?;
+        let (mut sums, times) = self.inner.prove(witnesses, part, token, started)?;
+        self.injector.corrupt(&mut sums);
+        Ok((sums, times))
+    }
+
+    fn placement(&self) -> Placement {
+        self.inner.placement()
+    }
+
+    fn relocate(&self, request: LoadRequest<'_>) -> Result<bool, DeviceError> {
+        self.inner.relocate(request)
+    }
+}

@@ -1,0 +1,62 @@
+# Prometheus alert rules. Name this file in rule_files, and scrape daemon.status_listen as the job "cuzk".
+#
+# The second half of each rule for PoSt sees what a new daemon has counted before its first scrape, such
+# as the jobs that its predecessor died with. Remove the rule for a key that a machine does not need.
+groups:
+  - name: cuzk
+    rules:
+      - alert: CuzkPoStFailed
+        expr: |
+          increase(cuzk_proofs_failed{proof_kind=~"window_post|winning_post"}[15m]) > 0
+          or (cuzk_proofs_failed{proof_kind=~"window_post|winning_post"} > 0 and on (instance) cuzk_uptime_seconds < 900)
+        labels: { severity: critical }
+        annotations:
+          summary: "A {{ $labels.proof_kind }} failed on {{ $labels.instance }}; `cuzk jobs --failed` says why"
+      - alert: CuzkPoStRefused
+        expr: |
+          increase(cuzk_proofs_refused_total{proof_kind=~"window_post|winning_post"}[15m]) > 0
+          or (cuzk_proofs_refused_total{proof_kind=~"window_post|winning_post"} > 0 and on (instance) cuzk_uptime_seconds < 900)
+        labels: { severity: critical }
+        annotations:
+          summary: "A {{ $labels.proof_kind }} was refused on {{ $labels.instance }}; `cuzk jobs --failed` says why"
+      - alert: CuzkPoStLate
+        expr: |
+          increase(cuzk_proofs_late_total{proof_kind=~"window_post|winning_post"}[15m]) > 0
+          or (cuzk_proofs_late_total{proof_kind=~"window_post|winning_post"} > 0 and on (instance) cuzk_uptime_seconds < 900)
+        labels: { severity: critical }
+        annotations:
+          summary: "A {{ $labels.proof_kind }} missed its deadline on {{ $labels.instance }}; see `cuzk jobs --failed`"
+      - alert: CuzkPoStKeyMissing
+        expr: cuzk_key_missing{circuit=~"wpost-.*|winning-.*"} == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} has no key for {{ $labels.circuit }}; `cuzk params fetch` gets it"
+      - alert: CuzkSealingKeyMissing
+        expr: cuzk_key_missing{circuit=~"porep-.*|snap-.*"} == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has no key for {{ $labels.circuit }}; `cuzk params fetch` gets it"
+      - alert: CuzkDeviceOutOfService
+        expr: cuzk_device_in_service == 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Device {{ $labels.device }} of {{ $labels.instance }} failed its self-test; see `cuzk status`"
+      - alert: CuzkDeviceSkipped
+        expr: cuzk_skipped_devices > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot use one of its GPUs; see `cuzk status`"
+      - alert: CuzkQueueGrowing
+        expr: cuzk_queue_depth > 10 and deriv(cuzk_queue_depth[30m]) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Jobs come faster than {{ $labels.instance }} proves them"
+      - alert: CuzkDown
+        expr: up{job="cuzk"} == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer"
