@@ -13,10 +13,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/filecoin-project/go-state-types/abi"
-	"github.com/filecoin-project/lotus/api"
-	"github.com/filecoin-project/lotus/storage/sealer/sealtasks"
-	"github.com/filecoin-project/lotus/storage/sealer/storiface"
 	"github.com/ipfs/go-cid"
 	"github.com/multiformats/go-multihash"
 )
@@ -24,14 +20,14 @@ import (
 // task is a sample, as the miner has it.
 type task struct {
 	sample
-	SealType      abi.RegisteredSealProof `json:"registered_proof"`
-	Miner         abi.ActorID             `json:"miner_id"`
-	Sector        abi.SectorNumber        `json:"sector_number"`
-	Envelope      []byte                  `json:"vanilla_proof"`
-	VanillaProofs [][]byte                `json:"vanilla_proofs"`
-	CommROld      []byte                  `json:"comm_r_old"`
-	CommRNew      []byte                  `json:"comm_r_new"`
-	CommDNew      []byte                  `json:"comm_d_new"`
+	SealType      sealType `json:"registered_proof"`
+	Miner         uint64   `json:"miner_id"`
+	Sector        uint64   `json:"sector_number"`
+	Envelope      []byte   `json:"vanilla_proof"`
+	VanillaProofs [][]byte `json:"vanilla_proofs"`
+	CommROld      []byte   `json:"comm_r_old"`
+	CommRNew      []byte   `json:"comm_r_new"`
+	CommDNew      []byte   `json:"comm_d_new"`
 }
 
 func newTask(t *testing.T, circuit string) task {
@@ -40,11 +36,11 @@ func newTask(t *testing.T, circuit string) task {
 	return result
 }
 
-func (k task) ref(sealType abi.RegisteredSealProof) storiface.SectorRef {
-	return storiface.SectorRef{ID: abi.SectorID{Miner: k.Miner, Number: k.Sector}, ProofType: sealType}
+func (k task) ref(proofType sealType) sectorRef {
+	return sectorRef{ID: sectorID{Miner: k.Miner, Number: k.Sector}, ProofType: proofType}
 }
 
-func (k task) commit2(t *testing.T, worker api.Worker) storiface.CallID {
+func (k task) commit2(t *testing.T, worker *workerClient) callID {
 	var envelope struct{ Phase1Out []byte }
 	check(t, json.Unmarshal(k.Envelope, &envelope))
 	call, err := worker.SealCommit2(t.Context(), k.ref(k.SealType), envelope.Phase1Out)
@@ -52,13 +48,13 @@ func (k task) commit2(t *testing.T, worker api.Worker) storiface.CallID {
 	return call
 }
 
-func (k task) update(t *testing.T, worker api.Worker) storiface.CallID {
+func (k task) update(t *testing.T, worker *workerClient) callID {
 	link := func(codec, hash uint64, commitment []byte) cid.Cid {
 		encoded, err := multihash.Encode(commitment, hash)
 		check(t, err)
 		return cid.NewCidV1(codec, encoded)
 	}
-	call, err := worker.ProveReplicaUpdate2(t.Context(), k.ref(abi.RegisteredSealProof_StackedDrg2KiBV1_1),
+	call, err := worker.ProveReplicaUpdate2(t.Context(), k.ref(sealType2KiB),
 		link(cid.FilCommitmentSealed, multihash.POSEIDON_BLS12_381_A1_FC1, k.CommROld),
 		link(cid.FilCommitmentSealed, multihash.POSEIDON_BLS12_381_A1_FC1, k.CommRNew),
 		link(cid.FilCommitmentUnsealed, multihash.SHA2_256_TRUNC254_PADDED, k.CommDNew),
@@ -68,7 +64,7 @@ func (k task) update(t *testing.T, worker api.Worker) storiface.CallID {
 }
 
 // expectProof waits for the miner's next result, which must be this call's valid proof.
-func (k task) expectProof(t *testing.T, m *miner, call storiface.CallID) {
+func (k task) expectProof(t *testing.T, m *miner, call callID) {
 	t.Helper()
 	got := receive(t, m.results)
 	if got.call != call || got.err != nil {
@@ -77,7 +73,7 @@ func (k task) expectProof(t *testing.T, m *miner, call storiface.CallID) {
 	k.verify(t, got.proof)
 }
 
-func expectFailure(t *testing.T, m *miner, call storiface.CallID, reason string) {
+func expectFailure(t *testing.T, m *miner, call callID, reason string) {
 	t.Helper()
 	got := receive(t, m.results)
 	if got.call != call || got.err == nil || !strings.Contains(got.err.Message, reason) {
@@ -103,7 +99,7 @@ func (s site) workerCommand(t *testing.T, token string) *exec.Cmd {
 }
 
 // startWorker returns once the worker has registered. No worker may ever log a token.
-func (s site) startWorker(t *testing.T) (*process, string, api.Worker) {
+func (s site) startWorker(t *testing.T) (*process, string, *workerClient) {
 	for len(s.registrations) > 0 {
 		<-s.registrations
 	}
@@ -133,14 +129,14 @@ func TestLotusGetsBothProofs(t *testing.T) {
 	check(t, err)
 	info, err := worker.Info(t.Context())
 	check(t, err)
-	for _, taskType := range []sealtasks.TaskType{sealtasks.TTCommit2, sealtasks.TTProveReplicaUpdate2} {
+	for _, taskType := range []string{commit2Task, updateTask} {
 		if _, isTaken := types[taskType]; !isTaken || len(types) != 2 {
 			t.Errorf("the worker takes %v", types)
 		}
-		for sealType := range abi.RegisteredSealProof(20) {
-			needs := info.Resources.ResourceSpec(sealType, taskType)
+		for proofType := range sealType(20) {
+			needs := info.Resources.Resources[taskType][proofType]
 			if needs.MaxConcurrent != 4 || 8*needs.MaxMemory > info.Resources.MemPhysical || 8*needs.GPUUtilization > 1 {
-				t.Errorf("%s of type %d needs %+v of %+v", taskType, sealType, needs, info.Resources)
+				t.Errorf("%s of type %d needs %+v of %+v", taskType, proofType, needs, info.Resources)
 			}
 		}
 	}

@@ -10,12 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/filecoin-project/go-address"
 	"github.com/filecoin-project/go-jsonrpc"
 	"github.com/filecoin-project/go-jsonrpc/auth"
-	"github.com/filecoin-project/lotus/api"
-	"github.com/filecoin-project/lotus/api/client"
-	"github.com/filecoin-project/lotus/storage/sealer/storiface"
 	"github.com/google/uuid"
 )
 
@@ -27,15 +23,14 @@ const (
 )
 
 type result struct {
-	call  storiface.CallID
+	call  callID
 	proof []byte
-	err   *storiface.CallError
+	err   *callError
 }
 
-// miner stands in for lotus-miner: Lotus's API and permissions, served by go-jsonrpc. Its scheduler
-// and its state machine need filecoin-ffi, so the tests act as those.
+// miner stands in for lotus-miner: the methods that a worker calls, with their permissions, served
+// by go-jsonrpc. The tests act as its scheduler and its state machine.
 type miner struct {
-	api.StorageMinerStub
 	address string
 	server  *http.Server
 	version atomic.Uint32
@@ -49,7 +44,7 @@ type miner struct {
 
 func startMiner(t *testing.T) *miner {
 	m := &miner{address: "127.0.0.1:0", registrations: make(chan string, 100), results: make(chan result, 100)}
-	m.version.Store(uint32(api.MinerAPIVersion0))
+	m.version.Store(minerAPIVersion)
 	m.listen(t)
 	t.Cleanup(m.stop)
 	return m
@@ -61,8 +56,8 @@ func (m *miner) listen(t *testing.T) {
 	check(t, err)
 	m.address = listener.Addr().String()
 	m.session.Store(uuid.New())
-	rpc := jsonrpc.NewServer(jsonrpc.WithServerErrors(api.RPCErrors))
-	rpc.Register("Filecoin", api.PermissionedStorMinerAPI(m))
+	rpc := jsonrpc.NewServer()
+	rpc.Register("Filecoin", m)
 	routes := http.NewServeMux()
 	routes.Handle("/rpc/v0", &auth.Handler{Verify: m.AuthVerify, Next: rpc.ServeHTTP})
 	server := &http.Server{Handler: routes}
@@ -82,34 +77,34 @@ func (m *miner) apiInfo(token string) string {
 func (m *miner) AuthVerify(_ context.Context, token string) ([]auth.Permission, error) {
 	switch token {
 	case workerToken:
-		return api.AllPermissions, nil
+		return []auth.Permission{"read", "write", "sign", "admin"}, nil
 	case minerToken:
-		return []auth.Permission{api.PermAdmin}, nil
+		return []auth.Permission{"admin"}, nil
 	case readerToken:
-		return []auth.Permission{api.PermRead}, nil
+		return []auth.Permission{"read"}, nil
 	}
 	return nil, fmt.Errorf("cannot verify %s", token)
 }
 
-func (m *miner) Version(context.Context) (api.APIVersion, error) {
-	return api.APIVersion{APIVersion: api.Version(m.version.Load())}, nil
+type minerVersion struct{ APIVersion uint32 }
+
+func (m *miner) Version(context.Context) (minerVersion, error) {
+	return minerVersion{m.version.Load()}, nil
 }
 
 func (m *miner) Session(context.Context) (uuid.UUID, error) {
 	return m.session.Load().(uuid.UUID), nil
 }
 
-func (m *miner) ActorAddress(context.Context) (address.Address, error) {
-	return address.NewIDAddress(1000)
-}
-
-// dial gives Lotus's own client for a worker.
-func dial(url, token string) (api.Worker, jsonrpc.ClientCloser, error) {
-	return client.NewWorkerRPCV0(context.Background(), url, http.Header{"Authorization": {"Bearer " + token}})
+func (m *miner) ActorAddress(context.Context) (string, error) {
+	return "f01000", nil
 }
 
 // WorkerConnect calls the worker before it answers, as the real one does.
 func (m *miner) WorkerConnect(ctx context.Context, url string) error {
+	if err := require(ctx, "admin"); err != nil {
+		return err
+	}
 	worker, hangUp, err := dial(url, minerToken)
 	if err != nil {
 		return err
@@ -122,14 +117,24 @@ func (m *miner) WorkerConnect(ctx context.Context, url string) error {
 	if err := errors.Join(versionErr, sessionErr, infoErr, typesErr); err != nil {
 		return err
 	}
-	if !version.EqMajorMinor(api.WorkerAPIVersion0) {
+	if version>>8 != workerAPIVersion>>8 {
 		return fmt.Errorf("the worker has version %v", version)
 	}
 	m.registrations <- url
 	return nil
 }
 
-func (m *miner) take(r result) error {
+func require(ctx context.Context, permission auth.Permission) error {
+	if !auth.HasPerm(ctx, nil, permission) {
+		return fmt.Errorf("missing permission (need '%s')", permission)
+	}
+	return nil
+}
+
+func (m *miner) take(ctx context.Context, r result) error {
+	if err := require(ctx, "admin"); err != nil {
+		return err
+	}
 	if m.refusesResults.Load() {
 		m.refused.Add(1)
 		return errors.New("the datastore is closed")
@@ -138,12 +143,12 @@ func (m *miner) take(r result) error {
 	return nil
 }
 
-func (m *miner) ReturnSealCommit2(_ context.Context, call storiface.CallID, proof storiface.Proof, err *storiface.CallError) error {
-	return m.take(result{call, proof, err})
+func (m *miner) ReturnSealCommit2(ctx context.Context, call callID, proof []byte, err *callError) error {
+	return m.take(ctx, result{call, proof, err})
 }
 
-func (m *miner) ReturnProveReplicaUpdate2(_ context.Context, call storiface.CallID, proof storiface.ReplicaUpdateProof, err *storiface.CallError) error {
-	return m.take(result{call, proof, err})
+func (m *miner) ReturnProveReplicaUpdate2(ctx context.Context, call callID, proof []byte, err *callError) error {
+	return m.take(ctx, result{call, proof, err})
 }
 
 func receive[T any](t *testing.T, values chan T) T {
@@ -158,7 +163,7 @@ func receive[T any](t *testing.T, values chan T) T {
 }
 
 // nextWorker waits for a registration, and returns its URL and a client for it.
-func (m *miner) nextWorker(t *testing.T) (string, api.Worker) {
+func (m *miner) nextWorker(t *testing.T) (string, *workerClient) {
 	t.Helper()
 	url := receive(t, m.registrations)
 	worker, hangUp, err := dial(url, minerToken)

@@ -24,3 +24,5 @@ mod values;
 pub mod warnings;
 
 pub use self::program::main;
+#[cfg(fuzzing)]
+pub use self::serve::fuzzing;

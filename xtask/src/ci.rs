@@ -8,7 +8,7 @@ use anyhow::{ensure, Context, Result};
 
 use crate::sandbox::Sandbox;
 use crate::tools::{self, cargo, messages, root, run, Nvcc, CUDA};
-use crate::{clients, interface, kernels, old_processors};
+use crate::{clients, interface, kernels, manual, old_processors};
 
 pub fn check() -> Result<()> {
     ensure!(
@@ -31,8 +31,18 @@ pub fn check() -> Result<()> {
 fn run_steps(steps: &mut Steps, cuda_12: &Nvcc) -> Result<()> {
     steps.run("formatting and the page's script", check_sources)?;
     steps.run("clippy with CUDA and the peers", clippy_with_peers)?;
-    steps.run("clippy without CUDA", || {
-        clippy(cargo("clippy").args(["--workspace", DEPENDENCIES_OF_CUDA]))
+    steps.run("clippy without CUDA, and with the fuzz targets", || {
+        let with_fuzz_targets = ["--workspace", "--features=cuzk-fuzz/targets"];
+        run(cargo("clippy")
+            .args(with_fuzz_targets)
+            .arg(DEPENDENCIES_OF_CUDA)
+            .args([
+                "--all-targets",
+                "--locked",
+                "--",
+                "-Dwarnings",
+                "--cfg=fuzzing",
+            ]))
     })?;
     steps.run("clippy without Filecoin", || {
         clippy(cargo("clippy").args(["-p", "cuzk-core", "--no-default-features"]))
@@ -74,6 +84,9 @@ fn run_programs(steps: &mut Steps) -> Result<()> {
             run(sandbox.command("cuzk-bench tables --check").arg(page))?;
             let mut commands = SMALL_RUNS.iter().map(|line| sandbox.command(line));
             commands.try_for_each(|mut command| run(&mut command))
+        })?;
+        steps.run("the manual's commands, beside the tests", || {
+            manual::check(programs.clone())
         })?;
         steps.run("gofmt and go vet, beside the tests", clients::lint)
     };

@@ -1,4 +1,4 @@
-//! `cargo xtask clients`: the tests in `clients/go`, with grpc-go and with Lotus's own client.
+//! `cargo xtask clients`: the tests in `clients/go`, with grpc-go and go-jsonrpc.
 
 use std::path::{absolute, PathBuf};
 use std::process::Command;

@@ -7,10 +7,12 @@ mod architectures;
 mod bundle;
 mod ci;
 mod clients;
+mod fuzz;
 mod interface;
 #[path = "../../cuzk-ffi/kernel_sources.rs"]
 mod kernel_sources;
 mod kernels;
+mod manual;
 mod old_processors;
 mod sandbox;
 mod tools;
@@ -53,8 +55,12 @@ enum Task {
     },
     /// Prove and verify under qemu-user, as a Haswell and as the first x86-64
     OldProcessors(Programs),
-    /// Prove through grpc-go, as Curio does, and through Lotus's own client; needs Go
+    /// Prove through grpc-go, as Curio does, and through go-jsonrpc, as Lotus does; needs Go
     Clients(Programs),
+    /// Run the manual's commands, and compare their output with what it shows
+    Manual(Programs),
+    /// Fuzz the parsers; needs cargo-fuzz
+    Fuzz(fuzz::Arguments),
     /// Run every check that CI runs; .ci/run installs the tools for it
     Ci,
 }
@@ -129,6 +135,8 @@ fn main() -> Result<()> {
         Task::Clients(programs) => {
             clients::lint().and_then(|()| clients::test(programs.directory()?))
         }
+        Task::Manual(programs) => manual::check(programs.directory()?),
+        Task::Fuzz(arguments) => fuzz::fuzz(arguments),
         Task::Ci => ci::check(),
     }
 }

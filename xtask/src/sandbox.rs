@@ -1,9 +1,9 @@
 //! A directory in which checks run the built programs as a user does, on the CPU.
 
 use std::ffi::OsStr;
-use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::Result;
 
@@ -49,6 +49,19 @@ impl Sandbox {
         let mut command = self.isolated("qemu-x86_64");
         command.args(["-cpu", model]).arg(program).args(arguments);
         command
+    }
+
+    /// The command for a line of a shell, whose path begins with the programs.
+    pub fn shell(&self, line: &str) -> Result<Command> {
+        let path = env::var_os("PATH").unwrap_or_default();
+        let directories = [self.programs.clone()]
+            .into_iter()
+            .chain(env::split_paths(&path));
+        let mut command = self.isolated("sh");
+        command
+            .args(["-c", line])
+            .env("PATH", env::join_paths(directories)?);
+        Ok(command)
     }
 
     fn split<'a>(&self, line: &'a str) -> (PathBuf, impl Iterator<Item = &'a str>) {

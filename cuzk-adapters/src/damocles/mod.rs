@@ -3,6 +3,8 @@
 //! The parent writes one JSON request on each line of standard input. It reads the ready line and then
 //! one answer on each line of standard output, in any order.
 
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod tasks;
 
 use std::io::{self, BufRead, Read, Write};

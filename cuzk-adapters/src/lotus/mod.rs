@@ -8,6 +8,8 @@
 
 mod api_info;
 mod calls;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod miner;
 mod registration;
 mod resources;

@@ -144,7 +144,7 @@ impl Store {
     }
 }
 
-fn decode(mut bytes: Vec<u8>) -> Result<Record, ReadError> {
+pub(super) fn decode(mut bytes: Vec<u8>) -> Result<Record, ReadError> {
     let rest = bytes.strip_prefix(MAGIC).ok_or(ReadError::Damaged)?;
     let (checksum, checked) = rest.split_first_chunk().ok_or(ReadError::Damaged)?;
     let (version, rest) = checked.split_first_chunk().ok_or(ReadError::Damaged)?;

@@ -122,14 +122,20 @@ fn commit2_request(params: &[u8]) -> Result<Request, BadTask> {
 }
 
 fn update_request(params: &[u8]) -> Result<Request, BadTask> {
-    let (sector, old_sealed, new_sealed, new_unsealed, proofs): (SectorRef, _, _, _, Vec<String>) =
-        serde_json::from_slice(params)?;
+    let (sector, old_sealed, new_sealed, new_unsealed, proofs): (
+        SectorRef,
+        _,
+        _,
+        _,
+        Vec<&RawValue>,
+    ) = serde_json::from_slice(params)?;
     let commitments = [
         commitment("the old CommR", old_sealed, COMM_R)?,
         commitment("the new CommR", new_sealed, COMM_R)?,
         commitment("the new CommD", new_unsealed, COMM_D)?,
     ];
-    let decode = |(index, text): (usize, String)| {
+    let decode = |(index, text): (usize, &RawValue)| {
+        let text: String = serde_json::from_str(text.get())?;
         let bytes = BASE64_STANDARD.decode(text);
         bytes.map_err(|e| BadTask::new(format_args!("vanilla proof {index} is not base64: {e}")))
     };

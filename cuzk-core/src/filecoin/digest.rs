@@ -189,6 +189,22 @@ fn write_note(path: &Path, note: &str) -> io::Result<()> {
     Ok(())
 }
 
+/// The notes' format, for the fuzz targets.
+#[cfg(fuzzing)]
+pub mod fuzzing {
+    const IDENTITY: &str = "1 2 [3, 4, 5, 6]";
+
+    /// The note of some file with this digest.
+    pub fn digest_note(digest: &str) -> String {
+        super::note(IDENTITY, digest)
+    }
+
+    /// The digest in such a note.
+    pub fn read_digest_note(path: &std::path::Path) -> Option<String> {
+        super::read_note(path, IDENTITY, None)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::fs;

@@ -22,6 +22,9 @@ mod priorities;
 mod prove;
 mod queue;
 
+#[cfg(fuzzing)]
+pub use digest::fuzzing;
+
 pub(crate) use circuits::CircuitRegistry;
 pub use cuzk_filecoin::{CircuitId, Fault, Kind, Request, RequestError, UnknownCircuit};
 pub use params::ParamsDir;

@@ -9,6 +9,8 @@ mod call;
 mod class;
 mod connections;
 mod daemon;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod grpc;
 mod history;
 mod http;

@@ -1,6 +1,6 @@
 //! The daemon's settings: its file, then its environment, then its flags.
 
-mod file;
+pub mod file;
 mod keys;
 mod source;
 #[cfg(test)]

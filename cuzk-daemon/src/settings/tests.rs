@@ -180,3 +180,19 @@ fn the_environment_beats_the_file() {
         "CUZK_GPU_THREADS=\"many\": expected a number of threads"
     );
 }
+
+#[test]
+fn the_lines_that_the_manual_gives_to_paste_load() {
+    for page in [
+        include_str!("../../../docs/gpus.md"),
+        include_str!("../../../docs/operating.md"),
+        include_str!("../../../docs/provider.md"),
+    ] {
+        let blocks: Vec<_> = page.split("```toml\n").skip(1).collect();
+        assert!(!blocks.is_empty());
+        for block in blocks {
+            let settings = parse(block.split("```").next().unwrap()).unwrap();
+            assert!(settings.warnings.is_empty());
+        }
+    }
+}

@@ -12,11 +12,11 @@ use cuzk_core::filecoin::Request;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use serde_json::{json, Value};
-use tokio::task::JoinHandle;
+use tokio::sync::oneshot::{self, Receiver};
 use vc_processors::core::ext::{BoxedFinalizeHook, BoxedPrepareHook, ProducerBuilder};
 use vc_processors::core::{Processor, Task};
 
-use crate::harness::{cuzk, sample, verifies, Daemon, PROGRAM};
+use crate::harness::{cuzk, sample, verifies, Daemon, PROGRAM, SLOW};
 
 #[derive(Debug, Serialize, Deserialize)]
 struct C2(Value);
@@ -65,7 +65,7 @@ fn snap_prove(request: &Request) -> SnapProve {
 }
 
 /// Starts a processor as damocles-worker does, and returns a function that gives it a task.
-fn processor<T: Task>(daemon: &Daemon) -> impl Fn(T) -> JoinHandle<Result<T::Output, String>> {
+fn processor<T: Task>(daemon: &Daemon) -> impl Fn(T) -> Receiver<Result<T::Output, String>> {
     let arguments = ["processor", T::STAGE, "--remote", &daemon.address].map(String::from);
     let builder = ProducerBuilder::<BoxedPrepareHook<T>, BoxedFinalizeHook<T>>::new(
         PROGRAM.into(),
@@ -80,7 +80,12 @@ fn processor<T: Task>(daemon: &Daemon) -> impl Fn(T) -> JoinHandle<Result<T::Out
     );
     move |task| {
         let producer = producer.clone();
-        tokio::task::spawn_blocking(move || producer.process(task).map_err(|e| format!("{e:#}")))
+        let (sender, receiver) = oneshot::channel();
+        // A thread of the runtime's would keep a test that has failed from ending.
+        std::thread::spawn(move || {
+            let _ = sender.send(producer.process(task).map_err(|e| format!("{e:#}")));
+        });
+        receiver
     }
 }
 
@@ -112,29 +117,30 @@ async fn a_porep_is_proved_and_bad_tasks_are_answered_meanwhile() {
         error.contains("type 15") || error.contains("needs 13"),
         "{error}"
     );
-    assert!(!good.is_finished());
+    assert!(good.is_empty(), "the bad tasks waited for the good one");
     assert!(verifies(&request, &good.await.unwrap().unwrap().proof));
 }
 
 #[tokio::test]
 async fn a_task_waits_through_a_daemon_that_is_down_full_killed_or_without_its_key() {
     let [request, other] = [1, 2].map(|seed| sample("snap-2k", seed));
-    let mut daemon = Daemon::stopped(&["srs.param_cache = 'none'"], "");
+    let mut daemon = Daemon::start(&["limits.queued_jobs = 1", SLOW]).await;
+    daemon.submit(&other).await;
     let task = processor::<SnapProve>(&daemon)(snap_prove(&request));
-    daemon.restart().await;
-    daemon.logged("failed", 1).await;
-    daemon.signal(Signal::KILL);
-    daemon.exit().await;
-
-    daemon.configure(&["limits.queued_bytes = 100"]);
-    daemon.restart().await;
     daemon.logged("refused", 2).await;
-    daemon.configure(&[]);
-    daemon.signal(Signal::HUP);
-    daemon.logged("admitted", 1).await;
+    daemon.ask(&format!("cancel {}", other.request_id));
+    daemon.logged("admitted", 2).await;
     daemon.signal(Signal::KILL);
     daemon.exit().await;
 
+    daemon.configure(&["srs.param_cache = 'none'"]);
+    daemon.restart().await;
+    // The first of these is the job that the last daemon died with.
+    daemon.logged("failed", 2).await;
+    daemon.signal(Signal::KILL);
+    daemon.exit().await;
+
+    daemon.configure(&[]);
     daemon.restart().await;
     daemon.logged("admitted", 1).await;
     daemon.ask("cancel damocles-snap_prove-1");

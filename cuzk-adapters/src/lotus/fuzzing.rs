@@ -1,0 +1,26 @@
+//! The worker's parsers, for the fuzz targets.
+
+use cuzk_core::filecoin::Request;
+use uuid::Uuid;
+
+use super::store;
+use super::tasks::{Call, CallId, SectorId, Task};
+
+/// What each task makes of a call's parameters.
+pub fn requests(params: &[u8]) -> Vec<Request> {
+    let sector = SectorId {
+        miner: 1000,
+        number: 1,
+    };
+    let id = CallId {
+        sector,
+        uuid: Uuid::nil(),
+    };
+    let request = |task| Call { task, id }.request(params).ok();
+    Task::ALL.into_iter().filter_map(request).collect()
+}
+
+/// Decodes a call's file.
+pub fn stored_call(file: &[u8]) {
+    let _ = store::decode(file.into());
+}
