@@ -156,6 +156,12 @@ fn read_other_form(text: &[u8], error: String) -> Result<Fields, String> {
              {\"SectorNum\": NUMBER, \"Phase1Out\": \"THIS FILE IN BASE64\"}, and give --miner"
                 .into(),
         ),
+        _ if !text.trim_ascii_start().starts_with(b"{") => {
+            let start = String::from_utf8_lossy(&text[..text.len().min(12)]);
+            Err(format!(
+                "it must be a JSON object, but begins with {start:?}"
+            ))
+        }
         _ => Err(error),
     }
 }

@@ -152,6 +152,15 @@ fn a_wrapped_request_is_read_and_the_bare_output_of_phase_1_is_named() {
 }
 
 #[test]
+fn text_before_the_json_is_quoted() {
+    let error = Request::from_json(b"```json\n{}\n```", None).unwrap_err();
+    assert!(
+        error.to_string().contains("begins with \"```json"),
+        "{error}"
+    );
+}
+
+#[test]
 fn randomness_that_was_not_masked_is_named() {
     for circuit in ["wpost-2k", "winning-2k"] {
         let mut samples = (0..).map(|seed| Request::sample(circuit.parse().unwrap(), seed));

@@ -57,7 +57,19 @@ pub fn parse(text: &str, file: &str) -> Result<Settings, String> {
             "" => "a character is out of place, maybe a control character".into(),
             message => message.replace(char::is_control, "; "),
         };
-        at(error.span(), format!("this is not TOML: {message}"))
+        // A character that is pasted from a web page or an old editor can look just like the right one.
+        let rest = error.span().and_then(|span| text.get(span.start..));
+        let found = match rest.and_then(|rest| rest.chars().next()) {
+            Some('\r') if !text.contains('\n') => {
+                ", but the lines end in carriage returns alone".into()
+            }
+            Some(other) if !other.is_ascii() => format!(
+                ", but found the character U+{:04X}; type it anew",
+                other as u32
+            ),
+            _ => String::new(),
+        };
+        at(error.span(), format!("this is not TOML: {message}{found}"))
     })?;
 
     let mut settings = Settings::default();

@@ -196,3 +196,15 @@ fn the_lines_that_the_manual_gives_to_paste_load() {
         }
     }
 }
+
+#[test]
+fn a_character_that_only_looks_right_is_named() {
+    for (text, cause) in [
+        ("srs.preload =\u{a0}[]", "U+00A0"),
+        ("logging.level = \u{201c}info\u{201d}", "U+201C"),
+        ("[srs]\rpreload = []\r", "carriage returns"),
+    ] {
+        let message = parse(text).err().unwrap();
+        assert!(message.contains(cause), "{message}");
+    }
+}
