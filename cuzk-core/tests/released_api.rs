@@ -1,4 +1,4 @@
-//! A program written against the release (commit 5cc1123), which must go on compiling.
+//! A program written against the releases since commit 5cc1123, which must go on compiling.
 //!
 //! It uses each public item with its exact signature, and each trait that a type implemented, so the
 //! compiler makes most of the assertions. Additions pass, except those that would break a user: a
@@ -18,12 +18,13 @@ use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use bellpepper_core::{Circuit, SynthesisError};
-use bellperson::groth16::{Proof, VerifyingKey};
+use bellperson::groth16::{Parameters, Proof, VerifyingKey};
 use blstrs::{Bls12, G1Affine, G2Affine, Scalar};
 use cuzk_core::{
     Config, Contention, DeviceChoice, DeviceError, DeviceMemory, DeviceStatus, Direction, Engine,
-    Error, ErrorKind, Event, Group, KeyProblem, KeyStatus, Placement, Priority, Progress, Prover,
-    ScalarField, Stage, StageTimes, Status, SynthError, Timings,
+    Error, ErrorKind, Event, Forecast, Group, Key, KeyForm, KeyProblem, KeyStatus, Placement,
+    Priority, Progress, Prover, ScalarField, SkippedDevice, Stage, StageTimes, Status, SynthError,
+    Timings,
 };
 use ff::PrimeField;
 use group::prime::PrimeCurveAffine;
@@ -77,6 +78,11 @@ implement!(Contention, DeviceChoice, Placement, Priority => Copy + Default + Eq)
 implement!(DeviceMemory, Direction, ErrorKind, Stage => Copy + Eq);
 implement!(StageTimes, Timings => Copy + Default + AddAssign);
 implement!(Event, Progress<'static> => Copy);
+implement!(Forecast, KeyForm => Copy + Debug + Default + Eq + Send + Sync);
+implement!(KeyForm => Display);
+implement!(SkippedDevice => Clone + Debug + Eq + Send + Sync);
+implement!(Key => Debug + Send + Sync + From<PathBuf> + for<'a> From<&'a Path>);
+implement!(Key => for<'a> From<&'a [u8]> + for<'a> From<&'a Parameters<Bls12>>);
 implement!(Priority => Hash + Ord);
 implement!(Stage => Hash);
 implement!(DeviceChoice => FromStr<Err = DeviceError>);
@@ -118,8 +124,17 @@ fields!(Event {
     device: Option<usize>,
     kernel_time: Option<Duration>,
 });
+fields!(Forecast {
+    placement: Placement,
+    working_device_bytes: u64,
+    working_host_bytes: u64,
+    bus_bytes_per_partition: u64,
+    bus_bytes_per_second: u64,
+    time_per_partition: Option<Duration>,
+});
 fields!(KeyStatus {
     name: String,
+    form: KeyForm,
     device: usize,
     placement: Placement,
     in_use: bool,
@@ -132,6 +147,10 @@ fields!(Placement {
     file: u64
 });
 fields!(Progress<'static> { task: &'static str, done: u64, total: u64 });
+fields!(SkippedDevice {
+    ordinal: u32,
+    reason: String
+});
 fields!(StageTimes {
     rows: Duration,
     ntt: Duration,
@@ -140,6 +159,7 @@ fields!(StageTimes {
 });
 fields!(Status {
     devices: Vec<DeviceStatus>,
+    skipped_devices: Vec<SkippedDevice>,
     keys: Vec<KeyStatus>,
     jobs: usize,
     host_memory_used: u64,
@@ -161,6 +181,7 @@ variants!(DeviceError {
     Read(io::Error),
     LengthMismatch { bases: usize, scalars: usize },
     TransformSize(usize),
+    TileShape { points: usize, rows: usize },
     Witness(SynthError),
 });
 variants!(Error {
@@ -175,6 +196,10 @@ variants!(Error {
     QueueFull { limit: usize },
     ShuttingDown,
     Aborted(String),
+    DiskFull { path: PathBuf, needed: u64, free: u64 },
+    WrongDerivation { path: PathBuf },
+    NoDerivedDirectory,
+    MemoryTaken(DeviceError),
 });
 variants!(ErrorKind {
     BadInput,
@@ -182,6 +207,7 @@ variants!(ErrorKind {
     BrokenDevice,
     Other
 });
+variants!(KeyForm { Stock, Derived });
 variants!(KeyProblem {
     Missing,
     MissingSrs,
@@ -193,6 +219,13 @@ variants!(KeyProblem {
     Unofficial { found: String, official: String },
     Exists,
     Unreadable(io::Error),
+    NotDerived,
+    Version { found: u32, supported: u32 },
+    StaleCircuit,
+    OtherStockKey { stock: PathBuf },
+    BeingDerived,
+    DanglingLink { target: PathBuf },
+    Mismatched,
 });
 variants!(Stage {
     Job,
@@ -243,6 +276,7 @@ fn exhaustive_enums_keep_their_variants_and_numbers() {
 
 const _: fn(Config, DeviceChoice) -> Config = Config::device;
 const _: fn(Config, u64) -> Config = Config::device_memory;
+const _: fn(Config, u64) -> Config = Config::device_memory_reserve;
 const _: fn(Config, u64) -> Config = Config::host_memory;
 const _: fn(Config, usize) -> Config = Config::queue_limit;
 const _: fn(Config, usize) -> Config = Config::workers_per_device;
@@ -280,6 +314,42 @@ async fn circuits<C: Circuit<Scalar> + Send + 'static, P: AsRef<Path>>(
     spawnable::<()>(engine.shutdown());
 }
 
+async fn keys_and_batches<C: Circuit<Scalar> + Send + 'static, K: Into<Key>>(
+    engine: &Engine,
+    prover: &Prover,
+    circuit: fn() -> C,
+    key: K,
+) {
+    let _: Result<Prover, Error> = engine.register_key::<C>(circuit(), key).await;
+    spawnable(engine.register_key::<C>(circuit(), PathBuf::new()));
+    spawnable::<Result<Vec<Result<Proof<Bls12>, Error>>, Error>>(
+        prover.prove_many::<C>([circuit()]),
+    );
+    spawnable::<Result<(), Error>>(engine.derive_key::<C>(
+        circuit(),
+        Some(circuit()),
+        "key",
+        "derived",
+    ));
+}
+
+/// The circuits of the blocking calls may borrow, and only a batch's must be `Send`.
+fn blocking_calls<C: Circuit<Scalar>, B: Circuit<Scalar> + Send>(
+    engine: &Engine,
+    prover: &Prover,
+    circuit: fn() -> C,
+    batch: impl IntoIterator<Item = B>,
+    key: impl Into<Key>,
+) {
+    let _: Result<Prover, Error> = engine.register_blocking(circuit(), key);
+    let _: Result<Proof<Bls12>, Error> = prover.prove_blocking(circuit());
+    let _: Result<Vec<Result<Proof<Bls12>, Error>>, Error> = prover.prove_many_blocking::<B>(batch);
+}
+
+fn derived_keys(directory: impl Into<PathBuf>) {
+    let _: Config = Config::default().derived_keys(directory);
+}
+
 fn primitives<G: Group, F: ScalarField>() {
     fn supertraits<G: PrimeCurveAffine, F: PrimeField>() {}
     supertraits::<G, F>();
@@ -290,8 +360,8 @@ fn primitives<G: Group, F: ScalarField>() {
 #[cfg(feature = "filecoin")]
 mod filecoin {
     use cuzk_core::filecoin::{
-        priority, CircuitId, Fault, FilecoinProof, Kind, ParamsDir, Request, RequestError,
-        UnknownCircuit,
+        priority, sufficient_host_memory, CircuitId, Fault, FilecoinProof, JobQueue, Kind,
+        ParamsDir, QueueSlot, Request, RequestError, UnknownCircuit,
     };
 
     use super::*;
@@ -304,12 +374,13 @@ mod filecoin {
     implement!(Fault, FilecoinProof, ParamsDir, Request => Clone);
     implement!(Fault, RequestError, UnknownCircuit => std::error::Error);
     implement!(CircuitId => FromStr<Err = UnknownCircuit>);
+    implement!(JobQueue, QueueSlot => Debug + Send + Sync);
     implement!(ParamsDir => Default);
     implement!(Request => Eq);
     implement!(RequestError => From<Fault>);
     implement!(Error => From<RequestError>);
 
-    fields!(FilecoinProof { bytes: Vec<u8>, timings: Timings });
+    fields!(FilecoinProof { bytes: Vec<u8>, key_form: KeyForm, timings: Timings });
     fields!(Request {
         request_id: String,
         kind: Kind,
@@ -348,6 +419,7 @@ mod filecoin {
     });
 
     const _: fn(&Request) -> Priority = priority;
+    const _: fn(&Error) -> Option<u64> = sufficient_host_memory;
     const _: fn(CircuitId) -> Kind = CircuitId::kind;
     const _: fn(CircuitId) -> u64 = CircuitId::sector_size;
     const _: fn(Config, ParamsDir) -> Config = Config::params;
@@ -355,6 +427,11 @@ mod filecoin {
     const _: fn(&Config, CircuitId) -> Result<(), Error> = Config::check_verifying_key;
     const _: fn(&Config) -> Result<(), Error> = Config::check_aggregation_srs;
     const _: fn(&Config, CircuitId) -> Result<Vec<Placement>, Error> = Config::plan;
+    const _: fn(&Config, CircuitId) -> Result<(), Error> = Config::check_derived_key;
+    const _: fn(&Config, CircuitId) -> Result<Vec<Result<Forecast, Error>>, Error> =
+        Config::forecast;
+    const _: fn(&Engine, usize) -> JobQueue = JobQueue::new;
+    const _: fn(&JobQueue, usize) = JobQueue::set_limit;
     const _: fn(ParamsDir, bool) -> ParamsDir = ParamsDir::insecure;
     const _: fn(&ParamsDir) -> &Path = ParamsDir::path;
     const _: fn(&ParamsDir, CircuitId) -> PathBuf = ParamsDir::proving_key;
@@ -378,6 +455,16 @@ mod filecoin {
         spawnable::<Result<bool, Error>>(engine.evict(circuit));
         spawnable::<Result<(), Error>>(engine.generate_insecure_params(circuit));
         spawnable::<Result<FilecoinProof, Error>>(engine.prove_filecoin(request));
+        spawnable::<Result<(), Error>>(engine.derive_params(circuit));
+    }
+
+    fn queues(queue: JobQueue, request: Request) -> Result<(), Error> {
+        let (_slot, proof): (QueueSlot, _) = queue.submit(request)?;
+        let drained = queue.close();
+        drop(queue);
+        spawnable::<Result<FilecoinProof, Error>>(proof);
+        spawnable::<()>(drained);
+        Ok(())
     }
 
     // The rest return types that cuzk-core does not export, whose methods a program can still call.
