@@ -32,6 +32,20 @@ type curio struct {
 	messages   protoreflect.MessageDescriptors
 }
 
+// generatedOrder writes fields in the order of their numbers, as Curio's generated code does. Left to
+// itself, a dynamic message writes them in a random order.
+type generatedOrder struct{}
+
+func (generatedOrder) Name() string { return "proto" }
+
+func (generatedOrder) Marshal(message any) ([]byte, error) {
+	return proto.MarshalOptions{Deterministic: true}.Marshal(message.(proto.Message))
+}
+
+func (generatedOrder) Unmarshal(data []byte, message any) error {
+	return proto.Unmarshal(data, message.(proto.Message))
+}
+
 func connect(t *testing.T, address string) curio {
 	sources := &protocompile.SourceResolver{ImportPaths: []string{"../../cuzk-client/proto"}}
 	files, err := (&protocompile.Compiler{Resolver: sources}).Compile(t.Context(), "cuzk.proto")
@@ -40,6 +54,7 @@ func connect(t *testing.T, address string) curio {
 		grpc.WithNoProxy(),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(
+			grpc.ForceCodec(generatedOrder{}),
 			grpc.MaxCallSendMsgSize(maxMessageBytes),
 			grpc.MaxCallRecvMsgSize(maxMessageBytes),
 		),

@@ -141,8 +141,12 @@ impl<'a> Submission<'a> {
         let head = method.peek(upload.message());
         describe(&mut self.record, &head, false);
         check_length(length, MAX_MESSAGE_BYTES)?;
-        let class = Class::of(wire::kind(head.proof_kind));
-        let _post_is_protected = (class != Class::Sealing).then(|| activity.protect());
+        let kind = wire::kind(head.proof_kind);
+        let class = Class::of(kind);
+        // Protobuf allows any order of fields, so a PoSt may name its kind only after its proofs. It is
+        // then charged as sealing, but nothing may turn it away for being sealing.
+        let may_be_post = kind.is_none() || class != Class::Sealing;
+        let _post_is_protected = may_be_post.then(|| activity.protect());
 
         let limit = daemon.settings().limits.calls_per_class();
         let counted = activity.start_upload(class, limit).ok_or_else(|| {
@@ -152,7 +156,7 @@ impl<'a> Submission<'a> {
         let reservation = tokio::select! {
             read = upload.read_rest(length, class, &daemon.request_budget) => read?,
             // The next daemon cannot start until this upload ends, and it would only be refused.
-            () = daemon.closing(), if class == Class::Sealing => return Err(super::jobs::draining()),
+            () = daemon.closing(), if !may_be_post => return Err(super::jobs::draining()),
         };
         let bytes = upload.finish(length).await?;
         drop(counted);
@@ -174,7 +178,7 @@ impl<'a> Submission<'a> {
         self.record = record;
         let (id, request) = identified?;
 
-        if class == Class::Sealing {
+        if Class::of(Some(request.kind)) == Class::Sealing {
             daemon.winning_post_is_warm().await;
         }
         (daemon.jobs).submit(id, request, reservation, self.call, &self.record)

@@ -18,8 +18,6 @@ use super::history::shortened_request_id;
 /// A decoded field costs many times its least size on the wire, so their number is limited. The
 /// fullest WindowPoSt partition has 2,349 vanilla proofs.
 const MAX_FIELDS: usize = 1 << 14;
-/// The number of `priority`. The fields up to it come before the proofs.
-const LAST_HEAD_FIELD: u32 = 5;
 
 /// The two methods that submit a proof.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,8 +36,8 @@ impl Method {
         }
     }
 
-    /// The fields before the proofs, as far as `start` holds them whole. Encoders write fields in
-    /// the order of their numbers.
+    /// The fields that `start` holds whole. Generated encoders write fields in the order of their
+    /// numbers, which puts the kind before the proofs.
     pub fn peek(self, mut start: &[u8]) -> SubmitProofRequest {
         let mut head = SubmitProofRequest::default();
         if self == Self::Prove {
@@ -48,7 +46,7 @@ impl Method {
                 return head;
             }
         }
-        while let Ok((number @ ..=LAST_HEAD_FIELD, form)) = decode_key(&mut start) {
+        while let Ok((number, form)) = decode_key(&mut start) {
             let merged = head.merge_field(number, form, &mut start, DecodeContext::default());
             if merged.is_err() {
                 break;
@@ -161,6 +159,20 @@ mod tests {
                 assert!(length < needed || head.request_id == "\u{10}\u{4}");
             }
         }
+    }
+
+    #[test]
+    fn the_kind_is_found_behind_fields_with_higher_numbers() {
+        let miner = SubmitProofRequest {
+            miner_id: 1000,
+            ..Default::default()
+        };
+        let kind = SubmitProofRequest {
+            proof_kind: 4,
+            ..Default::default()
+        };
+        let start = [miner.encode_to_vec(), kind.encode_to_vec()].concat();
+        assert_eq!(Method::SubmitProof.peek(&start).proof_kind, 4);
     }
 
     #[test]

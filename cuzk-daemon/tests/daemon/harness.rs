@@ -1,6 +1,7 @@
 //! A daemon in a directory of its own, and keys that all tests share.
 
 use std::fs::{self, File};
+use std::future::poll_fn;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::fd::OwnedFd;
@@ -10,6 +11,7 @@ use std::process::{Child, Command, ExitStatus, Output, Stdio};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
+use axum::body::Body;
 use cuzk_client::client::Client;
 use cuzk_client::snapshot::{Phase, Snapshot};
 use cuzk_client::wire::proving_engine_client::ProvingEngineClient;
@@ -18,7 +20,9 @@ use cuzk_core::filecoin::{ParamsDir, Request};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use rustix::process::{kill_process, Pid, Signal};
 use serde_json::Value;
+use tonic::codegen::{http, Service};
 use tonic::transport::Channel;
+use tonic::{Code, Status};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_cuzk");
 /// With one thread, a SnapDeals job outlasts every test on any machine.
@@ -74,6 +78,25 @@ pub fn sample(circuit: &str, seed: u64) -> Request {
 
 pub fn verifies(request: &Request, proof: &[u8]) -> bool {
     request.check().unwrap().verify_with_stock(proof).unwrap()
+}
+
+/// A message with the prefix that gRPC puts before it.
+pub fn framed(message: &[u8]) -> Vec<u8> {
+    [&[0][..], &(message.len() as u32).to_be_bytes(), message].concat()
+}
+
+/// Calls `Prove` with these very bytes, as they come.
+pub async fn call_prove(mut client: Client, body: Body) -> Code {
+    let call = http::Request::post("/cuzk.v1.ProvingEngine/Prove")
+        .header("content-type", "application/grpc");
+    poll_fn(|context| client.0.poll_ready(context))
+        .await
+        .unwrap();
+    let reply = client
+        .0
+        .call(call.body(tonic::body::Body::new(body)).unwrap())
+        .await;
+    Status::from_header_map(reply.unwrap().headers()).map_or(Code::Ok, |status| status.code())
 }
 
 /// Waits for a state. The limit only turns a hang into a failure.

@@ -1,6 +1,5 @@
 //! Floods, garbage, and slow clients.
 
-use std::future::poll_fn;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -10,10 +9,9 @@ use cuzk_core::filecoin::Request;
 use prost::Message;
 use tokio::task::JoinSet;
 use tonic::codegen::tokio_stream::{self, StreamExt};
-use tonic::codegen::{http, Service};
 use tonic::{Code, Status};
 
-use crate::harness::{sample, until, verifies, Daemon, SLOW, TCP};
+use crate::harness::{call_prove, framed, sample, until, verifies, Daemon, SLOW, TCP};
 
 const MIB: usize = 1 << 20;
 
@@ -26,19 +24,6 @@ async fn raw(client: Client, length: usize, bytes: Vec<u8>, hangs: bool) -> Code
         false => Body::from_stream(parts),
     };
     call_prove(client, body).await
-}
-
-async fn call_prove(mut client: Client, body: Body) -> Code {
-    let call = http::Request::post("/cuzk.v1.ProvingEngine/Prove")
-        .header("content-type", "application/grpc");
-    poll_fn(|context| client.0.poll_ready(context))
-        .await
-        .unwrap();
-    let reply = client
-        .0
-        .call(call.body(tonic::body::Body::new(body)).unwrap())
-        .await;
-    Status::from_header_map(reply.unwrap().headers()).map_or(Code::Ok, |status| status.code())
 }
 
 /// A request of this one's kind, with a payload of zeros.
@@ -214,7 +199,7 @@ async fn a_heap_of_empty_proofs_is_refused_in_about_its_own_size() {
 #[tokio::test]
 async fn uploads_that_share_a_slow_connection_are_judged_together() {
     let message = bloated(Request::new(cuzk_core::filecoin::Kind::PoRep, 8), 250 << 10);
-    let framed = [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat();
+    let framed = framed(&message);
     let daemon = Daemon::start(&["limits.stall = '3s'"]).await;
     let client = daemon.client().await;
     let mut calls = JoinSet::new();

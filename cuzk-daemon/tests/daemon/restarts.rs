@@ -2,12 +2,15 @@
 
 use std::os::unix::net::UnixDatagram;
 
+use axum::body::Body;
 use cuzk_client::snapshot::Phase;
-use cuzk_client::wire::{AwaitProofRequest, CancelProofRequest, SubmitProofRequest};
+use cuzk_client::wire::{AwaitProofRequest, CancelProofRequest, ProveRequest, SubmitProofRequest};
+use prost::Message;
 use rustix::process::Signal;
-use tonic::Code;
+use tonic::codegen::tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::{Code, Status};
 
-use crate::harness::{sample, until, verifies, Daemon, SLOW};
+use crate::harness::{call_prove, framed, sample, until, verifies, Daemon, SLOW};
 
 #[tokio::test]
 async fn a_draining_daemon_refuses_sealing_and_proves_post() {
@@ -35,6 +38,41 @@ async fn a_draining_daemon_refuses_sealing_and_proves_post() {
     );
     assert_eq!(proved, (true, true, ()));
     assert!(daemon.exit().await.success());
+}
+
+#[tokio::test]
+async fn a_post_that_uploads_while_the_daemon_closes_is_proved_in_any_order_of_fields() {
+    let post = SubmitProofRequest::from(sample("wpost-2k", 1));
+    let only_kind = SubmitProofRequest {
+        proof_kind: post.proof_kind,
+        ..Default::default()
+    };
+    let without_kind = SubmitProofRequest {
+        proof_kind: 0,
+        ..post.clone()
+    };
+    let encoded = |submit| ProveRequest { submit }.encode_to_vec();
+    // Protobuf merges messages that follow one another.
+    let kind_last = [encoded(Some(without_kind)), encoded(Some(only_kind))].concat();
+
+    for message in [encoded(Some(post)), kind_last] {
+        let mut daemon = Daemon::start(&["limits.stall = '1h'"]).await;
+        let mut start = framed(&message);
+        let last_byte = start.split_off(start.len() - 1);
+        let (sender, parts) = tokio::sync::mpsc::unbounded_channel::<Result<_, Status>>();
+        sender.send(Ok(start)).unwrap();
+        let body = Body::from_stream(UnboundedReceiverStream::new(parts));
+        let call = tokio::spawn(call_prove(daemon.client().await, body));
+        daemon.when(|now| now.queued_bytes > 0).await;
+
+        daemon.signal(Signal::TERM);
+        until(async || (!daemon.path("run/cuzk.sock").exists()).then_some(())).await;
+        let _ = sender.send(Ok(last_byte));
+        drop(sender);
+        assert_eq!(call.await.unwrap(), Code::Ok);
+        assert!(daemon.exit().await.success());
+        assert_eq!(daemon.logged("completed", 1).await["circuit"], "wpost-2k");
+    }
 }
 
 #[tokio::test]
