@@ -93,8 +93,8 @@ fn count_fields(mut bytes: &[u8], is_wrapper: bool) -> usize {
     count
 }
 
-/// Writes into a record what a message says of itself. One that is not whole ends before its miner
-/// and its sector.
+/// Writes into a record what a message says of itself. One that is not whole may end before its
+/// miner and its sector, so they are left out.
 pub fn describe(record: &mut Record, message: &SubmitProofRequest, is_whole: bool) {
     let kind = wire::kind(message.proof_kind);
     let circuit = kind.and_then(|kind| Request::new(kind, message.registered_proof).circuit().ok());

@@ -80,12 +80,17 @@ pub fn verifies(request: &Request, proof: &[u8]) -> bool {
     request.check().unwrap().verify_with_stock(proof).unwrap()
 }
 
-/// A message with the prefix that gRPC puts before it.
-pub fn framed(message: &[u8]) -> Vec<u8> {
-    [&[0][..], &(message.len() as u32).to_be_bytes(), message].concat()
+/// What gRPC puts before an uncompressed message of `length` bytes.
+pub fn grpc_prefix(length: usize) -> Vec<u8> {
+    [&[0][..], &(length as u32).to_be_bytes()].concat()
 }
 
-/// Calls `Prove` with these very bytes, as they come.
+/// A message with its gRPC prefix.
+pub fn framed(message: &[u8]) -> Vec<u8> {
+    [&grpc_prefix(message.len()), message].concat()
+}
+
+/// Calls `Prove` with a body that the test has encoded, and returns the call's status code.
 pub async fn call_prove(mut client: Client, body: Body) -> Code {
     let call = http::Request::post("/cuzk.v1.ProvingEngine/Prove")
         .header("content-type", "application/grpc");

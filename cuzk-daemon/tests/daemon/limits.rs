@@ -11,14 +11,13 @@ use tokio::task::JoinSet;
 use tonic::codegen::tokio_stream::{self, StreamExt};
 use tonic::{Code, Status};
 
-use crate::harness::{call_prove, framed, sample, until, verifies, Daemon, SLOW, TCP};
+use crate::harness::{call_prove, framed, grpc_prefix, sample, until, verifies, Daemon, SLOW, TCP};
 
 const MIB: usize = 1 << 20;
 
 /// Calls `Prove` with a message that claims `length` bytes and has `bytes`, and may then hang.
 async fn raw(client: Client, length: usize, bytes: Vec<u8>, hangs: bool) -> Code {
-    let prefix = [&[0][..], &(length as u32).to_be_bytes()].concat();
-    let parts = tokio_stream::iter([prefix, bytes].map(Ok::<_, Status>));
+    let parts = tokio_stream::iter([grpc_prefix(length), bytes].map(Ok::<_, Status>));
     let body = match hangs {
         true => Body::from_stream(parts.chain(tokio_stream::pending())),
         false => Body::from_stream(parts),
