@@ -1,16 +1,17 @@
 //! The groups and fields that devices compute in.
 
 use blstrs::{G1Affine, G2Affine};
-use ff::{Field, PrimeField};
+use ff::PrimeField;
 use group::prime::PrimeCurveAffine;
 use pasta_curves::arithmetic::{Coordinates, CurveAffine};
 use pasta_curves::{pallas, vesta};
 
+use crate::host::affine::Coordinate;
 use crate::{Compute, Device};
 
 /// What a group is made of. No one outside this crate can name it, so the list below is complete.
 pub trait Sealed: PrimeCurveAffine {
-    type Coordinate: Field;
+    type Coordinate: Coordinate;
 
     /// The identity is (0, 0).
     fn xy(&self) -> (Self::Coordinate, Self::Coordinate);

@@ -1,7 +1,7 @@
 //! Field elements and points as the bytes that kernels read and write.
 //!
-//! This is the one use of `unsafe` outside `cuzk-ffi`. The types come from other crates, which do
-//! not implement `bytemuck`'s traits, and copying gigabytes through their accessors is too slow.
+//! This needs `unsafe` outside `cuzk-ffi`, because the types come from other crates, which do not
+//! implement `bytemuck`'s traits, and copying gigabytes through their accessors is too slow.
 
 #![allow(unsafe_code)]
 

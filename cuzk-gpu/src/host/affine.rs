@@ -1,9 +1,10 @@
 //! Affine additions that share one inversion: six products each, where a projective one takes 11.
 
+use blst::{blst_fp, blst_fp2};
 use ff::Field;
-use group::Group as _;
 
-use crate::Group;
+#[cfg(target_arch = "x86_64")]
+use super::ifma;
 
 /// A point's affine coordinates. The identity is (0, 0), and in a group of odd order no other point has y = 0.
 pub(super) type Xy<G> = (
@@ -11,11 +12,58 @@ pub(super) type Xy<G> = (
     <G as crate::groups::Sealed>::Coordinate,
 );
 
+/// The field of a curve's coordinates.
+pub trait Coordinate: Field {
+    /// Makes all additions of [`add_batch`] with vector instructions, or returns false and makes none.
+    fn add_in_lanes(_sums: &mut [(Self, Self)], _pending: &[(usize, (Self, Self))]) -> bool {
+        false
+    }
+
+    /// Whether a point with this y is the identity. blstrs compares in constant time, which is slow.
+    fn marks_identity(&self) -> bool {
+        self.is_zero_vartime()
+    }
+}
+
+impl Coordinate for pasta_curves::Fp {}
+impl Coordinate for pasta_curves::Fq {}
+
+impl Coordinate for blstrs::Fp {
+    #[inline]
+    fn marks_identity(&self) -> bool {
+        blst_fp::from(*self) == blst_fp::default()
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    fn add_in_lanes(sums: &mut [(Self, Self)], pending: &[(usize, (Self, Self))]) -> bool {
+        ifma::add_batch(sums, pending)
+    }
+}
+
+impl Coordinate for blstrs::Fp2 {
+    #[inline]
+    fn marks_identity(&self) -> bool {
+        blst_fp2::from(*self) == blst_fp2::default()
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    fn add_in_lanes(sums: &mut [(Self, Self)], pending: &[(usize, (Self, Self))]) -> bool {
+        ifma::add_batch(sums, pending)
+    }
+}
+
 /// Adds each pending point to the sum at its index, and leaves pending only those that share their
 /// sum's x. The indices differ, and no operand is the identity.
-///
+pub(super) fn add_batch<F: Coordinate>(sums: &mut [(F, F)], pending: &mut Vec<(usize, (F, F))>) {
+    if F::add_in_lanes(sums, pending) {
+        pending.clear();
+    } else {
+        add_one_by_one(sums, pending);
+    }
+}
+
 /// Operators that return a value copy it, which here costs a third of the time.
-pub(super) fn add_batch<F: Field>(sums: &mut [(F, F)], pending: &mut Vec<(usize, (F, F))>) {
+fn add_one_by_one<F: Coordinate>(sums: &mut [(F, F)], pending: &mut Vec<(usize, (F, F))>) {
     // The sums are fetched in a loop of their own, so that their cache misses overlap.
     let mut firsts: Vec<(F, F)> = pending.iter().map(|(index, _)| sums[*index]).collect();
     // Entry i is the product of the runs before the i-th, and later its slope.
@@ -53,81 +101,53 @@ pub(super) fn add_batch<F: Field>(sums: &mut [(F, F)], pending: &mut Vec<(usize,
     pending.clear();
 }
 
-/// Running sums that take any points. What does not fit the current batch is added projectively.
-pub(super) struct Buckets<G: Group> {
-    affine: Vec<Xy<G>>,
-    state: Vec<State>,
-    overflow: Vec<G::Curve>,
-    pending: Vec<(usize, Xy<G>)>,
-    /// Small enough that two points of one batch seldom want the same bucket.
-    batch: usize,
-}
+#[cfg(test)]
+mod tests {
+    use blstrs::{Fp, Fp2};
+    use rand::SeedableRng;
+    use rand_chacha::ChaCha8Rng;
 
-#[derive(Clone, Copy, PartialEq)]
-enum State {
-    Empty,
-    Ready,
-    Pending,
-}
+    use super::*;
 
-impl<G: Group> Buckets<G> {
-    /// With fewer additions than this, the inversion costs more than a batch saves.
-    const SMALLEST_BATCH: usize = 32;
+    /// The formulas hold for any coordinates, so these need not lie on a curve.
+    fn compare_with_the_formula<F: Coordinate>() {
+        let rng = &mut ChaCha8Rng::seed_from_u64(1);
+        // Its Montgomery form is 1, so its neighbours have the smallest and the largest limbs.
+        let unit = F::ONE.double().pow_vartime([384]).invert().unwrap();
+        let edges = [F::ZERO, unit, -unit, unit.double(), F::ONE, -F::ONE];
+        let of_edges = (0..edges.len().pow(4)).map(|number| {
+            [0, 1, 2, 3].map(|place| edges[number / edges.len().pow(place) % edges.len()])
+        });
+        let (vertical, mut cases): (Vec<_>, Vec<_>) = of_edges.partition(|[x1, _, x2, _]| x1 == x2);
+        cases.extend((0..1000).map(|_| [(); 4].map(|()| F::random(&mut *rng))));
 
-    pub fn new(count: usize) -> Self {
-        Self {
-            affine: vec![Default::default(); count],
-            state: vec![State::Empty; count],
-            overflow: vec![G::Curve::identity(); count],
-            pending: Vec::new(),
-            batch: (count / 8).min(1024),
+        let with_a_vertical = [&cases[..20], &vertical[7..8]].concat();
+        let short = (0..=17).map(|length| &cases[cases.len() - length..]);
+        for batch in short.chain([&cases[..], &with_a_vertical]) {
+            let sum = |&[x1, y1, x2, y2]: &[F; 4]| {
+                let inverse: Option<F> = (x2 - x1).invert().into();
+                inverse.map_or((x1, y1), |inverse| {
+                    let slope = (y2 - y1) * inverse;
+                    let x = slope.square() - x1 - x2;
+                    (x, slope * (x1 - x) - y1)
+                })
+            };
+            let expected: Vec<_> = batch.iter().map(sum).collect();
+            let verticals = batch.iter().filter(|[x1, _, x2, _]| x1 == x2).count();
+            for add in [add_batch::<F>, add_one_by_one::<F>] {
+                let mut sums: Vec<_> = batch.iter().map(|case| (case[0], case[1])).collect();
+                let seconds = batch.iter().map(|case| (case[2], case[3]));
+                let mut pending: Vec<_> = seconds.enumerate().rev().collect();
+                add(&mut sums, &mut pending);
+                assert!(sums == expected, "a batch of {}", batch.len());
+                assert_eq!(pending.len(), verticals);
+            }
         }
     }
 
-    #[inline]
-    pub fn add(&mut self, bucket: usize, point: &G, negate: bool) {
-        if point.is_identity().into() {
-            return;
-        }
-        let (x, y) = point.xy();
-        let signed = (x, if negate { -y } else { y });
-        match self.state[bucket] {
-            State::Empty => (self.affine[bucket], self.state[bucket]) = (signed, State::Ready),
-            State::Ready if self.batch >= Self::SMALLEST_BATCH => {
-                self.state[bucket] = State::Pending;
-                self.pending.push((bucket, signed));
-                if self.pending.len() == self.batch {
-                    self.flush();
-                }
-            }
-            _ if negate => self.overflow[bucket] -= point,
-            _ => self.overflow[bucket] += point,
-        }
-    }
-
-    fn flush(&mut self) {
-        for (bucket, _) in &self.pending {
-            self.state[*bucket] = State::Ready;
-        }
-        add_batch(&mut self.affine, &mut self.pending);
-        for (bucket, (x, y)) in self.pending.drain(..) {
-            self.overflow[bucket] += G::from_xy(x, y);
-        }
-    }
-
-    /// Calls `visit` with the sum of the last bucket, of the last two, and so on to all.
-    pub fn suffix_sums(mut self, mut visit: impl FnMut(&G::Curve)) -> G::Curve {
-        self.flush();
-        let mut sum = G::Curve::identity();
-        for ((x, y), overflow) in self.affine.into_iter().zip(self.overflow).rev() {
-            if !y.is_zero_vartime() {
-                sum += G::from_xy(x, y);
-            }
-            if !bool::from(overflow.is_identity()) {
-                sum += overflow;
-            }
-            visit(&sum);
-        }
-        sum
+    #[test]
+    fn batches_equal_the_formula_with_and_without_vector_instructions() {
+        compare_with_the_formula::<Fp>();
+        compare_with_the_formula::<Fp2>();
     }
 }

@@ -1,11 +1,10 @@
 //! Multiples of the generators, from tables of each window's multiples.
 
 use blstrs::{G1Affine, G2Affine, Scalar};
-use ff::Field;
 use group::{Curve, Group as _, UncompressedEncoding};
 use rayon::prelude::*;
 
-use super::affine::{add_batch, Xy};
+use super::affine::{add_batch, Coordinate, Xy};
 use crate::{DeviceError, FixedBase, Group, Query};
 
 /// Entry `w·2^width + d` of each table is `d·2^(w·width)` times the generator.
@@ -68,7 +67,7 @@ fn multiply<G: Group + UncompressedEncoding>(
                 }
             }
             pending.retain(|&(index, point)| {
-                let started = !sums[index].1.is_zero_vartime();
+                let started = !sums[index].1.marks_identity();
                 if !started {
                     sums[index] = point;
                 }

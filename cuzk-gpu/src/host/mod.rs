@@ -1,9 +1,12 @@
 //! The host's processors as a device.
 
-mod affine;
+pub(crate) mod affine;
+mod buckets;
 pub(crate) mod fixed_base;
 mod g1_ntt;
 pub(crate) mod g2;
+#[cfg(target_arch = "x86_64")]
+mod ifma;
 mod key;
 mod msm;
 mod ntt;

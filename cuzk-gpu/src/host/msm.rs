@@ -6,11 +6,15 @@ use ff::PrimeField;
 use group::Group as _;
 use rayon::prelude::*;
 
-use super::affine::Buckets;
+use super::buckets::Buckets;
 use crate::{Group, JobToken};
 
 /// Wider windows save additions, but their buckets fall out of the cache.
 const WIDEST_WINDOW: usize = 17;
+/// What weighting a bucket costs, in additions of a term.
+const BUCKET_COST: usize = 3;
+/// Narrow windows are filled together, up to this many buckets, so that their batches are large.
+const GROUP_BUCKETS: usize = 1 << 12;
 
 /// Whether a multiplication uses the threads of the current pool, or its caller's alone.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,43 +39,46 @@ pub(super) fn msm<'a, G: Group>(
     parallelism: Parallelism,
     base: impl Fn(usize) -> Option<&'a G> + Sync,
 ) -> G::Curve {
-    // Each window is a task; with many threads, so is each part of the scalars.
-    let parts = rayon::current_num_threads()
-        .div_ceil(8)
-        .div_ceil(parallelism.least_items());
-    let part_size = scalars.len().div_ceil(parts).max(1);
+    // Each group of windows is a task; with many threads, so is each part of the scalars.
+    let threads = rayon::current_num_threads().div_ceil(parallelism.least_items());
+    let part_size = scalars.len().div_ceil(threads.div_ceil(8)).max(1);
     let windows = |width: usize| (G::Scalar::NUM_BITS as usize + 1).div_ceil(width);
-    let cost = |&width: &usize| windows(width) * (part_size + (6 << (width - 1)));
+    let cost = |&width: &usize| windows(width) * (part_size + (BUCKET_COST << (width - 1)));
     let width = (2..=WIDEST_WINDOW)
         .min_by_key(cost)
         .unwrap_or(WIDEST_WINDOW);
+    let log_length = width - 1;
+    let group_size = (GROUP_BUCKETS >> log_length).clamp(1, windows(width).div_ceil(2 * threads));
 
     let bytes: Vec<_> = scalars
         .par_iter()
         .with_min_len(parallelism.least_items())
         .map(PrimeField::to_repr)
         .collect();
-    let window_sum = |window: usize, part: usize, bytes: &[<G::Scalar as PrimeField>::Repr]| {
-        let mut buckets = Buckets::<G>::new(1 << (width - 1));
+    let window_sums = |group: &[usize], part: usize, bytes: &[<G::Scalar as PrimeField>::Repr]| {
+        let mut buckets = Buckets::<G>::new(group.len() << log_length);
         for (i, bytes) in bytes.iter().enumerate() {
-            let digit = booth_digit(bytes.as_ref(), window * width, width);
-            if let Some(base) = base(part * part_size + i).filter(|_| digit != 0) {
-                buckets.add(digit.unsigned_abs() as usize - 1, base, digit < 0);
+            let Some(base) = base(part * part_size + i) else {
+                continue;
+            };
+            for (position, window) in group.iter().enumerate() {
+                let digit = booth_digit(bytes.as_ref(), window * width, width);
+                if let Some(bucket) = (digit.unsigned_abs() as usize).checked_sub(1) {
+                    buckets.add((position << log_length) + bucket, base, digit < 0);
+                }
             }
         }
-        let mut weighted = G::Curve::identity();
-        buckets.suffix_sums(|sum| weighted += sum);
-        weighted
+        buckets.into_weighted_sums(log_length)
     };
-    let sums: Vec<G::Curve> = (0..windows(width))
-        .into_par_iter()
+    let sums: Vec<G::Curve> = Vec::from_iter(0..windows(width))
+        .par_chunks(group_size)
         .with_min_len(parallelism.least_items())
         .with_max_len(1)
-        .map(|window| {
+        .flat_map_iter(|group| {
             let parts = bytes.par_chunks(part_size).enumerate();
-            parts
-                .map(|(part, bytes)| window_sum(window, part, bytes))
-                .sum()
+            let of_parts = parts.map(|(part, bytes)| window_sums(group, part, bytes));
+            let of_parts: Vec<_> = of_parts.collect();
+            (0..group.len()).map(move |position| of_parts.iter().map(|sums| sums[position]).sum())
         })
         .collect();
     sums.iter().rev().fold(G::Curve::identity(), |high, sum| {
@@ -119,7 +126,7 @@ fn bit_sum<G: Group>(
 ) -> G::Curve {
     const WORDS_PER_TASK: usize = 1 << 13;
     let task = |(task, words): (usize, &[u64])| {
-        let lanes = words.len().min(1 << 11);
+        let lanes = words.len().min(1 << 10);
         let mut buckets = Buckets::<G>::new(lanes);
         let first = 64 * WORDS_PER_TASK * task;
         let columns = (first..ones.len().min(first + 64 * words.len())).filter(|&c| ones.get(c));
@@ -129,7 +136,7 @@ fn bit_sum<G: Group>(
         {
             buckets.add(i % lanes, &bases[rank], false);
         }
-        buckets.suffix_sums(|_| ())
+        buckets.into_sums().iter().sum::<G::Curve>()
     };
     ones.words()
         .par_chunks(WORDS_PER_TASK)
