@@ -132,8 +132,8 @@ CUZK_INLINE Limbs<9> fold(const uint32_t* x, const FoldMatrix& matrix) {
   return sum;
 }
 
-// Maths:  low/2^32 + high modulo p, for low below 2^13·p and high below p/2. Each p is 1 modulo
-//         2^32, so the multiple to add is −low; the assembler must not see that it is a negation.
+// Maths:  low/2^32 + high modulo p, if that sum is below p. Each p is 1 modulo 2^32, so the
+//         multiple to add is −low; the assembler must not see that it is a negation.
 template <class F>
 CUZK_INLINE F montgomery_step(Limbs<9> low, Limbs<8> high) {
   static_assert(Constants<F>::kModulus.at[0] == 1);
@@ -146,6 +146,18 @@ CUZK_INLINE F montgomery_step(Limbs<9> low, Limbs<8> high) {
   for (int j = 0; j < 8; j += 2) add_product(high.at + j, p.at[j + 1], q, j == 0);
   add_limbs<8>(high.at, low.at + 1);
   return same_bytes<F>(reduced_once(high, p));
+}
+
+// x·limb/2^32. Unlike the other products, it needs no neighbours.
+template <class F>
+CUZK_INLINE F times_limb(const F& x, uint32_t limb) {
+  Limbs<9> even{};
+  Limbs<8> odd{};
+#pragma unroll
+  for (int j = 0; j < 8; j += 2) add_product(even.at + j, x.limbs[j], limb, true);
+#pragma unroll
+  for (int j = 0; j < 8; j += 2) add_product(odd.at + j, x.limbs[j + 1], limb, true);
+  return montgomery_step<F>(even, odd);
 }
 
 // Matrices come from functions, because nvcc 12.4 crashes if a variable template constructs one.

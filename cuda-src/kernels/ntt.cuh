@@ -15,29 +15,33 @@ constexpr uint32_t kPassBits = 9, kTileBits = 10, kTileSize = 1 << kTileBits;
 constexpr int kTileThreads = kTileSize / 8;
 static_assert(kTileThreads == kFoldThreads);
 constexpr uint32_t kCoarseBits = 19, kFineBits = 32 - kCoarseBits;
-constexpr size_t kRootCount = (1 << kPassBits) + (1 << kCoarseBits) + (1 << kFineBits);
+constexpr uint32_t kRoundRow = 1 << (kPassBits - 2), kRoundTwiddles = 2 * 8 * kRoundRow;
+constexpr size_t kRootCount = kRoundTwiddles + (1 << kCoarseBits) + (1 << kFineBits);
 
-// Layout: with w of order 2^32, the first 2^9 powers of w^(2^23), 2^19 of w^(2^13) and 2^13 of w.
+// Layout: the twiddles of the rounds; then, with w of order 2^32, the first 2^19 powers of w^(2^13)
+//         and 2^13 of w.
 template <class F>
 struct Roots {
   const F* table;
   bool inverse;
 
-  // The root of order 2^log_order ≤ 2^9, or its inverse, to a power.
-  CUZK_INLINE F small(uint32_t log_order, uint32_t power) const {
-    const uint32_t index = power << (kPassBits - log_order);
-    return table[(inverse ? 0 - index : index) % (1 << kPassBits)];
+  // Maths:  the root of order 2^(first + 3), or its inverse, to the power multiple·below.
+  // Layout: a row for each direction and multiple, so that a warp reads neighbours. Scattered reads
+  //         would compete with the products for the bandwidth of shared memory.
+  CUZK_INLINE F of_round(uint32_t first, uint32_t multiple, uint32_t below) const {
+    return table[(8 * inverse + multiple) * kRoundRow + (1 << first) + below];
   }
 
   // w, or its inverse, to the power `angle`. A coarse angle is one whose low kFineBits are clear.
   CUZK_INLINE F coarse(uint32_t angle) const {
-    return table[(1 << kPassBits) + ((inverse ? 0 - angle : angle) >> kFineBits)];
+    return table[kRoundTwiddles + ((inverse ? 0 - angle : angle) >> kFineBits)];
   }
 
   CUZK_INLINE F any(uint32_t angle) const {
     const uint32_t index = inverse ? 0 - angle : angle;
-    const F* coarse = table + (1 << kPassBits);
-    return times(coarse[index >> kFineBits], coarse[(1 << kCoarseBits) + index % (1 << kFineBits)]);
+    const F high = coarse(angle),
+            low = table[kRoundTwiddles + (1 << kCoarseBits) + index % (1 << kFineBits)];
+    return times(high, low);
   }
 };
 
@@ -101,7 +105,7 @@ CUZK_INLINE void radix8_round(Tile<F>& tile, uint32_t first, uint32_t bits, Root
     if (first == 0) return;
 #pragma unroll
     for (int i = 1; i < 8; i++)
-      x[i] = times(x[i], roots.small(first + 3, below * reverse_bits(i, 3)));
+      x[i] = times(x[i], roots.of_round(first, reverse_bits(i, 3), below));
   };
   if (kDit) {
     twiddle();
@@ -124,7 +128,7 @@ struct Pass {
   // Whether the values are those on the coset gH, g² = ω. Coefficient k is then scaled by g^k, of
   // which each pass takes the factor for its own bits of k into its twiddles.
   bool coset;
-  // Whether this pass, the lowest of a DIT on H itself, first multiplies coefficient k by k/2^256.
+  // Whether this pass, the lowest of a DIT on H itself, first multiplies coefficient k by k/2^32.
   // Its twiddles would all be 1.
   bool differentiates;
 
@@ -193,17 +197,23 @@ __global__ void __launch_bounds__(kTileThreads, 4)
     tile.fetch(element.in_tile, in + (element.exists ? element.global : 0));
   }
   await_copies();
-  if (kDit) {
+  if (kDit && pass.differentiates) {
+#pragma unroll 2
+    for (uint32_t i = 0; i < kTileSize; i += kTileThreads) {
+      const Pass::Element element = pass.element(threadIdx.x + i);
+      const uint32_t degree = reverse_bits(element.global, pass.log_n);
+      tile.set(element.in_tile, times_limb(tile.get(element.in_tile), degree));
+    }
+  } else if (kDit) {
     with_twiddles(pass, roots, [&](Pass::Element element, const F& root) {
-      const F weight = pass.differentiates ? F{{reverse_bits(element.global, pass.log_n)}} : root;
-      tile.set(element.in_tile, times(tile.get(element.in_tile), weight));
+      tile.set(element.in_tile, times(tile.get(element.in_tile), root));
     });
   } else if (factor != nullptr) {
 #pragma unroll 1
     for (uint32_t i = 0; i < kTileSize; i += kTileThreads) {
       const Pass::Element element = pass.element(threadIdx.x + i);
-      tile.set(element.in_tile,
-               times(tile.get(element.in_tile), factor[element.exists ? element.global : 0]));
+      const F own_factor = factor[element.exists ? element.global : 0];
+      tile.set(element.in_tile, times(tile.get(element.in_tile), own_factor));
     }
   }
   __syncthreads();

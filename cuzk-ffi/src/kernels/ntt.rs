@@ -56,7 +56,7 @@ impl Stream {
     }
 
     /// Turns the coefficients of p, at least two and in bit-reversed order, into the values of
-    /// `X·p′(X) / 2^256` on the domain.
+    /// `X·p′(X) / 2^32` on the domain.
     pub fn evaluate_derivative(
         &self,
         data: DeviceSlice<'_>,

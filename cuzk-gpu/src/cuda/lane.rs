@@ -100,8 +100,18 @@ fn root_table<F: PrimeField>() -> Vec<F> {
         let root: F = root_of_unity(log_order);
         successors(Some(F::ONE), move |power| Some(*power * root)).take(1 << log_count)
     };
-    [(9, 9), (19, 19), (32, 13)]
-        .into_iter()
-        .flat_map(powers)
-        .collect()
+    let of_pass: Vec<F> = powers((9, 9)).collect();
+    let of_round = |(is_inverse, multiple, place): (bool, usize, usize)| {
+        // No round reads the first place of a row.
+        let first = place.max(1).ilog2();
+        let power = (multiple * (place % (1 << first))) << (6 - first);
+        of_pass[if is_inverse {
+            power.wrapping_neg()
+        } else {
+            power
+        } % of_pass.len()]
+    };
+    let places = (0..2 * 8 * 128).map(|index| (index >= 8 * 128, index / 128 % 8, index % 128));
+    let joining = [(19, 19), (32, 13)].into_iter().flat_map(powers);
+    places.map(of_round).chain(joining).collect()
 }

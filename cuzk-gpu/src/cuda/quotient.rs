@@ -14,12 +14,12 @@ use crate::plan::{
 };
 use crate::DeviceError;
 
-/// What a derived key's scalars must still be multiplied by: the kernels leave `Da` times `n/2^256`.
+/// What a derived key's scalars must still be multiplied by: the kernels leave `Da` times `n/2^32`.
 /// On a domain of one row every derivative is zero, and no kernel runs that could make it so.
 pub(super) fn derivative_scale(log_n: u32) -> Scalar {
     match log_n {
         0 => Scalar::ZERO,
-        _ => Scalar::from(2).pow_vartime([256]) * inverse_power_of_two::<Scalar>(log_n),
+        _ => Scalar::from(1 << 32) * inverse_power_of_two::<Scalar>(log_n),
     }
 }
 
