@@ -1,6 +1,6 @@
 //! Affine additions that share one inversion: six products each, where a projective one takes 11.
 
-use blst::{blst_fp, blst_fp2};
+use blst::blst_fp;
 use ff::Field;
 
 #[cfg(target_arch = "x86_64")]
@@ -31,24 +31,24 @@ impl Coordinate for pasta_curves::Fq {}
 impl Coordinate for blstrs::Fp {
     #[inline]
     fn marks_identity(&self) -> bool {
-        blst_fp::from(*self) == blst_fp::default()
+        blst_fp::from(*self).l.iter().all(|&word| word == 0)
     }
 
     #[cfg(target_arch = "x86_64")]
     fn add_in_lanes(sums: &mut [(Self, Self)], pending: &[(usize, (Self, Self))]) -> bool {
-        ifma::add_batch(sums, pending)
+        ifma::affine::add_batch(sums, pending)
     }
 }
 
 impl Coordinate for blstrs::Fp2 {
     #[inline]
     fn marks_identity(&self) -> bool {
-        blst_fp2::from(*self) == blst_fp2::default()
+        self.c0().marks_identity() && self.c1().marks_identity()
     }
 
     #[cfg(target_arch = "x86_64")]
     fn add_in_lanes(sums: &mut [(Self, Self)], pending: &[(usize, (Self, Self))]) -> bool {
-        ifma::add_batch(sums, pending)
+        ifma::affine::add_batch(sums, pending)
     }
 }
 

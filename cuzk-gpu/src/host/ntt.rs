@@ -1,5 +1,6 @@
 //! Recursive transforms in which each half-size subproblem has a single twiddle.
 
+use blstrs::Scalar;
 use ff::PrimeField;
 use rayon::prelude::*;
 
@@ -21,9 +22,15 @@ fn twiddles<F: PrimeField>(count: usize, direction: Direction) -> Vec<F> {
     table
 }
 
-/// From natural order to bit-reversed if `SPLIT`; otherwise the transpose, which goes back.
-fn recurse<F: PrimeField, const SPLIT: bool>(values: &mut [F], twiddles: &[F], node: usize) {
-    if values.len() < 2 {
+/// From natural order to bit-reversed if `SPLIT`; otherwise the transpose, which goes back. It leaves
+/// out the subproblems of length `leaf`, and so does the whole transform if that is 1.
+fn recurse<F: PrimeField, const SPLIT: bool>(
+    values: &mut [F],
+    twiddles: &[F],
+    node: usize,
+    leaf: usize,
+) {
+    if values.len() <= leaf {
         return;
     }
     let parallel = values.len() > TASK;
@@ -53,8 +60,8 @@ fn recurse<F: PrimeField, const SPLIT: bool>(values: &mut [F], twiddles: &[F], n
     if SPLIT {
         butterflies(low, high);
     }
-    let mut left = || recurse::<F, SPLIT>(low, twiddles, 2 * node);
-    let mut right = || recurse::<F, SPLIT>(high, twiddles, 2 * node + 1);
+    let mut left = || recurse::<F, SPLIT>(low, twiddles, 2 * node, leaf);
+    let mut right = || recurse::<F, SPLIT>(high, twiddles, 2 * node + 1, leaf);
     if parallel {
         rayon::join(left, right);
     } else {
@@ -64,6 +71,32 @@ fn recurse<F: PrimeField, const SPLIT: bool>(values: &mut [F], twiddles: &[F], n
     if !SPLIT {
         butterflies(low, high);
     }
+}
+
+/// The whole of [`recurse`], with vector instructions for its lower levels if the processor has them.
+fn run<const SPLIT: bool>(values: &mut [Scalar], twiddles: &[Scalar]) {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use super::ifma;
+        /// A task copies its eight subproblems, which this keeps to 40 MiB.
+        const LONGEST_LEAF: usize = 1 << 17;
+        let tasks = rayon::current_num_threads().next_power_of_two();
+        let leaf = LONGEST_LEAF.min(values.len() / (8 * tasks));
+        if leaf > 1 && ifma::is_supported() {
+            if SPLIT {
+                recurse::<_, SPLIT>(values, twiddles, 0, leaf);
+            }
+            let groups = values.par_chunks_mut(8 * leaf).enumerate();
+            groups.for_each(|(group, values)| {
+                ifma::ntt::transform_eighths::<SPLIT>(values, twiddles, 8 * group)
+            });
+            if !SPLIT {
+                recurse::<_, SPLIT>(values, twiddles, 0, leaf);
+            }
+            return;
+        }
+    }
+    recurse::<_, SPLIT>(values, twiddles, 0, 1);
 }
 
 /// The lowest `bits` bits of `index`, in reverse order.
@@ -86,7 +119,7 @@ fn multiply<F: PrimeField>(values: &mut [F], factors: &[F]) {
 }
 
 pub(super) fn transform<F: PrimeField>(values: &mut [F], log_n: u32, direction: Direction) {
-    recurse::<F, true>(values, &twiddles(values.len() / 2, direction), 0);
+    recurse::<F, true>(values, &twiddles(values.len() / 2, direction), 0, 1);
     undo_bit_reversal(values, log_n);
     if direction == Direction::Inverse {
         let scale: F = inverse_power_of_two(log_n);
@@ -98,13 +131,13 @@ pub(super) fn transform<F: PrimeField>(values: &mut [F], log_n: u32, direction: 
 ///
 /// There `c = a·b`, so matrix C is never needed. With `d` the interpolant of `a·b` on the coset
 /// of `g`, the quotient is `(d − c) / (gⁿ − 1)`.
-pub(super) fn quotient<F: PrimeField>(mut a: Vec<F>, mut b: Vec<F>) -> Vec<F> {
+pub(super) fn quotient(mut a: Vec<Scalar>, mut b: Vec<Scalar>) -> Vec<Scalar> {
     let n = a.len();
     let log_n = a.len().ilog2();
     // With g of order 2n, these are also the powers of g and of 1/g in bit-reversed order.
     let forward = twiddles(n, Direction::Forward);
     let inverse = twiddles(n, Direction::Inverse);
-    let interpolate = |values: &mut [F]| recurse::<F, true>(values, &inverse, 0);
+    let interpolate = |values: &mut [Scalar]| run::<true>(values, &inverse);
 
     let mut c = a.clone();
     multiply(&mut c, &b);
@@ -112,14 +145,14 @@ pub(super) fn quotient<F: PrimeField>(mut a: Vec<F>, mut b: Vec<F>) -> Vec<F> {
     for rows in [&mut a, &mut b] {
         interpolate(rows);
         multiply(rows, &forward);
-        recurse::<F, false>(rows, &forward, 0);
+        run::<false>(rows, &forward);
     }
     let mut d = a;
     multiply(&mut d, &b);
     interpolate(&mut d);
     multiply(&mut d, &inverse);
 
-    let [d_scale, c_scale] = quotient_scales::<F>(log_n);
+    let [d_scale, c_scale] = quotient_scales::<Scalar>(log_n);
     let pairs = d.par_iter_mut().zip(c);
     pairs.for_each(|(d, c)| *d = *d * d_scale - c * c_scale);
     undo_bit_reversal(&mut d, log_n);
@@ -129,18 +162,18 @@ pub(super) fn quotient<F: PrimeField>(mut a: Vec<F>, mut b: Vec<F>) -> Vec<F> {
 
 /// The scalars `Da∘b + a∘Db` for a derived key's query H, where D is `X·d/dX` on evaluations:
 /// `Dv = NTT(i·INTT(v)ᵢ)`. The reference has already been subtracted from `a` and `b`.
-pub(super) fn derived_scalars<F: PrimeField>(mut a: Vec<F>, b: Vec<F>) -> Vec<F> {
+pub(super) fn derived_scalars(mut a: Vec<Scalar>, b: Vec<Scalar>) -> Vec<Scalar> {
     let log_n = a.len().ilog2();
     let forward = twiddles(a.len() / 2, Direction::Forward);
     let inverse = twiddles(a.len() / 2, Direction::Inverse);
-    let over_n: F = inverse_power_of_two(log_n);
-    let differentiate = |values: &mut [F]| {
-        recurse::<F, true>(values, &inverse, 0);
+    let over_n: Scalar = inverse_power_of_two(log_n);
+    let differentiate = |values: &mut [Scalar]| {
+        run::<true>(values, &inverse);
         let coefficients = values.par_iter_mut().enumerate().with_min_len(TASK);
         coefficients.for_each(|(position, coefficient)| {
-            *coefficient *= F::from(reverse_bits(position, log_n) as u64) * over_n;
+            *coefficient *= Scalar::from(reverse_bits(position, log_n) as u64) * over_n;
         });
-        recurse::<F, false>(values, &forward, 0);
+        run::<false>(values, &forward);
     };
 
     let mut scalars = b.clone();
@@ -150,4 +183,35 @@ pub(super) fn derived_scalars<F: PrimeField>(mut a: Vec<F>, b: Vec<F>) -> Vec<F>
     let terms = scalars.par_iter_mut().zip(a).zip(b).with_min_len(TASK);
     terms.for_each(|((scalar, da), b)| *scalar += da * b);
     scalars
+}
+
+#[cfg(test)]
+mod tests {
+    use ff::Field;
+    use rand::SeedableRng;
+    use rand_chacha::ChaCha8Rng;
+
+    use super::*;
+
+    fn compare<const SPLIT: bool>(values: &[Scalar]) {
+        let twiddles = twiddles(values.len() / 2, Direction::Forward);
+        let [mut plain, mut fast] = [values.to_vec(), values.to_vec()];
+        recurse::<_, SPLIT>(&mut plain, &twiddles, 0, 1);
+        run::<SPLIT>(&mut fast, &twiddles);
+        assert!(plain == fast, "{} values", values.len());
+    }
+
+    #[test]
+    fn transforms_are_the_same_with_and_without_vector_instructions() {
+        let rng = &mut ChaCha8Rng::seed_from_u64(1);
+        // Its Montgomery form is the largest.
+        let largest = -inverse_power_of_two::<Scalar>(256);
+        for n in (0..=14).map(|log_n| 1 << log_n) {
+            let random = (0..n).map(|_| Scalar::random(&mut *rng)).collect();
+            for values in [random, vec![largest; n], vec![Scalar::ZERO; n]] {
+                compare::<true>(&values);
+                compare::<false>(&values);
+            }
+        }
+    }
 }
