@@ -48,8 +48,15 @@ fn run_steps(steps: &mut Steps, cuda_12: &Nvcc) -> Result<()> {
         clippy(cargo("clippy").args(["-p", "cuzk-core", "--no-default-features"]))
     })?;
     steps.run("rustdoc", || {
+        // With the examples, dependencies have the features with which clippy has checked them.
         run(cargo("doc")
-            .args(["--workspace", "--lib", "--no-deps", DEPENDENCIES_OF_CUDA])
+            .args([
+                "--workspace",
+                "--lib",
+                "--examples",
+                "--no-deps",
+                DEPENDENCIES_OF_CUDA,
+            ])
             .env("RUSTDOCFLAGS", "-Dwarnings"))
     })?;
     let includes = steps.run("building the tests and the kernels", || {
@@ -109,14 +116,14 @@ const SMALL_RUNS: [&str; 17] = [
     "examples/square_root",
     "examples/from_bellperson",
     "cuzk-bench conformance porep-2k snap-2k wpost-2k winning-2k",
-    "cuzk-bench proofs wpost-2k winning-2k --proofs 1",
+    "cuzk-bench proofs wpost-2k winning-2k --proofs 1 --params keys",
     "cuzk-bench peers wpost-2k --proofs 1",
-    "cuzk-bench load --background wpost-2k --concurrency 2,3 --seconds 1 --urgent winning-2k:1 --cancels 2",
+    "cuzk-bench load --background wpost-2k --concurrency 2,3 --seconds 1 --urgent winning-2k:1 --cancels 2 --params keys",
     "cuzk-bench soak wpost-2k --jobs 20",
-    "cuzk-bench sweep wpost-2k --concurrency 1,3 --workers 1,2 --seconds 1 --json first.json",
-    "cuzk-bench sweep wpost-2k --concurrency 5 --workers 2 --seconds 1 --merge first.json --chart sweep.svg",
-    "cuzk-bench waterfall wpost-2k --seconds 2 --chart waterfall.svg --trace trace.json",
-    "cuzk-bench ablate wpost-2k --seconds 1",
+    "cuzk-bench sweep wpost-2k --concurrency 1,3 --workers 1,2 --seconds 1 --json first.json --params keys",
+    "cuzk-bench sweep wpost-2k --concurrency 5 --workers 2 --seconds 1 --merge first.json --chart sweep.svg --params keys",
+    "cuzk-bench waterfall wpost-2k --seconds 2 --chart waterfall.svg --trace trace.json --params keys",
+    "cuzk-bench ablate wpost-2k --seconds 1 --params keys",
     "cuzk-bench kernels --to 16",
     "cuzk-bench daemon-soak wpost-2k:1 --jobs 40 --restarts 2 --reloads 3 --fault-percent 10",
     "cuzk-bench admission --size 2k --uploads 8",

@@ -64,7 +64,7 @@ pub fn compile_in_idle_time(nvcc: &Nvcc, includes: &[PathBuf]) -> Result<()> {
             .arg(&nvcc.0)
             .args(common_flags(includes))
             .args(["--compile", "--Werror=all-warnings", "-Xcompiler=-Werror"])
-            .arg("--generate-code=arch=compute_75,code=sm_75")
+            .args(["--generate-code=arch=compute_75,code=sm_75", "-Xptxas=-O1"])
             .arg("--generate-code=arch=compute_80,code=compute_80")
             .arg(source))?;
     }
