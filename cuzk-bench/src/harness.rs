@@ -157,11 +157,27 @@ impl Harness {
 
     /// Starts to generate different requests, so that a key can be loaded meanwhile.
     pub fn start_samples(&self, circuit: CircuitId, count: usize) -> PendingSamples {
+        self.start_short_samples(circuit, count, usize::MAX)
+    }
+
+    /// The same with at most this many sectors in each WindowPoSt partition.
+    pub fn start_short_samples(
+        &self,
+        circuit: CircuitId,
+        count: usize,
+        sectors: usize,
+    ) -> PendingSamples {
         let data = match self.sector {
             Sector::Data => SectorData::Random,
             Sector::Empty => SectorData::Empty,
         };
-        let sample = move |seed| Arc::new(sample_with_data(circuit, seed, data).to_json());
+        let sample = move |seed| {
+            let mut request = sample_with_data(circuit, seed, data);
+            if circuit.kind() == Kind::WindowPoSt {
+                request.vanilla_proofs.truncate(sectors);
+            }
+            Arc::new(request.to_json())
+        };
         let samples = move || (0..count as u64).into_par_iter().map(sample).collect();
         PendingSamples(std::thread::spawn(samples))
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{ensure, Result};
 use cuzk_bench::table::Table;
-use cuzk_core::filecoin::CircuitId;
+use cuzk_core::filecoin::{CircuitId, Kind};
 use cuzk_core::Timings;
 
 use crate::clients::{add_spread, spread, Clients};
@@ -30,6 +30,10 @@ pub struct Arguments {
     /// Measure only the wall clock, from idle to idle, over exactly this many different requests
     #[arg(long, value_name = "N", conflicts_with_all = ["alone", "proofs"], value_parser = harness::positive)]
     wall_clock: Option<usize>,
+    /// Give each WindowPoSt partition at most this many sectors. The first request is then timed
+    /// apart, and so is the summing of the key's bases that follows it
+    #[arg(long, value_name = "N", value_parser = harness::positive)]
+    sectors: Option<usize>,
     /// Load these keys first, in this order and as the daemon's srs.preload does
     #[arg(long, value_name = "CIRCUIT", value_delimiter = ',')]
     also_load: Vec<CircuitId>,
@@ -82,7 +86,12 @@ fn time_circuit(
         arguments.urgent.is_none() || overlapped > 0,
         "--urgent needs proofs to run beside; give --proofs or --wall-clock"
     );
-    let requests = harness.start_samples(circuit, alone + overlapped);
+    let sectors = arguments
+        .sectors
+        .filter(|_| circuit.kind() == Kind::WindowPoSt);
+    let first = usize::from(sectors.is_some());
+    let count = first + alone + overlapped;
+    let requests = harness.start_short_samples(circuit, count, sectors.unwrap_or(usize::MAX));
     let urgent = (arguments.urgent).map(|(id, count)| (id, harness.start_samples(id, count)));
 
     let mut others = arguments.also_load.clone();
@@ -98,11 +107,18 @@ fn time_circuit(
     }
 
     let requests = requests.wait()?;
+    let (first, requests) = requests.split_at(first);
     let (alone, overlapped) = requests.split_at(alone);
     let mut urgent = match urgent {
         Some((id, requests)) => Some(UrgentClient::new(id, requests.wait()?)),
         None => None,
     };
+    let mut first_proof = None;
+    if let (Some(sectors), [request]) = (sectors, first) {
+        table.add("sectors in a partition, at most", sectors as f64, "");
+        let measured = measure_first_short(&local, circuit, request, &mut table);
+        first_proof = Some(harness.runtime.block_on(measured)?);
+    }
     let mut proofs = (harness.runtime).block_on(measure_alone(&local, alone, &mut table))?;
     let mut per_proof = None;
     if !overlapped.is_empty() {
@@ -130,9 +146,30 @@ fn time_circuit(
         add_placement(&local.engine, other, &prefix, &mut table);
     }
     harness.add_peak_memory(&local.engine, &mut table);
-    proofs.extend(urgent_proofs.into_iter().flatten());
+    proofs.extend(urgent_proofs.into_iter().flatten().chain(first_proof));
     verify_all(&proofs, &mut table)?;
     Ok((table, per_proof))
+}
+
+/// A key's first short partition costs what a full one does, and has the key's bases summed.
+async fn measure_first_short(
+    local: &LocalEngine,
+    circuit: CircuitId,
+    request: &RequestJson,
+    table: &mut Table,
+) -> Result<CompletedProof> {
+    let start = Instant::now();
+    let proof = local.target().prove(request.clone()).await?;
+    table.add("the first request", start.elapsed().as_secs_f64(), "s");
+    let start = Instant::now();
+    if local.engine.wait_for_base_sums(circuit).await {
+        table.add(
+            "summing the key's bases after it",
+            start.elapsed().as_secs_f64(),
+            "s",
+        );
+    }
+    Ok(proof)
 }
 
 async fn measure_alone(

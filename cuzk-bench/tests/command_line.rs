@@ -27,7 +27,7 @@ fn throw_away_keys_stay_out_of_the_named_directory_and_serve_again() {
     let path = |name| directory.path().join(name);
     fs::create_dir(path("keys")).unwrap();
     for is_first in [true, false] {
-        let line = "proofs wpost-2k --alone 1 --proofs 0 --params keys --json run.json";
+        let line = "proofs wpost-2k --alone 1 --proofs 0 --sectors 1 --params keys --json run.json";
         let output = bench(directory.path(), line).output().unwrap();
         assert!(output.status.success(), "{output:?}");
         assert_eq!(names(&path("keys")), ["throw-away"]);
@@ -41,6 +41,7 @@ fn throw_away_keys_stay_out_of_the_named_directory_and_serve_again() {
     }
     let run: Value = serde_json::from_slice(&fs::read(path("run.json")).unwrap()).unwrap();
     assert_eq!(run[0]["context"]["key"], "stock");
+    assert!(run.to_string().contains("summing the key's bases"));
 }
 
 #[test]

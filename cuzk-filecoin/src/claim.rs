@@ -15,8 +15,13 @@ pub(crate) trait Statement: Send + Sync {
     /// Derives a partition's public inputs from commitments and challenges alone, as a verifier does.
     fn public_inputs(&self, partition: usize) -> Vec<Scalar>;
 
-    /// One trace for each instance of the compiled circuit.
+    /// One trace for each instance of the compiled circuit, but for those that are padding.
     fn traces(&self, partition: usize) -> Result<Vec<Trace<Scalar>>, Fault>;
+
+    /// The number of instances at the circuit's end that repeat the last trace.
+    fn padding(&self) -> usize {
+        0
+    }
 
     fn aggregation_transcript(&self) -> Option<[u8; 32]> {
         None
@@ -64,7 +69,12 @@ impl Claim {
         recycled: Option<Witness<Scalar>>,
     ) -> Result<Witness<Scalar>, RequestError> {
         self.ensure_exists(partition)?;
-        Ok(Witness::join(self.statement.traces(partition)?, recycled))
+        let traces = self.statement.traces(partition)?;
+        Ok(Witness::join_padded(
+            traces,
+            self.statement.padding(),
+            recycled,
+        ))
     }
 
     /// For a non-interactive PoRep, whose partitions are aggregated with SnarkPack, the bytes that

@@ -34,6 +34,7 @@ pub use device::{
 pub use error::DeviceError;
 pub use g1_ntt::{G1Ntt, G1Tile};
 pub use groups::{root_of_unity, Group, ScalarField};
+pub use host::base_sums::BaseSums;
 pub use host::g2::G2Pool;
 pub use host::points::{identities, normalize, read_points};
 pub use job_token::{JobToken, Priority, QueueOrder};

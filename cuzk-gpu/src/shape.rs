@@ -91,11 +91,8 @@ pub struct KeyShape {
 
 /// The set of a circuit's columns from `first` on.
 fn columns_from(first: usize, circuit: &CompiledCircuit<Scalar>) -> Arc<RankedSet> {
-    let mut bits = BitVec::zeros(first);
-    while bits.len() < circuit.columns() {
-        bits.push(u64::MAX, (circuit.columns() - bits.len()).min(64) as u32);
-    }
-    Arc::new(RankedSet::new(bits))
+    let columns = circuit.columns();
+    Arc::new(RankedSet::new(BitVec::with_ones(first..columns, columns)))
 }
 
 impl KeyShape {

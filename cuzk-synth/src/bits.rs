@@ -1,5 +1,7 @@
 //! Bit vectors in the layout that devices read: 64 bits a word, lowest first.
 
+use std::ops::Range;
+
 /// A growable sequence of bits. Bits past the end of the last word are zero.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct BitVec {
@@ -12,6 +14,17 @@ impl BitVec {
     pub fn zeros(len: usize) -> Self {
         let words = vec![0; len.div_ceil(64)];
         Self { words, len }
+    }
+
+    /// `len` bits, of which those in the range are ones.
+    pub fn with_ones(range: Range<usize>, len: usize) -> Self {
+        let mut bits = Self::default();
+        for (word, end) in [(0, range.start), (u64::MAX, range.end), (0, len)] {
+            while bits.len < end.min(len) {
+                bits.push(word, (end.min(len) - bits.len).min(64) as u32);
+            }
+        }
+        bits
     }
 
     /// Appends the `count` lowest bits of `bits`, for `count` up to 64.

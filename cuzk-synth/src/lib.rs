@@ -23,5 +23,5 @@ pub use circuit::{CompiledCircuit, Instance};
 pub use conformance::{check_conformance, Mismatch};
 pub use error::SynthError;
 pub use record::{Import, Repetition};
-pub use witness::{Discard, Sink, Trace, Witness};
+pub use witness::{Discard, InstanceColumns, Padding, Sink, Trace, Witness};
 pub use yield_hook::set_yield_hook;

@@ -1,5 +1,7 @@
 //! Witnesses that spend two bits on a variable whose value is 0 or 1.
 
+use std::iter::{once, repeat_n};
+
 use bellpepper_core::{
     Circuit, ConstraintSystem, Index, LinearCombination, SynthesisError, Variable,
 };
@@ -103,6 +105,33 @@ impl<F: PrimeField> ConstraintSystem<F> for Trace<F> {
     }
 }
 
+/// The columns of consecutive instances of one block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct InstanceColumns {
+    /// The first column of the first instance.
+    pub first: usize,
+    /// The number of columns that each instance has.
+    pub per_instance: usize,
+    /// The number of instances.
+    pub instances: usize,
+}
+
+impl InstanceColumns {
+    /// The first column of an instance.
+    pub fn start_of(&self, instance: usize) -> usize {
+        self.first + instance * self.per_instance
+    }
+}
+
+/// Says that a witness ends in copies of one instance's values, as a short WindowPoSt partition does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Padding {
+    /// All instances, the copies included.
+    pub columns: InstanceColumns,
+    /// The number of instances before the one that is repeated.
+    pub distinct: usize,
+}
+
 /// A value for every column: 1 for those in `ones`, listed for the `wide` ones, else 0.
 #[derive(Clone, Debug)]
 pub struct Witness<F> {
@@ -110,6 +139,7 @@ pub struct Witness<F> {
     ones: BitVec,
     wide: RankedSet,
     values: Vec<F>,
+    padding: Option<Padding>,
 }
 
 impl<F: PrimeField> Witness<F> {
@@ -127,20 +157,26 @@ impl<F: PrimeField> Witness<F> {
 
     /// Joins the traces of consecutive parts of a circuit, reusing the memory of a `recycled` witness
     /// if there is one.
-    pub fn join(mut traces: Vec<Trace<F>>, recycled: Option<Self>) -> Self {
-        let parts = |recycled: Self| (recycled.ones, recycled.wide.into_bits(), recycled.values);
-        let (ones, wide, mut values) = recycled.map(parts).unwrap_or_default();
+    pub fn join(traces: Vec<Trace<F>>, recycled: Option<Self>) -> Self {
+        Self::join_padded(traces, 0, recycled)
+    }
+
+    /// Like [`Self::join`], with this many further copies of the last trace.
+    pub fn join_padded(traces: Vec<Trace<F>>, copies: usize, recycled: Option<Self>) -> Self {
+        let memory = |recycled: Self| (recycled.ones, recycled.wide.into_bits(), recycled.values);
+        let (ones, wide, mut values) = recycled.map(memory).unwrap_or_default();
+        let padded = || (traces.iter()).chain(repeat_n(traces.last(), copies).flatten());
         let mut public = Trace::default();
         public.any(F::ONE);
-        for &input in traces.iter().flat_map(|trace| &trace.inputs) {
+        for &input in padded().flat_map(|trace| &trace.inputs) {
             public.any(input);
         }
         let inputs = public.ones.len();
-        traces.insert(0, public);
+        let parts: Vec<_> = once(&public).chain(padded()).collect();
 
         let join = |mut all: BitVec, of: fn(&Trace<F>) -> &BitVec| {
             all.clear();
-            traces.iter().for_each(|trace| all.append(of(trace)));
+            parts.iter().for_each(|trace| all.append(of(trace)));
             all
         };
         let (ones, wide) = rayon::join(
@@ -152,21 +188,60 @@ impl<F: PrimeField> Witness<F> {
         values.clear();
         values.par_extend((0..wide.count()).into_par_iter().map(|_| F::ZERO));
         let mut rest = values.as_mut_slice();
-        let mut copies = Vec::with_capacity(traces.len());
-        for trace in traces {
-            let (part, tail) = rest.split_at_mut(trace.values.len());
-            copies.push((part, trace.values));
+        let mut places = Vec::with_capacity(parts.len());
+        for trace in &parts {
+            let (place, tail) = rest.split_at_mut(trace.values.len());
+            places.push(place);
             rest = tail;
         }
-        copies
-            .into_par_iter()
-            .for_each(|(part, source)| part.copy_from_slice(&source));
+        (places.into_par_iter().zip(parts))
+            .for_each(|(place, trace)| place.copy_from_slice(&trace.values));
+
+        let per_instance = traces.last().map_or(0, |trace| trace.ones.len());
+        let is_uniform = traces.iter().all(|trace| trace.ones.len() == per_instance);
+        let padding = (copies > 0 && per_instance > 0 && is_uniform).then(|| Padding {
+            columns: InstanceColumns {
+                first: inputs,
+                per_instance,
+                instances: traces.len() + copies,
+            },
+            distinct: traces.len() - 1,
+        });
+        traces.into_par_iter().for_each(drop);
         Self {
             inputs,
             ones,
             wide,
             values,
+            padding,
         }
+    }
+
+    /// How it was padded, if it was and its traces were equally long.
+    pub fn padding(&self) -> Option<Padding> {
+        self.padding
+    }
+
+    /// Writes a padded witness as a sum. The first result is the repeated instance's values. The
+    /// second is what is left when those are subtracted from every instance, so it is zero in the
+    /// repeated one and in its copies.
+    pub fn split_padding(&self) -> Option<(Vec<F>, Self)> {
+        let Padding { columns, distinct } = self.padding?;
+        let end = columns.start_of(distinct);
+        let repeated = end..end + columns.per_instance;
+        let repeated: Vec<F> = repeated.map(|column| self.value(column)).collect();
+        let difference = |column: usize| match column.checked_sub(columns.first) {
+            Some(offset) => self.value(column) - repeated[offset % columns.per_instance],
+            None => self.value(column),
+        };
+        let rest = Self {
+            inputs: self.inputs,
+            ones: BitVec::zeros(self.ones.len()),
+            wide: RankedSet::new(BitVec::with_ones(0..end, self.ones.len())),
+            values: (0..end).into_par_iter().map(difference).collect(),
+            padding: None,
+        };
+        Some((repeated, rest))
     }
 
     /// The approximate number of bytes that it occupies.

@@ -135,7 +135,10 @@ async fn posts(engine: &Engine, sectors: &[Sector]) {
         for sectors in [&sectors[..1], &sectors[..3], sectors] {
             let mut proof = Vec::new();
             for request in post_requests(Kind::WindowPoSt, registered, sectors) {
+                let circuit = request.circuit().unwrap();
                 proof.extend(prove(engine, request).await);
+                // Every short partition but the very first is proved with the key's base sums.
+                assert!(engine.wait_for_base_sums(circuit).await);
             }
             let replicas = replicas(registered, sectors);
             let verify = |randomness| {

@@ -9,8 +9,7 @@ use cuzk_gpu::{KeyShape, KeySource, Query, Reference};
 
 use super::header::{encode_reference, Header};
 use super::section::Section;
-use crate::config::Task;
-use crate::key::{FileReader, KeyFile, NewFile};
+use crate::key::{with_progress, FileReader, KeyFile, NewFile};
 use crate::{Config, DeviceError, Error, KeyProblem};
 
 /// Where the points G, which serve as the query H, and the points L′ are.
@@ -95,10 +94,7 @@ impl DerivedKey {
     /// The points of all queries, for a device to read.
     pub fn points(self: &Arc<Self>, config: &Config) -> Arc<dyn KeySource> {
         let bytes = |query: Query| (self.shape.points(query) * query.point_bytes()) as u64;
-        Arc::new(Points {
-            key: self.clone(),
-            task: config.task("loading the key", Query::ALL.map(bytes).iter().sum()),
-        })
+        with_progress(self.clone(), config, Query::ALL.map(bytes).iter().sum())
     }
 
     /// Names the derived or the stock file in those errors of a device that are that file's.
@@ -116,21 +112,13 @@ impl DerivedKey {
     }
 }
 
-struct Points {
-    key: Arc<DerivedKey>,
-    task: Task,
-}
-
-impl KeySource for Points {
+impl KeySource for DerivedKey {
     fn read(&self, query: Query, first: usize, bytes: &mut [u8]) -> io::Result<()> {
-        let key = &self.key;
         // The derived file's errors pass through the device whole, for `blame` to take out again.
         match query {
-            Query::H => (key.g.read(&key.reader, first, bytes)).map_err(io::Error::other),
-            Query::L => (key.l.read(&key.reader, first, bytes)).map_err(io::Error::other),
-            _ => key.stock.read(query, first, bytes),
-        }?;
-        self.task.advance(bytes.len() as u64);
-        Ok(())
+            Query::H => (self.g.read(&self.reader, first, bytes)).map_err(io::Error::other),
+            Query::L => (self.l.read(&self.reader, first, bytes)).map_err(io::Error::other),
+            _ => self.stock.read(query, first, bytes),
+        }
     }
 }

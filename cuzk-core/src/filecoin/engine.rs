@@ -48,6 +48,16 @@ impl Engine {
         prove_request(&job, request).await
     }
 
+    /// Waits while a key's bases are summed for short WindowPoSt partitions, and returns whether the
+    /// key has those sums. For benchmarks and tests.
+    #[doc(hidden)]
+    pub async fn wait_for_base_sums(&self, circuit: CircuitId) -> bool {
+        match self.scheduler.circuits.get(circuit) {
+            Some(circuit) => circuit.proving_key().base_sums.wait().await,
+            None => false,
+        }
+    }
+
     /// Derives a circuit's key into [`Config::derived_keys`](crate::Config::derived_keys), proves a
     /// sample with the stock and with the derived key, and then uses the derived one for new jobs.
     /// If the engine has a derived key for the circuit already, nothing is done.

@@ -167,10 +167,7 @@ impl KeyFile {
 
     /// The source from which a device reads this key's points. Reading it advances a progress task.
     pub fn points(self: &Arc<Self>, config: &Config) -> Arc<dyn KeySource> {
-        Arc::new(Points {
-            key: self.clone(),
-            task: config.task("loading the key", self.layout.point_bytes()),
-        })
+        with_progress(self.clone(), config, self.layout.point_bytes())
     }
 
     /// Turns a device's error about a bad point or a failed read into one that names this file.
@@ -207,8 +204,18 @@ pub(crate) fn check_verifying_file(reader: &FileReader) -> Result<u64, Error> {
     Ok(layout.verifying_bytes())
 }
 
+/// A source whose reads are reported as the progress of loading a key of this many bytes.
+pub(crate) fn with_progress(
+    key: Arc<dyn KeySource>,
+    config: &Config,
+    bytes: u64,
+) -> Arc<dyn KeySource> {
+    let task = config.task("loading the key", bytes);
+    Arc::new(Points { key, task })
+}
+
 struct Points {
-    key: Arc<KeyFile>,
+    key: Arc<dyn KeySource>,
     task: Task,
 }
 

@@ -9,7 +9,7 @@ mod stamp;
 
 #[cfg(feature = "filecoin")]
 pub(crate) use file::check_verifying_file;
-pub(crate) use file::{FileReader, KeyFile};
+pub(crate) use file::{with_progress, FileReader, KeyFile};
 pub(crate) use new_file::NewFile;
 pub(crate) use setup::{generate, Trapdoor};
 pub use source::Key;

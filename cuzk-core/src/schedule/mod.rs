@@ -14,12 +14,13 @@
 //!
 //! Where memory is short, `reclaim` takes some from other keys, or else the job waits in
 //! `memory_wait`. `fallback` repeats a job whose derived key is bad. Apart from any job, `placer`
-//! moves the keys on each GPU.
+//! moves the keys on each GPU, and `base_sums` prepares a key for short WindowPoSt partitions.
 //!
 //! Every job takes these resources in the same order, so no two jobs can deadlock. Every wait is on
 //! a `semaphore`, which serves jobs by priority, rank and arrival.
 
 mod admission;
+mod base_sums;
 mod blocked_loads;
 mod devices;
 mod fallback;

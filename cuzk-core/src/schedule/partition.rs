@@ -11,12 +11,13 @@ use cuzk_gpu::{JobToken, ProofPart, QuerySums};
 use cuzk_synth::Witness;
 use rayon::prelude::*;
 
+use super::base_sums::has_enough_copies;
 use super::job::Job;
 use super::key_slot::KeyGuard;
 use super::memory::GroupPermits;
 use super::registry::{ProvingKey, RegisteredCircuit};
 use crate::timeline::{Event, Stage, StageGuard};
-use crate::{groth16, Error, Timings};
+use crate::{groth16, DeviceError, Error, StageTimes, Timings};
 
 /// A witness, and the public inputs that its proof must verify for.
 pub(crate) type WitnessAndInputs = (Arc<Witness<Scalar>>, Vec<Scalar>);
@@ -67,6 +68,8 @@ impl WitnessSource {
 }
 
 pub(crate) type ProofResult = Result<Proof<Bls12>, Error>;
+
+type DeviceResult = Result<(Vec<QuerySums>, StageTimes), DeviceError>;
 
 /// A partition's witness, and the results of those of its MSMs that have run.
 pub(super) struct PartialProof {
@@ -120,20 +123,71 @@ impl PartitionProver<'_> {
         })
     }
 
+    /// Proves one partition from its witness to its verified proof. The outer error says that there
+    /// is no proof to verify.
+    ///
+    /// A padded witness takes the short way if the key has its base sums. A retry never does, so
+    /// that it relies on as little as possible.
+    pub fn prove_whole(
+        &mut self,
+        source: &WitnessSource,
+        partition: usize,
+        is_retry: bool,
+    ) -> Result<ProofResult, Error> {
+        let Self {
+            key,
+            token,
+            loaded_key,
+            ..
+        } = *self;
+        let mut proofs = vec![self.compute_witness(source, partition)?];
+        let padding = proofs[0].witness.padding().filter(has_enough_copies);
+        let base_sums = padding
+            .filter(|_| !is_retry)
+            .and_then(|_| key.base_sums.get());
+        match &base_sums {
+            Some(base_sums) => self.add_sums(&mut proofs, |witnesses, on_lease| {
+                let (sums, times) =
+                    base_sums.prove(&**loaded_key, witnesses[0], token, on_lease)?;
+                Ok((vec![sums], times))
+            }),
+            None => self.run_device(ProofPart::Whole, &mut proofs),
+        }?;
+        let result = self.finish(proofs).remove(0);
+        match (&result, padding) {
+            (Ok(_), Some(padding)) => key.base_sums.start_if_missing(key, padding.columns),
+            (Err(Error::Rejected { .. }), _) if base_sums.is_some() => key.base_sums.discard(),
+            _ => {}
+        }
+        Ok(result)
+    }
+
     /// Has the device compute one part of each proof, and adds the results to the proofs' sums.
     pub fn run_device(
         &mut self,
         part: ProofPart,
         proofs: &mut [PartialProof],
     ) -> Result<(), Error> {
+        let Self {
+            token, loaded_key, ..
+        } = *self;
+        self.add_sums(proofs, |witnesses, on_lease| {
+            loaded_key.prove(witnesses, part, token, on_lease)
+        })
+    }
+
+    /// `prove` is given the witnesses, and what to call when it gets the device's lease.
+    fn add_sums(
+        &mut self,
+        proofs: &mut [PartialProof],
+        prove: impl FnOnce(&[&Witness<Scalar>], &dyn Fn()) -> DeviceResult,
+    ) -> Result<(), Error> {
         let witnesses: Vec<_> = proofs.iter().map(|proof| &*proof.witness).collect();
         // The stage starts only when the device's lease is granted.
         let stage = OnceCell::new();
         let on_lease = || _ = stage.get_or_init(|| self.start_stage(Stage::Device));
-        let (sums, times) = self
-            .loaded_key
-            .prove(&witnesses, part, self.token, &on_lease)
-            .map_err(|error| self.key.files.blame(error))?;
+        let (sums, times) =
+            prove(&witnesses, &on_lease).map_err(|error| self.key.files.blame(error))?;
         if let Some(stage) = stage.into_inner() {
             stage.end_with_kernel_time(times.total());
         }

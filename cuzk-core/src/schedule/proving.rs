@@ -239,7 +239,7 @@ impl JobProver {
         })
     }
 
-    /// Proves one partition from start to end on one device.
+    /// Proves one partition from start to end on one device. A retry names a device to `avoid`.
     async fn prove_alone(
         self: &Arc<Self>,
         permits: &Arc<GroupPermits>,
@@ -247,13 +247,13 @@ impl JobProver {
         avoid: Option<usize>,
     ) -> Result<Attempt, Error> {
         let witnesses = self.witnesses.clone();
-        let work = move |prover: &mut PartitionProver<'_>| {
-            let mut proofs = vec![prover.compute_witness(&witnesses, partition)?];
-            prover.run_device(ProofPart::Whole, &mut proofs)?;
-            match prover.finish(proofs).remove(0) {
-                Err(error) if may_be_device_fault(&error) => Err(error),
-                result => Ok(result),
-            }
+        let work = move |prover: &mut PartitionProver<'_>| match prover.prove_whole(
+            &witnesses,
+            partition,
+            avoid.is_some(),
+        )? {
+            Err(error) if may_be_device_fault(&error) => Err(error),
+            result => Ok(result),
         };
         let outcome = self
             .on_worker(permits, Some(partition), avoid, work)

@@ -10,6 +10,7 @@ use blstrs::Bls12;
 use cuzk_gpu::{KeyShape, KeySource};
 use parking_lot::Mutex;
 
+use super::base_sums::BaseSumsSlot;
 use super::devices::DevicePool;
 use super::key_cache::{CacheEntry, KeyCache};
 use super::semaphore::PrioritySemaphore;
@@ -49,6 +50,14 @@ impl KeyFiles {
         }
     }
 
+    /// The points, for work that reports no progress.
+    pub fn source(&self) -> Arc<dyn KeySource> {
+        match self {
+            Self::Stock(file) => file.clone(),
+            Self::Derived(key) => key.clone(),
+        }
+    }
+
     /// Names a file in those errors of a device that are that file's.
     pub fn blame(&self, error: DeviceError) -> Error {
         match self {
@@ -65,6 +74,7 @@ pub(crate) struct ProvingKey {
     pub shape: Arc<KeyShape>,
     pub g2_location: G2Location,
     pub cached: Arc<CacheEntry>,
+    pub base_sums: BaseSumsSlot,
     /// Jobs that wait for memory for this key take turns to sleep, so that they need one thread.
     pub(super) retries: PrioritySemaphore,
 }
@@ -271,6 +281,7 @@ fn new_key(
         shape: shape.clone(),
         g2_location,
         cached: cache.new_entry(name.into(), shape.form()),
+        base_sums: BaseSumsSlot::new(),
         retries: PrioritySemaphore::new("retries", [1; 4]),
     })
 }

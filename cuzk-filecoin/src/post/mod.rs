@@ -6,6 +6,7 @@ mod verify;
 mod wire;
 
 use std::collections::BTreeMap;
+use std::iter::repeat_n;
 
 use blstrs::Scalar;
 use cuzk_synth::{Discard, Sink, Trace};
@@ -195,14 +196,6 @@ impl PoSt {
             Ok(sink)
         }))
     }
-
-    /// A short partition repeats its last sector, challenges included.
-    fn pad<T: Clone>(&self, mut slots: Vec<T>) -> Vec<T> {
-        if let Some(last) = slots.last().cloned() {
-            slots.resize(self.slots.params.sector_count, last);
-        }
-        slots
-    }
 }
 
 impl Statement for PoSt {
@@ -218,12 +211,19 @@ impl Statement for PoSt {
                 [sector.comm_r].into_iter().chain(leaves)
             })
         });
-        self.pad(slots.collect()).into_iter().flatten().collect()
+        let slots: Vec<_> = slots.collect();
+        let copies = repeat_n(slots.last().cloned(), self.padding()).flatten();
+        slots.into_iter().chain(copies).flatten().collect()
     }
 
     fn traces(&self, _: usize) -> Result<Vec<Trace<Scalar>>, Fault> {
         let traces = in_parallel(self.sectors.par_iter().map(|sector| self.run(sector)))?;
-        Ok(self.pad(traces.into_iter().flatten().collect()))
+        Ok(traces.into_iter().flatten().collect())
+    }
+
+    /// A short partition repeats its last sector, challenges included.
+    fn padding(&self) -> usize {
+        self.slots.params.sector_count - self.sectors.len() * self.slots.per_sector
     }
 
     fn verify_with_stock(&self, proof: &[u8]) -> anyhow::Result<bool> {

@@ -1,6 +1,7 @@
 //! The host's processors as a device.
 
 pub(crate) mod affine;
+pub(crate) mod base_sums;
 mod buckets;
 pub(crate) mod fixed_base;
 mod g1_ntt;

@@ -6,6 +6,7 @@ mod faults;
 mod harness;
 mod keys;
 mod order;
+mod padding;
 mod placement;
 #[cfg(feature = "filecoin")]
 mod post_first;
