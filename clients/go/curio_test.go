@@ -124,6 +124,8 @@ func TestCurioGetsAllFourKindsOverBothTransports(t *testing.T) {
 func TestCurioLosesNoPoStWhileTheDaemonRestarts(t *testing.T) {
 	const callers, restarts = 3, 3
 	sample := newSample(t, "wpost-2k")
+	// The callers prove for as long as the daemons drain, however few cores they get.
+	t.Parallel()
 	path := socketPath(t)
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
 	check(t, err)

@@ -121,6 +121,7 @@ func (s site) storedCalls(t *testing.T) []string {
 
 func TestLotusGetsBothProofs(t *testing.T) {
 	porep, snap := newTask(t, "porep-2k"), newTask(t, "snap-2k")
+	t.Parallel()
 	site := newSite(t)
 	startDaemon(t, site.daemon)
 	process, _, worker := site.startWorker(t)

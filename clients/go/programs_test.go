@@ -142,8 +142,10 @@ func socketPath(t *testing.T) string {
 	return filepath.Join(directory, "socket")
 }
 
+// serve uses the derived keys that the Rust tests have left, because they make the long proofs faster.
 func serve(t *testing.T, listen string) *exec.Cmd {
-	return cuzk(t, "serve", "--config", os.DevNull, "--listen", listen)
+	keys := os.Getenv("CUZK_TEST_KEYS")
+	return cuzk(t, "serve", "--config", os.DevNull, "--listen", listen, "--derived", keys)
 }
 
 // startDaemon returns the daemon and its address once it serves.

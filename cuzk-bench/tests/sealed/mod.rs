@@ -17,7 +17,7 @@ use filecoin_proofs_api::{
 use self::sector::{post_requests, Sector, PROVER, RANDOMNESS, SEED, TICKET};
 
 /// Generates the keys that `store` lacks, and links them all into `params`, which a test may change.
-/// PoRep also gets a derived key, which stays in the store.
+/// PoRep and SnapDeals also get derived keys, which stay in the store and serve later tests too.
 async fn link_keys(device: DeviceChoice, store: &Path, params: &ParamsDir) {
     let store = ParamsDir::new(store).insecure(true);
     let config = Config::default().device(device).params(store.clone());
@@ -26,7 +26,7 @@ async fn link_keys(device: DeviceChoice, store: &Path, params: &ParamsDir) {
         let circuit: CircuitId = circuit.parse().unwrap();
         let mut config = config.clone();
         let mut files = vec![store.proving_key(circuit), store.verifying_key(circuit)];
-        if circuit.kind() == Kind::PoRep {
+        if matches!(circuit.kind(), Kind::PoRep | Kind::Snap) {
             config = config.derived_keys(store.path());
             files.push(store.proving_key(circuit).with_added_extension("derived"));
         }

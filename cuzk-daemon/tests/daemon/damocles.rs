@@ -16,7 +16,7 @@ use tokio::sync::oneshot::{self, Receiver};
 use vc_processors::core::ext::{BoxedFinalizeHook, BoxedPrepareHook, ProducerBuilder};
 use vc_processors::core::{Processor, Task};
 
-use crate::harness::{cuzk, sample, verifies, Daemon, PROGRAM, SLOW};
+use crate::harness::{cuzk, sample, verifies, with_derived_keys, Daemon, PROGRAM, SLOW};
 
 #[derive(Debug, Serialize, Deserialize)]
 struct C2(Value);
@@ -92,7 +92,7 @@ fn processor<T: Task>(daemon: &Daemon) -> impl Fn(T) -> Receiver<Result<T::Outpu
 #[tokio::test]
 async fn a_porep_is_proved_and_bad_tasks_are_answered_meanwhile() {
     let request = sample("porep-2k", 1);
-    let daemon = Daemon::start(&[]).await;
+    let daemon = Daemon::start(&[&with_derived_keys()]).await;
     let process = processor::<C2>(&daemon);
     let good = process(c2(&request));
     for (field, value, reason) in [
@@ -140,7 +140,7 @@ async fn a_task_waits_through_a_daemon_that_is_down_full_killed_or_without_its_k
     daemon.signal(Signal::KILL);
     daemon.exit().await;
 
-    daemon.configure(&[]);
+    daemon.configure(&[&with_derived_keys()]);
     daemon.restart().await;
     daemon.logged("admitted", 1).await;
     daemon.ask("cancel damocles-snap_prove-1");

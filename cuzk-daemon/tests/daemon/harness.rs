@@ -55,6 +55,11 @@ pub fn keys() -> &'static Path {
     })
 }
 
+/// The setting with which a long proof is faster, if an earlier test has left its derived key.
+pub fn with_derived_keys() -> String {
+    format!("srs.derived_cache = {:?}", keys())
+}
+
 /// A request whose key exists.
 pub fn sample(circuit: &str, seed: u64) -> Request {
     static GENERATING: Mutex<()> = Mutex::new(());
