@@ -157,15 +157,15 @@ impl Harness {
 
     /// Starts to generate different requests, so that a key can be loaded meanwhile.
     pub fn start_samples(&self, circuit: CircuitId, count: usize) -> PendingSamples {
-        self.start_short_samples(circuit, count, usize::MAX)
+        self.start_short_samples(circuit, count, None)
     }
 
-    /// The same with at most this many sectors in each WindowPoSt partition.
+    /// Like [`Self::start_samples`], but a PoSt request keeps at most `sectors` of its sectors.
     pub fn start_short_samples(
         &self,
         circuit: CircuitId,
         count: usize,
-        sectors: usize,
+        sectors: Option<usize>,
     ) -> PendingSamples {
         let data = match self.sector {
             Sector::Data => SectorData::Random,
@@ -173,7 +173,7 @@ impl Harness {
         };
         let sample = move |seed| {
             let mut request = sample_with_data(circuit, seed, data);
-            if circuit.kind() == Kind::WindowPoSt {
+            if let Some(sectors) = sectors {
                 request.vanilla_proofs.truncate(sectors);
             }
             Arc::new(request.to_json())

@@ -91,7 +91,7 @@ fn time_circuit(
         .filter(|_| circuit.kind() == Kind::WindowPoSt);
     let first = usize::from(sectors.is_some());
     let count = first + alone + overlapped;
-    let requests = harness.start_short_samples(circuit, count, sectors.unwrap_or(usize::MAX));
+    let requests = harness.start_short_samples(circuit, count, sectors);
     let urgent = (arguments.urgent).map(|(id, count)| (id, harness.start_samples(id, count)));
 
     let mut others = arguments.also_load.clone();
@@ -151,7 +151,8 @@ fn time_circuit(
     Ok((table, per_proof))
 }
 
-/// A key's first short partition costs what a full one does, and has the key's bases summed.
+/// Times a key's first short partition, which is as slow as a full one, and then the summing of the
+/// key's bases that it starts.
 async fn measure_first_short(
     local: &LocalEngine,
     circuit: CircuitId,

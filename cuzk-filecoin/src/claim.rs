@@ -15,11 +15,11 @@ pub(crate) trait Statement: Send + Sync {
     /// Derives a partition's public inputs from commitments and challenges alone, as a verifier does.
     fn public_inputs(&self, partition: usize) -> Vec<Scalar>;
 
-    /// One trace for each instance of the compiled circuit, but for those that are padding.
+    /// One trace for each instance of the compiled circuit, except the padding instances.
     fn traces(&self, partition: usize) -> Result<Vec<Trace<Scalar>>, Fault>;
 
     /// The number of instances at the circuit's end that repeat the last trace.
-    fn padding(&self) -> usize {
+    fn padding_instances(&self) -> usize {
         0
     }
 
@@ -72,7 +72,7 @@ impl Claim {
         let traces = self.statement.traces(partition)?;
         Ok(Witness::join_padded(
             traces,
-            self.statement.padding(),
+            self.statement.padding_instances(),
             recycled,
         ))
     }

@@ -19,7 +19,7 @@ use super::derivation::Derivation;
 use super::file::DerivedKey;
 use super::scalars::{derivative, ntt, times_index};
 use crate::config::Task;
-use crate::{Config, DeviceError, Direction, Error};
+use crate::{DeviceError, Direction, Error};
 
 /// Whether `derived` gives the same proofs as the stock key. A wrong key passes with a probability
 /// of about 2^−64.
@@ -51,7 +51,7 @@ pub(crate) fn agrees_with_stock_key(
     };
     let derived_points = Points {
         shape: derived.shape(),
-        source: &*derived.points(&Config::default()),
+        source: &**derived,
         ..stock_points
     };
     let stock_sum = |query, scalars: &[Scalar]| {

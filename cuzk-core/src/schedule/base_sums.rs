@@ -1,4 +1,4 @@
-//! When a key gets its [`BaseSums`], with which a short WindowPoSt partition costs what it holds.
+//! Decides when a key gets its [`BaseSums`], which shorten the MSMs of a short WindowPoSt partition.
 //!
 //! Summing reads most of the key, which a provider with only full partitions would do in vain. So it
 //! starts after the first short partition has been proved, and runs at the lowest priority. No job
@@ -13,7 +13,8 @@ use tokio::sync::watch;
 use super::registry::ProvingKey;
 use crate::{DeviceError, Priority};
 
-/// Whether the copies that the base sums spare outweigh the second witness that they take.
+/// Whether base sums are worth using. They leave the padding out of the MSMs, but the other instances
+/// must be copied into a second witness and uploaded again.
 pub(super) fn has_enough_copies(padding: &Padding) -> bool {
     4 * padding.distinct <= 3 * padding.columns.instances
 }

@@ -126,8 +126,8 @@ impl PartitionProver<'_> {
     /// Proves one partition from its witness to its verified proof. The outer error says that there
     /// is no proof to verify.
     ///
-    /// A padded witness takes the short way if the key has its base sums. A retry never does, so
-    /// that it relies on as little as possible.
+    /// A padded witness is proved with the key's base sums, if the key has them. A retry goes without
+    /// them, because they may be what made the first attempt fail.
     pub fn prove_whole(
         &mut self,
         source: &WitnessSource,
@@ -176,7 +176,8 @@ impl PartitionProver<'_> {
         })
     }
 
-    /// `prove` is given the witnesses, and what to call when it gets the device's lease.
+    /// Runs `prove` as the timeline's device stage, and adds its results to the proofs' sums. It is
+    /// given the witnesses, and a function to call when it gets the device's lease.
     fn add_sums(
         &mut self,
         proofs: &mut [PartialProof],

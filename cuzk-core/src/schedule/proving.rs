@@ -247,13 +247,12 @@ impl JobProver {
         avoid: Option<usize>,
     ) -> Result<Attempt, Error> {
         let witnesses = self.witnesses.clone();
-        let work = move |prover: &mut PartitionProver<'_>| match prover.prove_whole(
-            &witnesses,
-            partition,
-            avoid.is_some(),
-        )? {
-            Err(error) if may_be_device_fault(&error) => Err(error),
-            result => Ok(result),
+        let work = move |prover: &mut PartitionProver<'_>| {
+            let is_retry = avoid.is_some();
+            match prover.prove_whole(&witnesses, partition, is_retry)? {
+                Err(error) if may_be_device_fault(&error) => Err(error),
+                result => Ok(result),
+            }
         };
         let outcome = self
             .on_worker(permits, Some(partition), avoid, work)

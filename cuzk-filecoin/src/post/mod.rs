@@ -212,7 +212,7 @@ impl Statement for PoSt {
             })
         });
         let slots: Vec<_> = slots.collect();
-        let copies = repeat_n(slots.last().cloned(), self.padding()).flatten();
+        let copies = repeat_n(slots.last().cloned(), self.padding_instances()).flatten();
         slots.into_iter().chain(copies).flatten().collect()
     }
 
@@ -222,7 +222,7 @@ impl Statement for PoSt {
     }
 
     /// A short partition repeats its last sector, challenges included.
-    fn padding(&self) -> usize {
+    fn padding_instances(&self) -> usize {
         self.slots.params.sector_count - self.sectors.len() * self.slots.per_sector
     }
 

@@ -55,8 +55,8 @@ impl BaseSums {
         })
     }
 
-    /// What [`LoadedKey::prove`] gives for [`ProofPart::Whole`]. `key` is the one whose bases were
-    /// summed. A witness that is not padded in these columns gains nothing.
+    /// Computes the same sums as [`LoadedKey::prove`] with [`ProofPart::Whole`]. `key` must be the one
+    /// whose bases were summed. A witness that is not padded in these columns is multiplied in full.
     pub fn prove(
         &self,
         key: &dyn LoadedKey,
@@ -65,8 +65,12 @@ impl BaseSums {
         started: &dyn Fn(),
     ) -> Result<(QuerySums, StageTimes), DeviceError> {
         let witness_part = || {
-            let is_ours = witness.padding().is_some_and(|p| p.columns == self.columns);
-            let split = token.compute(|| is_ours.then(|| witness.split_padding()).flatten());
+            let has_summed_columns = witness.padding().is_some_and(|p| p.columns == self.columns);
+            let split = token.compute(|| {
+                has_summed_columns
+                    .then(|| witness.split_padding())
+                    .flatten()
+            });
             let (repeated, rest) = match &split {
                 Some((repeated, rest)) => (&repeated[..], rest),
                 None => (&[][..], witness),

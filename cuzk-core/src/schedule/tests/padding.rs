@@ -72,8 +72,8 @@ impl Setup {
         }
     }
 
-    /// Proves these sectors, padded, and returns how often the device was called: once for the plain
-    /// way, and twice with base sums.
+    /// Proves these sectors, padded, and returns how often the device was called: once without base
+    /// sums, and twice with them.
     async fn prove(&self, values: &[u64]) -> usize {
         let mut padded = values.to_vec();
         padded.resize(SECTORS, values[values.len() - 1]);
@@ -144,7 +144,7 @@ async fn base_sums_from_a_damaged_file_cost_no_proof_and_are_made_again() {
 }
 
 #[tokio::test]
-async fn a_key_that_cannot_be_read_again_proves_short_partitions_the_plain_way() {
+async fn a_key_that_cannot_be_read_again_proves_short_partitions_without_base_sums() {
     let setup = Setup::new(KeyForm::Stock).await;
     let good = fs::read(&setup.stock_file).unwrap();
     fs::write(&setup.stock_file, &good[..good.len() - 1]).unwrap();
