@@ -24,25 +24,37 @@ struct Runs {
   uint32_t* live;
 };
 
+// The runs that one block of runs_kernel takes, which is a multiple of their length.
+constexpr uint32_t kRunsPerBlock = 128, kLongestRun = 32;
+
 // Maths:  addends[s·count + r] = entry s of run r. Each run's sum will be an entry in turn, with
-// its
-//         last key. *live starts as zero.
-static __global__ void runs_kernel(uint32_t* addends, uint32_t* run_keys, uint32_t* run_values,
-                                   const uint32_t* __restrict__ keys,
-                                   const uint32_t* __restrict__ values, uint32_t entries, Runs runs,
-                                   uint32_t skip) {
+//         the run's last key. *live starts as zero.
+// Layout: a block transposes its runs in shared memory, so that warps read and write neighbours.
+//         A word of padding after each run avoids bank conflicts.
+// Bound:  memory, at 12 bytes per entry.
+static __global__ void __launch_bounds__(kRunsPerBlock)
+    runs_kernel(uint32_t* addends, uint32_t* run_keys, uint32_t* run_values,
+                const uint32_t* __restrict__ keys, const uint32_t* __restrict__ values,
+                uint32_t entries, Runs runs, uint32_t skip) {
+  __shared__ uint32_t staged[kRunsPerBlock][kLongestRun + 1];
+  const auto key_at = [&](uint32_t i) { return i < entries ? keys[i] : skip; };
+  const uint32_t place = threadIdx.x % runs.length, runs_at_once = kRunsPerBlock / runs.length;
+#pragma unroll 4
+  for (uint32_t pass = 0; pass < runs.length; pass++) {
+    const uint32_t run = pass * runs_at_once + threadIdx.x / runs.length;
+    const uint32_t i = (blockIdx.x * kRunsPerBlock + run) * runs.length + place;
+    const uint32_t key = key_at(i), before = key_at(place > 0 ? i - 1 : i);
+    const uint32_t value = i < entries ? values[i] : kNoBase;
+    staged[run][place] = (key == skip ? kNoBase : value) | (key != before ? kBreakFlag : 0);
+  }
+  __syncthreads();
+
   const uint32_t r = thread_index();
   if (r >= runs.count) return;
-  const auto key_at = [&](uint32_t i) { return i < entries ? keys[i] : skip; };
-  uint32_t i = r * runs.length, key = key_at(i);
-  if (key != skip && key_at(i + runs.length) == skip) *runs.live = r + 1;
-  for (uint32_t s = 0; s < runs.length; s++, i++) {
-    const uint32_t before = key;
-    key = key_at(i);
-    addends[s * runs.count + r] =
-        (key == skip ? kNoBase : values[i]) | (key != before ? kBreakFlag : 0);
-  }
-  run_keys[r] = key;
+  for (uint32_t s = 0; s < runs.length; s++) addends[s * runs.count + r] = staged[threadIdx.x][s];
+  const uint32_t end = (r + 1) * runs.length;
+  if (key_at(end - runs.length) != skip && key_at(end) == skip) *runs.live = r + 1;
+  run_keys[r] = key_at(end - 1);
   run_values[r] = r;
 }
 

@@ -110,6 +110,8 @@ class Buckets {
     require(threads > 0 && threads % 32 == 0 && how.runs % threads == 0 && how.run_length >= 2 &&
                 padded >= entries && count_of<Affine<F>>(bases) <= kNoBase,
             "the runs do not cover their entries");
+    require(how.run_length <= kLongestRun && kRunsPerBlock % how.run_length == 0,
+            "a run has 2, 4, 8, 16 or 32 entries");
     const Runs runs{how.run_length, how.runs, scratch_.array<uint32_t>(layout_.counters, 2) + 1};
     Affine<F>* tails = scratch_.array<Affine<F>>(layout_.tails, target.count);
     Affine<F>* run_sums = scratch_.array<Affine<F>>(layout_.run_sums, runs.count);
@@ -117,8 +119,8 @@ class Buckets {
     const Entries sums{spare.values, spare.values + runs.count};
     clear(runs.live, 1);
     clear(tails, target.count);
-    launch(stream_, {runs.count}, runs_kernel, spare.keys, sums.keys, sums.values, sorted.keys,
-           sorted.values, entries, runs, target.count);
+    launch(stream_, {runs.count, kRunsPerBlock}, runs_kernel, spare.keys, sums.keys, sums.values,
+           sorted.keys, sorted.values, entries, runs, target.count);
     launch(stream_,
            {size_t{layout_.run_blocks} * threads, threads, 1, threads / 32 * sizeof(Prefetched<F>)},
            run_sums_kernel<F>,

@@ -112,6 +112,9 @@ impl<'a> PlannedMsm<'a> {
             queue.submit(self.timed, |_| {
                 self.kernels.add_windows(bases, batch, accumulation)
             })?;
+            if self.plan.is_long_batch(terms * batch.count as usize) {
+                queue.finish()?;
+            }
         }
         Ok(())
     }

@@ -28,6 +28,8 @@ const SHORTEST_SEGMENT: usize = 8;
 const RUN_LENGTHS: [usize; 4] = [4, 8, 16, 32];
 /// The affine stage keeps two flags in a base's index.
 const MOST_RUN_BASES: usize = (1 << 30) - 1;
+/// The kernels count entries in 31 bits, and runs reach beyond the last.
+const MOST_BATCH_ENTRIES: usize = 1 << 30;
 
 const PRODUCTS_PER_ADDITION: f64 = 10.7;
 const AFFINE_ADDITION_COST: f64 = 2.0 / 3.0;
@@ -42,6 +44,9 @@ const SORT_PASS_COST: f64 = 0.026;
 const BATCH_SECONDS: f64 = 150e-6;
 /// The same for bit patterns. Their few buckets span many segments, whose sums are merged serially.
 const PATTERN_BATCH_SECONDS: f64 = 1.5e-3;
+/// The affine stage shares its inversions among all entries of a batch, so larger batches are faster.
+/// But an urgent proof waits for one. This bounds a batch of several windows, in mixed additions.
+const LONGEST_BATCH_SECONDS: f64 = 0.16;
 
 /// What an MSM has to do.
 #[derive(Clone, Copy, Debug)]
@@ -191,8 +196,8 @@ impl MsmPlan {
         let counts = (FEWEST_WINDOWS..=MOST_WINDOWS).rev();
         let best_count = counts.min_by_key(plain_cost).unwrap_or(MOST_WINDOWS);
         let last_count = (best_count + MOST_EXTRA_WINDOWS).min(MOST_WINDOWS);
-        // An urgent proof waits for a batch, so one should not take much more than 50 ms.
-        let most_entries = (48 << 27) / demand.coordinate_bytes.max(48);
+        let addition = Self::addition_seconds(limits, demand.coordinate_bytes.max(48));
+        let most_entries = MOST_BATCH_ENTRIES.min((LONGEST_BATCH_SECONDS / addition) as usize);
 
         let merit = |plan: &Self| match plan.scratch().bytes {
             bytes if bytes <= room => Ok(plan.seconds),
@@ -274,6 +279,13 @@ impl MsmPlan {
         (0..count)
             .step_by(batch)
             .map(move |first| first..count.min(first + batch))
+    }
+
+    /// Whether a batch takes so long that no other should be queued behind it, since an urgent proof
+    /// would wait for both.
+    pub fn is_long_batch(&self, entries: usize) -> bool {
+        let addition = Self::addition_seconds(self.limits, self.demand.coordinate_bytes);
+        entries as f64 * addition > LONGEST_BATCH_SECONDS / 3.0
     }
 
     /// The reduction leaves a point for each of these; the MSM's result is `Σ 2^shift · point`.
