@@ -18,7 +18,7 @@ use crate::{Budget, DeviceError, GpuMemoryLimits, JobToken};
 /// A GPU without keys. Each operation waits for its result.
 pub struct Kernels {
     gpu: Arc<Gpu>,
-    /// A fifth of the GPU's memory, so that no MSM's time includes an allocation.
+    /// A quarter of the GPU's memory, so that no MSM's time includes an allocation.
     _arena: ArenaClaim,
     /// Its properties.
     pub info: DeviceInfo,
@@ -29,7 +29,7 @@ impl Kernels {
     pub fn new(ordinal: u32) -> Result<Self, DeviceError> {
         let info = device_info(ordinal)?;
         let gpu = Arc::new(Gpu::open(ordinal, &info, GpuMemoryLimits::default())?);
-        let wanted_bytes = gpu.memory.available()? / 5;
+        let wanted_bytes = gpu.memory.available()? / 4;
         let needs = ArenaNeeds {
             wanted_bytes,
             ..ArenaNeeds::default()
@@ -105,7 +105,7 @@ impl Kernels {
         let regions = regions.map_err(|Needs(bytes)| gpu.memory.shortage(bytes))?;
         let buffer =
             DeviceBuffer::new(gpu.ordinal(), regions.values.offset + regions.values.bytes)?;
-        upload_witness(&gpu.copies, buffer.slice(), regions, witness)?;
+        upload_witness(&gpu.copies, buffer.slice(), regions, witness, || Ok(()))?;
         let circuit = DeviceCircuit::of_matrices(gpu.ordinal(), &gpu.copies, circuit, None)?;
         Ok(move || {
             let witness = locate_witness(buffer.slice(), regions)?;

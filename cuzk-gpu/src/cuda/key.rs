@@ -275,7 +275,8 @@ impl ProveCall<'_> {
         let buffer = scopeguard::guard(buffer, |buffer| gpu.upload_buffers.lock().extend(buffer));
         let uploaded = regions.zip(buffer.as_ref());
         if let Some((regions, (stream, memory))) = uploaded {
-            upload_witness(stream, memory.slice(), regions, witness)?;
+            let make_way = || gpu.express.wait_until_free(self.token);
+            upload_witness(stream, memory.slice(), regions, witness, make_way)?;
         }
 
         // A witness that is denser than expected, or an arena that was lost, takes a larger arena.

@@ -32,7 +32,8 @@ pub(super) fn prove_partition<'a>(
         let on_device = match plan.witness {
             WitnessSource::UploadBuffer(regions) => locate_witness(upload_buffer, regions)?,
             WitnessSource::Arena(regions) => {
-                upload_witness(compute, bases.arena, regions, witness)?
+                let make_way = || context.queue.make_way();
+                upload_witness(compute, bases.arena, regions, witness, make_way)?
             }
         };
 

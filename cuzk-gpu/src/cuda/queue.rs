@@ -45,16 +45,18 @@ impl<'a> KernelQueue<'a> {
         kernels: impl FnOnce(&Stream) -> Result<(), CudaError>,
     ) -> Result<(), DeviceError> {
         self.wait_until_only(1)?;
-        // An MSM's affine stage fills the device for tens of milliseconds, and each of an urgent
-        // proof's hundred kernels would wait for one. So this lane pauses for the whole proof.
-        if let Some(express) = self.express {
-            express.wait_until_free(self.token)?;
-        }
+        self.make_way()?;
         let start = self.stream.record()?;
         kernels(self.stream)?;
         self.running
             .push_back((timed, start, self.stream.record()?));
         Ok(())
+    }
+
+    /// Pauses for as long as an urgent proof runs. An MSM's affine stage fills the device for tens of
+    /// milliseconds, and each of that proof's hundred kernels would otherwise wait for one.
+    pub fn make_way(&self) -> Result<(), DeviceError> {
+        (self.express).map_or(Ok(()), |express| express.wait_until_free(self.token))
     }
 
     /// Waits for all kernels, and returns their times.
