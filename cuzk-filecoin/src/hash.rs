@@ -8,7 +8,9 @@ use cuzk_synth::Sink;
 use ff::Field;
 use filecoin_hashers::{POSEIDON_CONSTANTS_11, POSEIDON_CONSTANTS_2, POSEIDON_CONSTANTS_8};
 
-type LazyPoseidon = LazyLock<Poseidon<Scalar>>;
+use crate::scalar_form::ScalarForm;
+
+pub(crate) type LazyPoseidon = LazyLock<Poseidon<Scalar, ScalarForm>>;
 
 static ARITY_2: LazyPoseidon = LazyLock::new(|| Poseidon::new(&POSEIDON_CONSTANTS_2));
 static ARITY_8: LazyPoseidon = LazyLock::new(|| Poseidon::new(&POSEIDON_CONSTANTS_8));

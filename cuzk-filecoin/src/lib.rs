@@ -17,6 +17,7 @@ mod porep;
 mod post;
 mod proof_type;
 mod request;
+mod scalar_form;
 mod snap;
 mod stock;
 mod wire;

@@ -29,7 +29,7 @@ fn compare_poseidon<F: PrimeField, A: Arity<F>>(constants: &PoseidonConstants<F,
 
     let mut ours = Trace::default();
     preimage.iter().for_each(|&x| ours.field(x));
-    let hash = Poseidon::new(constants).hash(&mut ours, &preimage);
+    let hash = Poseidon::<F>::new(constants).hash(&mut ours, &preimage);
 
     assert_eq!(Some(hash), expected.get_value());
     assert_eq!(values(ours), values(stock));

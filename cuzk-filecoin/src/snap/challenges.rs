@@ -10,11 +10,11 @@ use ff::{Field, PrimeField};
 use storage_proofs_update::constants::{h_default, hs, POSEIDON_CONSTANTS_GEN_RANDOMNESS};
 use storage_proofs_update::PublicParams;
 
-use crate::hash::decompose;
+use crate::hash::{decompose, LazyPoseidon};
 use crate::CircuitId;
 
 /// The Poseidon instance from which challenges and the encoding's factors come.
-pub(super) static PRF: LazyLock<Poseidon<Scalar>> =
+pub(super) static PRF: LazyPoseidon =
     LazyLock::new(|| Poseidon::new(&POSEIDON_CONSTANTS_GEN_RANDOMNESS));
 
 pub(crate) struct Dimensions {

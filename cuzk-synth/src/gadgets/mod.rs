@@ -7,6 +7,6 @@ mod poseidon;
 mod sha256;
 mod word;
 
-pub use poseidon::Poseidon;
+pub use poseidon::{LinearForm, Poseidon};
 pub use sha256::sha256;
 pub use word::Word;
