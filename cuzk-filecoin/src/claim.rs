@@ -3,7 +3,7 @@
 use bellperson::groth16::aggregate::AggregateProof;
 use bellperson::groth16::Proof;
 use blstrs::{Bls12, Scalar};
-use cuzk_synth::{Trace, Witness};
+use cuzk_synth::Witness;
 use rayon::prelude::*;
 
 use crate::{CircuitId, Fault, RequestError, StockError};
@@ -15,13 +15,12 @@ pub(crate) trait Statement: Send + Sync {
     /// Derives a partition's public inputs from commitments and challenges alone, as a verifier does.
     fn public_inputs(&self, partition: usize) -> Vec<Scalar>;
 
-    /// One trace for each instance of the compiled circuit, except the padding instances.
-    fn traces(&self, partition: usize) -> Result<Vec<Trace<Scalar>>, Fault>;
-
-    /// The number of instances at the circuit's end that repeat the last trace.
-    fn padding_instances(&self) -> usize {
-        0
-    }
+    /// A partition's witness, in the memory of a `recycled` one if there is one.
+    fn witness(
+        &self,
+        partition: usize,
+        recycled: Option<Witness<Scalar>>,
+    ) -> Result<Witness<Scalar>, Fault>;
 
     fn aggregation_transcript(&self) -> Option<[u8; 32]> {
         None
@@ -69,12 +68,7 @@ impl Claim {
         recycled: Option<Witness<Scalar>>,
     ) -> Result<Witness<Scalar>, RequestError> {
         self.ensure_exists(partition)?;
-        let traces = self.statement.traces(partition)?;
-        Ok(Witness::join_padded(
-            traces,
-            self.statement.padding_instances(),
-            recycled,
-        ))
+        Ok(self.statement.witness(partition, recycled)?)
     }
 
     /// For a non-interactive PoRep, whose partitions are aggregated with SnarkPack, the bytes that

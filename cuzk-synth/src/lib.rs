@@ -3,16 +3,16 @@
 //! Variables are numbered by *column*: the constant one, the public inputs, then the auxiliary
 //! variables. Everything here is generic over the field and knows nothing of curves or devices.
 
-#![forbid(unsafe_code)]
-
 mod bits;
 mod block;
 mod circuit;
 mod conformance;
 mod error;
 pub mod gadgets;
+mod huge_pages;
 mod record;
 mod rows;
+mod trace;
 mod variables;
 mod witness;
 mod yield_hook;
@@ -22,6 +22,8 @@ pub use block::{Block, Matrix, Side, Term};
 pub use circuit::{CompiledCircuit, Instance};
 pub use conformance::{check_conformance, Mismatch};
 pub use error::SynthError;
+pub use huge_pages::reserve_in_huge_pages;
 pub use record::{Import, Repetition};
-pub use witness::{Discard, InstanceColumns, Padding, Sink, Trace, Witness};
+pub use trace::{Discard, Sink, Trace};
+pub use witness::{InstanceColumns, Padding, Witness};
 pub use yield_hook::set_yield_hook;

@@ -1,109 +1,14 @@
 //! Witnesses that spend two bits on a variable whose value is 0 or 1.
 
 use std::iter::{once, repeat_n};
+use std::mem::take;
 
-use bellpepper_core::{
-    Circuit, ConstraintSystem, Index, LinearCombination, SynthesisError, Variable,
-};
+use bellpepper_core::Circuit;
 use ff::PrimeField;
 use rayon::prelude::*;
 
-use crate::{BitVec, RankedSet, SynthError};
-
-/// Receives a circuit's values in the order in which it allocates them.
-pub trait Sink<F> {
-    /// The next `count` auxiliary variables, at most 64, are the lowest bits of `bits`.
-    fn bits(&mut self, bits: u64, count: u32);
-    /// The next auxiliary variable.
-    fn field(&mut self, value: F);
-    /// The next public input.
-    fn input(&mut self, value: F);
-}
-
-/// A sink that keeps nothing, for running a trace only for its result.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Discard;
-
-impl<F> Sink<F> for Discard {
-    fn bits(&mut self, _: u64, _: u32) {}
-    fn field(&mut self, _: F) {}
-    fn input(&mut self, _: F) {}
-}
-
-/// The values of consecutive variables of a circuit. As a constraint system it takes any gadget's values.
-#[derive(Clone, Debug, Default)]
-pub struct Trace<F> {
-    inputs: Vec<F>,
-    ones: BitVec,
-    wide: BitVec,
-    values: Vec<F>,
-}
-
-impl<F: PrimeField> Trace<F> {
-    /// Appends a variable of unknown kind, as a bit if it is one.
-    fn any(&mut self, value: F) {
-        if value.is_zero_vartime() {
-            self.bits(0, 1);
-        } else if value == F::ONE {
-            self.bits(1, 1);
-        } else {
-            self.field(value);
-        }
-    }
-}
-
-impl<F> Sink<F> for Trace<F> {
-    #[inline]
-    fn bits(&mut self, bits: u64, count: u32) {
-        self.ones.push(bits, count);
-        self.wide.push(0, count);
-    }
-
-    #[inline]
-    fn field(&mut self, value: F) {
-        self.ones.push(0, 1);
-        self.wide.push(1, 1);
-        self.values.push(value);
-    }
-
-    fn input(&mut self, value: F) {
-        self.inputs.push(value);
-    }
-}
-
-impl<F: PrimeField> ConstraintSystem<F> for Trace<F> {
-    type Root = Self;
-
-    fn alloc<V, A, AR>(&mut self, _: A, value: V) -> Result<Variable, SynthesisError>
-    where
-        V: FnOnce() -> Result<F, SynthesisError>,
-    {
-        self.any(value()?);
-        Ok(Variable::new_unchecked(Index::Aux(self.ones.len() - 1)))
-    }
-
-    fn alloc_input<V, A, AR>(&mut self, _: A, value: V) -> Result<Variable, SynthesisError>
-    where
-        V: FnOnce() -> Result<F, SynthesisError>,
-    {
-        self.inputs.push(value()?);
-        Ok(Variable::new_unchecked(Index::Input(self.inputs.len())))
-    }
-
-    fn enforce<A, AR, LA, LB, LC>(&mut self, _: A, _: LA, _: LB, _: LC)
-    where
-        LA: FnOnce(LinearCombination<F>) -> LinearCombination<F>,
-    {
-    }
-
-    fn push_namespace<NR, N>(&mut self, _: N) {}
-
-    fn pop_namespace(&mut self) {}
-
-    fn get_root(&mut self) -> &mut Self {
-        self
-    }
-}
+use crate::huge_pages::reserve_in_huge_pages;
+use crate::{BitVec, RankedSet, Sink, SynthError, Trace};
 
 /// The columns of consecutive instances of one block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -158,22 +63,97 @@ impl<F: PrimeField> Witness<F> {
     /// Joins the traces of consecutive parts of a circuit, reusing the memory of a `recycled` witness
     /// if there is one.
     pub fn join(traces: Vec<Trace<F>>, recycled: Option<Self>) -> Self {
-        Self::join_padded(traces, 0, recycled)
-    }
-
-    /// Like [`Self::join`], with this many further copies of the last trace.
-    pub fn join_padded(traces: Vec<Trace<F>>, copies: usize, recycled: Option<Self>) -> Self {
-        let memory = |recycled: Self| (recycled.ones, recycled.wide.into_bits(), recycled.values);
-        let (ones, wide, mut values) = recycled.map(memory).unwrap_or_default();
-        let padded = || (traces.iter()).chain(repeat_n(traces.last(), copies).flatten());
         let mut public = Trace::default();
         public.any(F::ONE);
-        for &input in padded().flat_map(|trace| &trace.inputs) {
+        for &input in traces.iter().flat_map(|trace| &trace.inputs) {
             public.any(input);
         }
-        let inputs = public.ones.len();
-        let parts: Vec<_> = once(&public).chain(padded()).collect();
+        let parts: Vec<_> = once(&public).chain(&traces).collect();
+        let lengths = || parts.iter().map(|trace| trace.values.len());
+        let (bitmaps, mut values) = Self::memory(recycled, lengths().sum());
+        (split(&mut values, lengths()).into_par_iter().zip(&parts))
+            .for_each(|(place, trace)| place.copy_from_slice(&trace.values));
+        let witness = Self::with_bitmaps_of(&parts, bitmaps, values);
+        traces.into_par_iter().for_each(drop);
+        witness
+    }
 
+    /// The witness of a circuit that consists of instances of one block. `trace` is called in parallel
+    /// for those from 0 to `last`, and this many `copies` of the last one follow.
+    ///
+    /// Unlike [`Self::join`], this holds the wide values only once. They take gigabytes in a
+    /// WindowPoSt, where touching fresh pages costs as much as hashing. Every input counts as wide.
+    ///
+    /// # Panics
+    ///
+    /// If the traces differ in their numbers of inputs or of wide values.
+    pub fn from_instances<E: Send>(
+        last: usize,
+        copies: usize,
+        recycled: Option<Self>,
+        trace: impl Fn(usize, &mut Trace<F>) -> Result<(), E> + Sync,
+    ) -> Result<Self, E> {
+        let mut repeated = Trace::default();
+        trace(last, &mut repeated)?;
+        let instances = last + 1 + copies;
+        let inputs = instances * repeated.inputs.len();
+        let lengths = repeat_n(repeated.values.len(), instances);
+        let (bitmaps, mut values) = Self::memory(recycled, inputs + lengths.clone().sum::<usize>());
+
+        let mut places = split(&mut values[inputs..], lengths);
+        (places.split_off(last).into_par_iter())
+            .for_each(|place| place.copy_from_slice(&repeated.values));
+        let trace_into = |buffer: &mut Vec<F>, (instance, place): (usize, &mut [F])| {
+            let mut own = Trace::default();
+            buffer.clear();
+            buffer.reserve(place.len());
+            own.values = take(buffer);
+            trace(instance, &mut own)?;
+            *buffer = take(&mut own.values);
+            place.copy_from_slice(buffer);
+            Ok(own)
+        };
+        let distinct = places.into_par_iter().enumerate();
+        let distinct: Vec<_> = distinct.map_init(Vec::new, trace_into).collect();
+        let distinct = distinct.into_iter().collect::<Result<Vec<_>, E>>()?;
+        let traces = || distinct.iter().chain(repeat_n(&repeated, 1 + copies));
+
+        let mut public = Trace::default();
+        public.bits(1, 1);
+        for &input in traces().flat_map(|trace| &trace.inputs) {
+            public.field(input);
+        }
+        values[..inputs].copy_from_slice(&public.values);
+        let per_instance = repeated.ones.len();
+        let is_uniform = traces().all(|trace| trace.ones.len() == per_instance);
+        let padding = (copies > 0 && per_instance > 0 && is_uniform).then_some(Padding {
+            columns: InstanceColumns {
+                first: 1 + inputs,
+                per_instance,
+                instances,
+            },
+            distinct: last,
+        });
+        let parts: Vec<_> = once(&public).chain(traces()).collect();
+        Ok(Self {
+            padding,
+            ..Self::with_bitmaps_of(&parts, bitmaps, values)
+        })
+    }
+
+    /// Two bitmaps to overwrite, and this many zeros.
+    fn memory(recycled: Option<Self>, wide: usize) -> ([BitVec; 2], Vec<F>) {
+        let memory = |old: Self| ([old.ones, old.wide.into_bits()], old.values);
+        let (bitmaps, mut values) = recycled.map(memory).unwrap_or_default();
+        values.clear();
+        reserve_in_huge_pages(&mut values, wide);
+        // The vector is filled in parallel because touching fresh pages is most of the cost.
+        values.par_extend((0..wide).into_par_iter().map(|_| F::ZERO));
+        (bitmaps, values)
+    }
+
+    /// The first of the parts is that of the public variables. `values` are those of all parts.
+    fn with_bitmaps_of(parts: &[&Trace<F>], [ones, wide]: [BitVec; 2], values: Vec<F>) -> Self {
         let join = |mut all: BitVec, of: fn(&Trace<F>) -> &BitVec| {
             all.clear();
             parts.iter().for_each(|trace| all.append(of(trace)));
@@ -183,37 +163,12 @@ impl<F: PrimeField> Witness<F> {
             || join(ones, |t| &t.ones),
             || RankedSet::new(join(wide, |t| &t.wide)),
         );
-
-        // The vector is filled in parallel because touching gigabytes of fresh pages is most of the cost.
-        values.clear();
-        values.par_extend((0..wide.count()).into_par_iter().map(|_| F::ZERO));
-        let mut rest = values.as_mut_slice();
-        let mut places = Vec::with_capacity(parts.len());
-        for trace in &parts {
-            let (place, tail) = rest.split_at_mut(trace.values.len());
-            places.push(place);
-            rest = tail;
-        }
-        (places.into_par_iter().zip(parts))
-            .for_each(|(place, trace)| place.copy_from_slice(&trace.values));
-
-        let per_instance = traces.last().map_or(0, |trace| trace.ones.len());
-        let is_uniform = traces.iter().all(|trace| trace.ones.len() == per_instance);
-        let padding = (copies > 0 && per_instance > 0 && is_uniform).then(|| Padding {
-            columns: InstanceColumns {
-                first: inputs,
-                per_instance,
-                instances: traces.len() + copies,
-            },
-            distinct: traces.len() - 1,
-        });
-        traces.into_par_iter().for_each(drop);
         Self {
-            inputs,
+            inputs: parts[0].ones.len(),
             ones,
             wide,
             values,
-            padding,
+            padding: None,
         }
     }
 
@@ -291,5 +246,72 @@ impl<F: PrimeField> Witness<F> {
     /// The values of the [`Self::wide`] columns, in order.
     pub fn wide_values(&self) -> &[F] {
         &self.values
+    }
+}
+
+/// Consecutive parts of `values` with these lengths.
+fn split<F>(mut values: &mut [F], lengths: impl Iterator<Item = usize>) -> Vec<&mut [F]> {
+    let next = |length| {
+        let (part, rest) = take(&mut values).split_at_mut(length);
+        values = rest;
+        part
+    };
+    lengths.map(next).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use blstrs::Scalar;
+
+    use super::*;
+
+    /// Its inputs include 0 and 1, which a joined witness stores as bits.
+    fn instance(index: usize, trace: &mut Trace<Scalar>) {
+        let index = index as u64;
+        trace.input(index.into());
+        for step in 0..40 {
+            trace.bits(index * step, 3);
+            trace.field((index + step).into());
+        }
+        trace.input((index + 7).into());
+    }
+
+    fn all_values(witness: &Witness<Scalar>) -> Vec<Scalar> {
+        let columns = 0..witness.inputs() + witness.aux();
+        columns.map(|column| witness.value(column)).collect()
+    }
+
+    #[test]
+    fn instances_traced_in_place_equal_their_joined_traces() {
+        let mut recycled = None;
+        for (last, copies) in [(9, 0), (0, 0), (0, 4), (30, 2), (2, 1)] {
+            let trace = |index: usize| {
+                let mut trace = Trace::default();
+                instance(index.min(last), &mut trace);
+                trace
+            };
+            let joined = Witness::from_traces((0..=last + copies).map(trace).collect());
+            let in_place = Witness::from_instances(last, copies, recycled, |index, trace| {
+                instance(index, trace);
+                Ok::<_, ()>(())
+            });
+            let in_place = in_place.unwrap();
+            assert_eq!(all_values(&in_place), all_values(&joined));
+            assert_eq!(in_place.inputs(), joined.inputs());
+            let distinct = in_place.padding().map(|padding| padding.distinct);
+            assert_eq!(distinct, (copies > 0).then_some(last));
+            recycled = Some(in_place);
+        }
+    }
+
+    #[test]
+    fn an_instance_that_fails_is_reported() {
+        for bad in [0, 3, 5] {
+            let outcome = Witness::from_instances(5, 1, None, |index, trace| {
+                instance(index, trace);
+                (index != bad).then_some(()).ok_or(index)
+            });
+            assert_eq!(outcome.unwrap_err(), bad);
+        }
     }
 }

@@ -6,7 +6,7 @@ mod trace;
 mod wire;
 
 use blstrs::Scalar;
-use cuzk_synth::{Discard, Sink, Trace};
+use cuzk_synth::{Discard, Sink, Witness};
 use ff::Field;
 use filecoin_proofs_api::{ApiFeature, RegisteredSealProof};
 use rayon::prelude::*;
@@ -168,8 +168,12 @@ impl Statement for PoRep {
         inputs
     }
 
-    fn traces(&self, partition: usize) -> Result<Vec<Trace<Scalar>>, Fault> {
-        self.run(partition)
+    fn witness(
+        &self,
+        partition: usize,
+        recycled: Option<Witness<Scalar>>,
+    ) -> Result<Witness<Scalar>, Fault> {
+        Ok(Witness::join(self.run(partition)?, recycled))
     }
 
     fn aggregation_transcript(&self) -> Option<[u8; 32]> {

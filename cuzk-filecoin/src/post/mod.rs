@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::iter::repeat_n;
 
 use blstrs::Scalar;
-use cuzk_synth::{Discard, Sink, Trace};
+use cuzk_synth::{Discard, Sink, Witness};
 use filecoin_proofs_api::post::{verify_window_post, verify_winning_post};
 use filecoin_proofs_api::{ApiVersion, PublicReplicaInfo};
 use rayon::iter::Either;
@@ -80,7 +80,7 @@ pub(crate) fn check(
         post.check_type(request, first)?;
     }
     bad.par_extend(post.sectors.par_iter().filter_map(|sector| {
-        let fault = post.run::<Discard>(sector).err()?;
+        let fault = post.check_sector(sector).err()?;
         Some((sector.id, fault))
     }));
     if bad.len() == entries.len() {
@@ -140,9 +140,7 @@ impl PoSt {
         self.randomness = randomness;
         let holds = |(position, &(_, index)): (usize, &(u64, usize))| {
             let sector = self.decode(position, index, &request.vanilla_proofs[index]);
-            sector
-                .and_then(|sector| self.run::<Discard>(&sector))
-                .is_ok()
+            sector.and_then(|sector| self.check_sector(&sector)).is_ok()
         };
         let problem = match other[31] & 0x40 {
             0 => "it is not masked, but the vanilla proofs are for the masked value; clear the top two bits of its last byte",
@@ -172,29 +170,42 @@ impl PoSt {
         Err(request.type_mismatch(evidence))
     }
 
-    /// Traces each of a sector's slots into a sink of its own.
-    fn run<S: Sink<Scalar> + Default + Send>(&self, sector: &Sector) -> Result<Vec<S>, Fault> {
+    fn check_sector(&self, sector: &Sector) -> Result<(), Fault> {
         let proofs = &sector.proof.inclusion_proofs;
         ensure_count("inclusion_proofs", proofs.len(), sector.leaves.len())?;
+        let slots = (0..self.slots.per_sector).into_par_iter();
+        in_parallel(slots.map(|slot| self.trace_slot(&mut Discard, sector, slot))).map(drop)
+    }
+
+    /// The sector must have an inclusion proof for each of its leaves.
+    fn trace_slot(
+        &self,
+        sink: &mut impl Sink<Scalar>,
+        sector: &Sector,
+        slot: usize,
+    ) -> Result<(), Fault> {
+        let proofs = &sector.proof.inclusion_proofs;
         let comm_c = sector.proof.comm_c.0;
         let root = sector.proof.comm_r_last.0;
         let shape = Shape::replica(self.proof_type.circuit);
         let per_slot = self.slots.params.challenge_count;
-        in_parallel((0..self.slots.per_sector).into_par_iter().map(|slot| {
-            let mut sink = S::default();
-            sink.field(root);
-            sink.field(comm_c);
-            publish(&mut sink, sector.comm_r);
-            let holds = poseidon(&mut sink, &[comm_c, root]) == sector.comm_r;
-            ensure(holds, "comm_r", "is not the hash of comm_c and comm_r_last")?;
-            for n in slot * per_slot..(slot + 1) * per_slot {
-                let opened = (sector.leaves[n], proofs[n].leaf());
-                sink.field(opened.1);
-                trace_inclusion(&mut sink, &proofs[n], shape, opened, root)
-                    .within(format_args!("inclusion_proofs[{n}]"))?;
-            }
-            Ok(sink)
-        }))
+        sink.field(root);
+        sink.field(comm_c);
+        publish(sink, sector.comm_r);
+        let holds = poseidon(sink, &[comm_c, root]) == sector.comm_r;
+        ensure(holds, "comm_r", "is not the hash of comm_c and comm_r_last")?;
+        for n in slot * per_slot..(slot + 1) * per_slot {
+            let opened = (sector.leaves[n], proofs[n].leaf());
+            sink.field(opened.1);
+            trace_inclusion(sink, &proofs[n], shape, opened, root)
+                .within(format_args!("inclusion_proofs[{n}]"))?;
+        }
+        Ok(())
+    }
+
+    /// A short partition repeats its last sector, challenges included.
+    fn padding_instances(&self) -> usize {
+        self.slots.params.sector_count - self.sectors.len() * self.slots.per_sector
     }
 }
 
@@ -216,14 +227,16 @@ impl Statement for PoSt {
         slots.into_iter().chain(copies).flatten().collect()
     }
 
-    fn traces(&self, _: usize) -> Result<Vec<Trace<Scalar>>, Fault> {
-        let traces = in_parallel(self.sectors.par_iter().map(|sector| self.run(sector)))?;
-        Ok(traces.into_iter().flatten().collect())
-    }
-
-    /// A short partition repeats its last sector, challenges included.
-    fn padding_instances(&self) -> usize {
-        self.slots.params.sector_count - self.sectors.len() * self.slots.per_sector
+    fn witness(
+        &self,
+        _: usize,
+        recycled: Option<Witness<Scalar>>,
+    ) -> Result<Witness<Scalar>, Fault> {
+        let per_sector = self.slots.per_sector;
+        let last = self.sectors.len() * per_sector - 1;
+        Witness::from_instances(last, self.padding_instances(), recycled, |slot, trace| {
+            self.trace_slot(trace, &self.sectors[slot / per_sector], slot % per_sector)
+        })
     }
 
     fn verify_with_stock(&self, proof: &[u8]) -> anyhow::Result<bool> {

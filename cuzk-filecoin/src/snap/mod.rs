@@ -6,7 +6,7 @@ mod trace;
 mod wire;
 
 use blstrs::Scalar;
-use cuzk_synth::{Discard, Trace};
+use cuzk_synth::{Discard, Witness};
 use filecoin_proofs_api::update::verify_empty_sector_update_proof;
 use filecoin_proofs_api::RegisteredUpdateProof;
 
@@ -78,8 +78,12 @@ impl Statement for Snap {
         vec![selector, self.comm_r_old, self.comm_d_new, self.comm_r_new]
     }
 
-    fn traces(&self, partition: usize) -> Result<Vec<Trace<Scalar>>, Fault> {
-        self.run(partition)
+    fn witness(
+        &self,
+        partition: usize,
+        recycled: Option<Witness<Scalar>>,
+    ) -> Result<Witness<Scalar>, Fault> {
+        Ok(Witness::join(self.run(partition)?, recycled))
     }
 
     fn verify_with_stock(&self, proof: &[u8]) -> anyhow::Result<bool> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bellpepper_core::{Circuit, ConstraintSystem, SynthesisError};
 use blstrs::Scalar;
-use cuzk_synth::{Trace, Witness};
+use cuzk_synth::{Sink, Trace, Witness};
 
 use super::*;
 use crate::schedule::{prove_partitions, Job, WitnessSource};
@@ -80,16 +80,20 @@ impl Setup {
         let inputs = Witness::synthesize(Sectors(padded))
             .unwrap()
             .public_inputs();
-        let trace = |&value: &u64| {
-            let mut trace = Trace::default();
-            Sectors(vec![value]).synthesize(&mut trace).unwrap();
-            trace
-        };
-        let traces: Vec<_> = values.iter().map(trace).collect();
+        let sector = |&value: &u64| Witness::synthesize(Sectors(vec![value])).unwrap();
+        let sectors: Vec<_> = values.iter().map(sector).collect();
         let claimed = inputs.clone();
         let source = WitnessSource::repeatable(move |_, recycled| {
-            let witness = Witness::join_padded(traces.clone(), SECTORS - traces.len(), recycled);
-            Ok((Arc::new(witness), claimed.clone()))
+            // Values of 0 and 1 are wide too, so that all traces have equally many.
+            let trace = |index: usize, trace: &mut Trace<Scalar>| {
+                let sector = &sectors[index];
+                (1..sector.inputs()).for_each(|column| trace.input(sector.value(column)));
+                (0..sector.aux()).for_each(|aux| trace.field(sector.value(sector.inputs() + aux)));
+                Ok::<_, ()>(())
+            };
+            let copies = SECTORS - sectors.len();
+            let witness = Witness::from_instances(sectors.len() - 1, copies, recycled, trace);
+            Ok((Arc::new(witness.unwrap()), claimed.clone()))
         });
 
         let calls = &self.harness.devices[0].proofs;
