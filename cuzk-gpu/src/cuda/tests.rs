@@ -22,7 +22,9 @@ use super::key::CudaKey;
 use super::memory::{GpuMemory, REFUSES_TO_PIN};
 use super::msm::{multiply, Terms};
 use super::plain::CudaGroup;
-use crate::plan::{DeviceLimits, FixedMemory, MsmDemand, MsmPlan, ProofPlan};
+use crate::plan::{
+    DeviceLimits, FixedMemory, MsmDemand, MsmPlan, ProofPlan, QuotientPlan, QuotientStep,
+};
 use crate::*;
 
 const MIB: usize = 1 << 20;
@@ -161,13 +163,14 @@ impl Case {
             pinned: PinnedChunks::default(),
             token: JobToken::default(),
         };
-        let on_host = cpu().load(
-            case.key.shape.clone(),
-            case.key.clone(),
-            case.request(usize::MAX),
-        );
-        case.expected = case.sums(&*on_host.unwrap(), 0..witnesses, ProofPart::Whole);
+        case.expected = case.sums(&*case.load_on_host(), 0..witnesses, ProofPart::Whole);
         case
+    }
+
+    fn load_on_host(&self) -> Box<dyn LoadedKey> {
+        let request = self.request(usize::MAX);
+        let key = cpu().load(self.key.shape.clone(), self.key.clone(), request);
+        key.unwrap()
     }
 
     fn request(&self, most_resident: usize) -> LoadRequest<'_> {
@@ -223,8 +226,17 @@ impl Case {
 
 /// With few multiprocessors, small MSMs take the affine stage too.
 fn gpu(shared_kib: usize, upload_buffers: usize, budget: usize) -> Arc<Gpu> {
+    gpu_with(6, shared_kib, upload_buffers, budget)
+}
+
+fn gpu_with(
+    multiprocessors: usize,
+    shared_kib: usize,
+    upload_buffers: usize,
+    budget: usize,
+) -> Arc<Gpu> {
     let limits = DeviceLimits {
-        multiprocessors: 6,
+        multiprocessors,
         shared_bytes: device_info(0).unwrap().shared_bytes.min(shared_kib << 10),
         hertz: 2e9,
         bus_bytes_per_second: 1e9,
@@ -244,33 +256,36 @@ fn resize_arena(key: &CudaKey, case: &Case, bytes: usize) {
         .unwrap();
 }
 
-/// Proves once for each kind of plan that arenas from the smallest up lead to.
+/// Loads a third of the key onto the device and pins a third. The rest stays in its file.
+fn load_in_thirds(case: &mut Case) -> CudaKey {
+    case.host = Budget::new("host memory", case.key_bytes() / 3 + 6 * MIB);
+    let gpu = gpu(usize::MAX >> 10, 0, usize::MAX);
+    case.load(&gpu, case.key_bytes() / 3).unwrap()
+}
+
+/// Arenas from the smallest up, each with its plan for the quotient of the dense witness.
+fn plans_by_arena(key: &CudaKey, case: &Case, part: ProofPart) -> Vec<(usize, QuotientPlan)> {
+    let least_bytes = key.claim.needs().least_bytes;
+    let storage = key.storage.read();
+    let plan = |step: usize| {
+        let arena_bytes = least_bytes + step * step * (MIB / 64);
+        let placed = key.placed(&storage);
+        let plan = ProofPlan::new(placed, part, &case.witnesses[0], None, arena_bytes);
+        Some((arena_bytes, plan.ok()?.quotient?))
+    };
+    (0..40).filter_map(plan).collect()
+}
+
+/// Proves once for each kind of plan, in the smallest arena that leads to it.
 fn check_every_kind_of_plan(form: KeyForm, sequences: usize) {
     let _gpu = exclusive();
     let mut case = Case::new(26_000, form, 3);
-    // A third of the key is on the device, a third pinned, and a third in its file.
-    case.host = Budget::new("host memory", case.key_bytes() / 3 + 6 * MIB);
-    let key = case
-        .load(&gpu(usize::MAX >> 10, 0, usize::MAX), case.key_bytes() / 3)
-        .unwrap();
+    let key = load_in_thirds(&mut case);
     let Placement { device, host, file } = key.placement();
     assert!(device > 0 && host > 0 && file > 0, "{device} {host} {file}");
-    let needs = key.claim.needs();
 
     let mut seen = HashSet::new();
-    for arena_bytes in (0..40).map(|step| needs.least_bytes + step * step * (MIB / 64)) {
-        let storage = key.storage.read();
-        let plan = ProofPlan::new(
-            key.placed(&storage),
-            ProofPart::Whole,
-            &case.witnesses[0],
-            None,
-            arena_bytes,
-        );
-        drop(storage);
-        let Some(quotient) = plan.ok().and_then(|plan| plan.quotient) else {
-            continue;
-        };
+    for (arena_bytes, quotient) in plans_by_arena(&key, &case, ProofPart::Whole) {
         if seen.insert((
             quotient.steps.len(),
             quotient.row_groups.is_some(),
@@ -295,19 +310,50 @@ fn check_every_kind_of_plan(form: KeyForm, sequences: usize) {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_small_stock_plans_equal_the_host() {
+fn gpu_stock_plans_equal_the_host() {
     check_every_kind_of_plan(KeyForm::Stock, 3);
 }
 
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_small_derived_plans_equal_the_host() {
+fn gpu_derived_plans_equal_the_host() {
     check_every_kind_of_plan(KeyForm::Derived, 2);
+}
+
+/// The tests of every kind of plan launch too many kernels for the sanitizers. This one and the next
+/// have the kernels that only the smallest arenas use, with a tenth of the launches.
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_small_quotients_with_a_spilled_vector() {
+    let _gpu = exclusive();
+    for form in [KeyForm::Stock, KeyForm::Derived] {
+        let mut case = Case::new(26_000, form, 1);
+        let key = load_in_thirds(&mut case);
+        let plans = plans_by_arena(&key, &case, ProofPart::Quotient);
+        let spills = |(_, plan): &&(usize, QuotientPlan)| plan.steps.contains(&QuotientStep::Spill);
+        resize_arena(&key, &case, plans.iter().rfind(spills).unwrap().0);
+        assert_eq!(
+            case.sums(&key, 0..1, ProofPart::Quotient),
+            case.sums(&*case.load_on_host(), 0..1, ProofPart::Quotient)
+        );
+    }
 }
 
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_small_launch_shapes_for_each_size_of_shared_memory() {
+fn gpu_small_proof_with_a_streamed_witness() {
+    let _gpu = exclusive();
+    let mut case = Case::new(6500, KeyForm::Derived, 1);
+    let key = load_in_thirds(&mut case);
+    let plans = plans_by_arena(&key, &case, ProofPart::Whole);
+    let streamed = plans.iter().rfind(|(_, plan)| plan.row_groups.is_some());
+    resize_arena(&key, &case, streamed.unwrap().0);
+    case.check_one(&key, 0);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_proofs_with_the_launch_shapes_for_each_size_of_shared_memory() {
     let _gpu = exclusive();
     let case = Case::new(26_000, KeyForm::Stock, 3);
     for shared_kib in [64, 99, 227] {
@@ -334,31 +380,33 @@ fn gpu_small_launch_shapes_for_each_size_of_shared_memory() {
     }
 }
 
+/// Each MSM is the smallest that takes the affine stage, which racecheck slows a thousandfold.
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_small_affine_stage_of_the_pasta_curves() {
+fn gpu_small_affine_stage_of_every_curve_and_launch_shape() {
     fn check<G: CudaGroup>(gpu: &Gpu) {
+        let has_affine_stage = |&terms: &usize| {
+            let demand = MsmDemand::in_one_step(size_of::<G>() / 2, terms);
+            let plan = MsmPlan::new(demand, gpu.limits, usize::MAX);
+            plan.scratch().run_sums.bytes > 0
+        };
+        let terms = (1..1 << 15).step_by(500).find(has_affine_stage).unwrap();
         let rng = &mut ChaCha8Rng::seed_from_u64(3);
         let pool: Vec<G> = (0..61)
             .map(|_| G::Curve::random(&mut *rng).to_affine())
             .collect();
-        let bases: Vec<G> = (0..1 << 15).map(|index| pool[index % pool.len()]).collect();
+        let bases: Vec<G> = (0..terms).map(|index| pool[index % pool.len()]).collect();
         let scalars: Vec<_> = bases.iter().map(|_| G::Scalar::random(&mut *rng)).collect();
-        let demand = MsmDemand::in_one_step(size_of::<G>() / 2, bases.len());
-        assert!(
-            MsmPlan::new(demand, gpu.limits, usize::MAX)
-                .scratch()
-                .run_sums
-                .bytes
-                > 0
-        );
         let sum = multiply(gpu, Terms::OnHost(&bases, &scalars), &JobToken::default());
         assert_eq!(sum.unwrap(), G::on(&*cpu()).msm(&bases, &scalars).unwrap());
     }
     let _gpu = exclusive();
     for shared_kib in [64, 99, 227] {
-        check::<pasta_curves::pallas::Affine>(&gpu(shared_kib, 0, usize::MAX));
-        check::<pasta_curves::vesta::Affine>(&gpu(shared_kib, 0, usize::MAX));
+        let gpu = gpu_with(2, shared_kib, 0, usize::MAX);
+        check::<blstrs::G1Affine>(&gpu);
+        check::<blstrs::G2Affine>(&gpu);
+        check::<pasta_curves::pallas::Affine>(&gpu);
+        check::<pasta_curves::vesta::Affine>(&gpu);
     }
 }
 
