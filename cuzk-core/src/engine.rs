@@ -241,6 +241,7 @@ impl Engine {
             let keys = &job.scheduler.memory.keys;
             let spare = keys.reserve(keys.total() / 16)?;
             let _memory = keys.reserve(Derivation::host_bytes(&shape))?;
+            let overlap_memory = keys.reserve(Derivation::overlap_bytes(&shape));
             drop(spare);
             let derivation = Derivation {
                 config: engine.config(),
@@ -249,6 +250,7 @@ impl Engine {
                 stock: &stock,
                 shape: &shape,
                 reference: &reference,
+                overlaps: overlap_memory.is_ok(),
             };
             derivation.write(&output, |key| agrees_with_stock_key(&derivation, &key))
         })

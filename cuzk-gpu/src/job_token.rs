@@ -1,14 +1,11 @@
-//! A job's priority and arrival order, and the CPU pools that run its work at that priority.
+//! A job's priority, its arrival order and its cancellation.
 
 use std::cmp::Reverse;
 use std::fmt;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
-use rayon::{ThreadPool, ThreadPoolBuilder};
-
-use crate::DeviceError;
+use crate::{ComputePool, DeviceError};
 
 /// How urgent a job is. Equal priorities are served in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -114,25 +111,9 @@ impl JobToken {
     /// `work` must not wait for a device's lease. Because of work stealing, a caller further up the
     /// same thread's stack might hold that lease.
     pub fn compute<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        static POOLS: [OnceLock<Option<ThreadPool>>; 4] = [const { OnceLock::new() }; 4];
-        let priority = self.priority;
-        // Three steps of niceness halve a thread's share of a CPU. On Linux, niceness is per thread.
-        let niceness = 3 * (Priority::Critical as i32 - priority as i32);
-        let pool = POOLS[priority as usize].get_or_init(|| {
-            ThreadPoolBuilder::new()
-                .thread_name(move |index| format!("cuzk-{priority:?}-{index}").to_lowercase())
-                .start_handler(move |_| {
-                    // A thread whose niceness cannot be set still does its work.
-                    let _ = rustix::process::nice(niceness);
-                    cuzk_synth::set_yield_hook(pause_if_throttled);
-                })
-                .build()
-                .ok()
-        });
-        match pool {
-            Some(pool) => pool.install(work),
-            None => work(),
-        }
+        static POOLS: [OnceLock<ComputePool>; 4] = [const { OnceLock::new() }; 4];
+        let pool = POOLS[self.priority as usize].get_or_init(|| ComputePool::new(self.priority));
+        pool.compute(work)
     }
 }
 
@@ -149,60 +130,5 @@ impl fmt::Debug for JobToken {
 impl Default for JobToken {
     fn default() -> Self {
         Self::new(Priority::default())
-    }
-}
-
-/// How long a throttled thread sleeps at each yield point, which is several times the work between
-/// two of them. It only slows down and never waits, because the work that feeds a GPU must not stop.
-const THROTTLE_PAUSE: Duration = Duration::from_micros(200);
-
-/// The number of [`PoolThrottle`]s. It belongs to the process, as the pools do.
-static THROTTLES: AtomicUsize = AtomicUsize::new(0);
-
-fn pause_if_throttled() {
-    if THROTTLES.load(Ordering::Relaxed) > 0 {
-        std::thread::sleep(THROTTLE_PAUSE);
-    }
-}
-
-/// While one exists, witness generation and row evaluation on the pools of [`JobToken::compute`]
-/// pause often, and so leave the memory bus to its holder.
-pub(crate) struct PoolThrottle(());
-
-impl PoolThrottle {
-    pub fn start() -> Self {
-        THROTTLES.fetch_add(1, Ordering::Relaxed);
-        Self(())
-    }
-}
-
-impl Drop for PoolThrottle {
-    fn drop(&mut self) {
-        THROTTLES.fetch_sub(1, Ordering::Relaxed);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use cuzk_synth::gadgets::sha256;
-    use cuzk_synth::Discard;
-
-    use super::*;
-
-    #[test]
-    fn hashing_on_a_pool_pauses_until_the_last_throttle_is_gone() {
-        const HASHES: u32 = 200;
-        let first = PoolThrottle::start();
-        let second = PoolThrottle::start();
-        drop(first);
-        let start = std::time::Instant::now();
-        JobToken::default().compute(|| {
-            for _ in 0..HASHES {
-                sha256::<blstrs::Scalar>(&mut Discard, &[]);
-            }
-        });
-        assert!(start.elapsed() >= HASHES * THROTTLE_PAUSE);
-        drop(second);
-        assert_eq!(THROTTLES.load(Ordering::Relaxed), 0);
     }
 }

@@ -4,6 +4,7 @@
 //! requests or of Filecoin.
 
 mod budget;
+mod compute_pool;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod device;
@@ -24,6 +25,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 pub use budget::{Budget, Reservation};
+pub use compute_pool::ComputePool;
 #[cfg(feature = "cuda")]
 pub use cuda::Kernels;
 pub use cuzk_ffi::{CudaError, CudaErrorKind};
@@ -36,7 +38,7 @@ pub use g1_ntt::{G1Ntt, G1Tile};
 pub use groups::{root_of_unity, Group, ScalarField};
 pub use host::base_sums::BaseSums;
 pub use host::g2::G2Pool;
-pub use host::points::{identities, normalize, read_points};
+pub use host::points::{collect_large, identities, normalize, read_points};
 pub use job_token::{JobToken, Priority, QueueOrder};
 pub use pinned::PinnedChunks;
 pub use reference::Reference;

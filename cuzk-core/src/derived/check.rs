@@ -34,6 +34,7 @@ pub(crate) fn agrees_with_stock_key(
         stock,
         shape,
         reference,
+        ..
     } = derivation;
     let circuit = shape.circuit();
     let n = circuit.domain_size();

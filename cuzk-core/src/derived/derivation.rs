@@ -1,8 +1,9 @@
 //! Derives a key from a stock key, without its trapdoor.
 //!
-//! Three vectors of points are in host memory at most: G, L′ and the weights of one matrix's rows.
-//! G is stored as a checkpoint, and L′ after each matrix but the last.
+//! Three vectors of points are in host memory: G, L′ and the weights of one matrix's rows. With a
+//! fourth, the device computes the next matrix's weights while the host applies this one. G is stored as a checkpoint, and L′ after each matrix but the last.
 
+use std::panic::resume_unwind;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -38,6 +39,8 @@ pub(crate) struct Derivation<'a> {
     /// The stock key's shape.
     pub shape: &'a KeyShape,
     pub reference: &'a Reference,
+    /// Whether the host and the device work at the same time, which takes [`Self::overlap_bytes`].
+    pub overlaps: bool,
 }
 
 impl Derivation<'_> {
@@ -45,6 +48,11 @@ impl Derivation<'_> {
     pub fn host_bytes(shape: &KeyShape) -> usize {
         let length = shape.circuit().domain_size().max(shape.circuit().columns());
         length * (3 * size_of::<G1Affine>() + 2 * size_of::<Scalar>())
+    }
+
+    /// The host memory for the fourth vector of points.
+    pub fn overlap_bytes(shape: &KeyShape) -> usize {
+        shape.circuit().domain_size() * size_of::<G1Affine>()
     }
 
     /// Writes the derived key to `output`, which must not exist. Blocks the thread, which must not
@@ -127,25 +135,34 @@ impl Derivation<'_> {
 
         let n = self.shape.circuit().domain_size();
         let transforms = Transforms::new(n, g1_ntt, self.token, &task);
-        let g = match stored_g {
-            Some(g) => g,
-            None => {
-                let g = transforms.g(self.read_stock(Query::H, 0)?)?;
-                store(Checkpoint::G, &g)?;
-                g
-            }
+        let is_g_stored = stored_g.is_some();
+        let g = stored_g.map_or_else(
+            || Ok::<_, Error>(transforms.g(self.read_stock(Query::H, 0)?)?),
+            Ok,
+        )?;
+        let weights_of = |index: usize| match matrices.get(index) {
+            Some(&side) => self.row_weights(side, &g, &transforms),
+            None => Ok(Vec::new()),
         };
+        let store_g = || match is_g_stored {
+            true => Ok(()),
+            false => store(Checkpoint::G, &g),
+        };
+        let mut weights = self.host_and_device(store_g, || weights_of(added))?;
         let mut l = l.unwrap_or_default();
         for (index, &side) in matrices.iter().enumerate().skip(added) {
-            let weights = self.row_weights(side, &g, &transforms)?;
-            if index == 0 {
-                l = self.read_stock(Query::L, self.shape.circuit().inputs())?;
-            }
-            self.add_matrix(&mut l, side, &weights, g1_ntt, &task)?;
-            if index + 1 < matrices.len() {
-                store(Checkpoint::L(index + 1), &l)?;
-                directory.discard(Checkpoint::L(index))?;
-            }
+            let add_and_store = || {
+                if index == 0 {
+                    l = self.read_stock(Query::L, self.shape.circuit().inputs())?;
+                }
+                self.add_matrix(&mut l, side, weights, g1_ntt, &task)?;
+                if index + 1 < matrices.len() {
+                    store(Checkpoint::L(index + 1), &l)?;
+                    directory.discard(Checkpoint::L(index))?;
+                }
+                Ok(())
+            };
+            weights = self.host_and_device(add_and_store, || weights_of(index + 1))?;
         }
 
         self.token.compute(|| {
@@ -156,6 +173,21 @@ impl Derivation<'_> {
                 Ok(encode_points(&points[range]))
             })
         })
+    }
+
+    /// Does the host's work on one vector, and has the device compute the next: at the same time if
+    /// the derivation overlaps them, or else in this order.
+    fn host_and_device(
+        &self,
+        host: impl FnOnce() -> Result<(), Error> + Send,
+        device: impl FnOnce() -> Result<Vec<G1Affine>, Error>,
+    ) -> Result<Vec<G1Affine>, Error> {
+        if self.overlaps {
+            let (finished, next) = side_by_side(host, device);
+            finished.and(next)
+        } else {
+            host().and_then(|()| device())
+        }
     }
 
     /// The sum of all advances of the progress that are still to come.
@@ -201,12 +233,11 @@ impl Derivation<'_> {
         let reference = self.reference.on_domain(circuit, opposite(side));
         // The host differentiates while the device transforms, so no device holds a whole vector.
         let differentiate = || derivative(&*cuzk_gpu::cpu(), from_reference(&reference));
-        let (slopes, weights) = std::thread::scope(|scope| {
-            let slopes = scope.spawn(|| self.token.compute(differentiate));
-            let weights = transforms.transposed_derivative(&reference, g);
-            (slopes.join(), weights)
-        });
-        let slopes = slopes.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        let (slopes, weights) = side_by_side(
+            || self.token.compute(differentiate),
+            || transforms.transposed_derivative(&reference, g),
+        );
+        let slopes = slopes?;
         let mut weights = weights?;
         // No matrix has terms in the rows that pad the domain.
         let rows = circuit.rows();
@@ -219,21 +250,34 @@ impl Derivation<'_> {
         &self,
         l: &mut [G1Affine],
         side: Side,
-        weights: &[G1Affine],
+        weights: Vec<G1Affine>,
         g1_ntt: &dyn G1Ntt,
         task: &Task,
     ) -> Result<(), Error> {
         let circuit = self.shape.circuit();
         let matrix = self.token.compute(|| TransposedMatrix::new(circuit, side));
-        matrix.add_product(l, weights, g1_ntt, self.token, task)?;
+        matrix.add_product(l, &weights, g1_ntt, self.token, task)?;
         if side == Side::A {
             // Q(α, β) = Σ αⱼ·Uⱼ.
             let alpha = self.reference.on_domain(circuit, side);
-            let constant = self.token.compute(|| small_msm(&alpha, weights));
+            let constant = self.token.compute(|| small_msm(&alpha, &weights));
             l[0] = (l[0].to_curve() - constant).to_affine();
         }
         Ok(())
     }
+}
+
+/// Runs `first` on a thread of its own. Neither is on a pool, so both may wait for the device.
+fn side_by_side<A: Send, B>(
+    first: impl FnOnce() -> A + Send,
+    second: impl FnOnce() -> B,
+) -> (A, B) {
+    std::thread::scope(|scope| {
+        let first = scope.spawn(first);
+        let second = second();
+        let first = first.join().unwrap_or_else(|panic| resume_unwind(panic));
+        (first, second)
+    })
 }
 
 /// The other factor of a row's product.

@@ -10,7 +10,7 @@ use std::iter::successors;
 use std::ops::Range;
 
 use blstrs::{G1Affine, G1Projective, Scalar};
-use cuzk_gpu::{normalize, G1Ntt, G1Tile, JobToken, Reference};
+use cuzk_gpu::{collect_large, normalize, ComputePool, G1Ntt, G1Tile, JobToken, Reference};
 use ff::{Field, PrimeField};
 use group::prime::PrimeCurveAffine;
 use parking_lot::Mutex;
@@ -50,6 +50,8 @@ pub(super) struct Transforms<'a> {
     device: &'a dyn G1Ntt,
     token: &'a JobToken,
     task: &'a Task,
+    /// Prepares the tiles. On the job's pool, the device would wait for the host's long sums and writes.
+    pool: ComputePool,
     rows: usize,
     columns: usize,
     log_n: u32,
@@ -63,6 +65,7 @@ impl<'a> Transforms<'a> {
             device,
             token,
             task,
+            pool: ComputePool::new(token.priority()),
             rows,
             columns: n / rows,
             log_n: n.ilog2(),
@@ -93,7 +96,7 @@ impl<'a> Transforms<'a> {
         reference: &[i8],
         g: &[G1Affine],
     ) -> Result<Vec<G1Affine>, DeviceError> {
-        let mut points: Vec<G1Affine> = self.token.compute(|| g.par_iter().copied().collect());
+        let mut points: Vec<G1Affine> = self.pool.compute(|| collect_large(g.par_iter().copied()));
         let reference = Some(Factors::Reference(reference));
         let twiddles = Some(Factors::Twiddles { scale: Scalar::ONE });
         self.pass(&mut points, Lines::Columns, reference, Direction::Forward)?;
@@ -124,7 +127,7 @@ impl<'a> Transforms<'a> {
             self.device.transform(tile, self.token)?;
             let terms = products.par_chunks(SUMS_PER_INVERSION);
             let parts = sums.par_chunks_mut(SUMS_PER_INVERSION).zip(terms);
-            self.token.compute(|| parts.for_each(add));
+            self.pool.compute(|| parts.for_each(add));
             self.task.advance(points.len() as u64 * MULTIPLICATION_WORK);
             Ok(())
         })
@@ -137,7 +140,7 @@ impl<'a> Transforms<'a> {
             coefficients.get(index).copied().unwrap_or_default()
         };
         let positions = (0..self.rows * self.columns).into_par_iter();
-        self.token.compute(|| positions.map(entry).collect())
+        self.pool.compute(|| collect_large(positions.map(entry)))
     }
 
     /// `scale · INTT(factors∘points)`. The scale and the division by n join the twiddles for free.
@@ -202,7 +205,7 @@ impl<'a> Transforms<'a> {
             points[row * self.columns + column]
         };
         let indices = (0..length * width).into_par_iter();
-        self.token.compute(|| indices.map(entry).collect())
+        self.pool.compute(|| collect_large(indices.map(entry)))
     }
 
     fn scatter(
@@ -214,7 +217,7 @@ impl<'a> Transforms<'a> {
     ) {
         let width = range.len();
         let rows = points.par_chunks_mut(self.columns);
-        self.token.compute(|| match lines {
+        self.pool.compute(|| match lines {
             Lines::Columns => (rows.zip(tile.par_chunks(width)))
                 .for_each(|(row, part)| row[range.clone()].copy_from_slice(part)),
             Lines::Rows => {
@@ -259,7 +262,7 @@ impl<'a> Transforms<'a> {
         };
         let mut values = vec![Scalar::ZERO; length * range.len()];
         let tile_rows = values.par_chunks_mut(range.len()).enumerate();
-        self.token.compute(|| tile_rows.for_each(fill));
+        self.pool.compute(|| tile_rows.for_each(fill));
         values
     }
 

@@ -14,7 +14,7 @@ use rustix::thread::{sched_getaffinity, sched_setaffinity, CpuSet};
 use super::msm::{times_witness, Parallelism};
 use super::points::read_query;
 use crate::budget::Reservation;
-use crate::job_token::PoolThrottle;
+use crate::compute_pool::PoolThrottle;
 use crate::{
     Device, DeviceError, JobToken, KeyShape, KeySource, LoadRequest, LoadedKey, Placement,
     ProofPart, Query, QuerySums, StageTimes,

@@ -22,9 +22,17 @@ pub(super) fn read_query<G: Group + UncompressedEncoding>(
     Ok(points)
 }
 
+/// Collects a vector that may take gigabytes, in huge pages.
+pub fn collect_large<T: Send>(items: impl IndexedParallelIterator<Item = T>) -> Vec<T> {
+    let mut vector = Vec::new();
+    cuzk_synth::reserve_in_huge_pages(&mut vector, items.len());
+    vector.par_extend(items);
+    vector
+}
+
 /// A vector of identities. It is filled in parallel, because touching fresh pages is slow.
 pub fn identities<G: Group>(count: usize) -> Vec<G> {
-    (0..count).into_par_iter().map(|_| G::identity()).collect()
+    collect_large((0..count).into_par_iter().map(|_| G::identity()))
 }
 
 /// Fills `points` with a query's points from index `first`, checking that each is on its curve.

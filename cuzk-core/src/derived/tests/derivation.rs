@@ -88,6 +88,14 @@ fn medium_keys() -> Keys {
     Keys::new(shape, reference)
 }
 
+/// Without overlap, the checkpoints that exist at each of the device's calls are always the same.
+fn medium_keys_without_overlap() -> Keys {
+    Keys {
+        overlaps: false,
+        ..medium_keys()
+    }
+}
+
 fn file_names(directory: &Path) -> Vec<String> {
     let entries = fs::read_dir(directory).unwrap();
     let mut names: Vec<_> = entries
@@ -169,7 +177,7 @@ fn a_zero_reference_saves_its_transforms() {
 
 #[test]
 fn an_interrupted_derivation_resumes_from_its_checkpoints() {
-    let keys = medium_keys();
+    let keys = medium_keys_without_overlap();
     let work = keys.path("derived.work");
     let all = finish(&keys);
     let mut seen = Vec::new();
@@ -197,8 +205,24 @@ fn an_interrupted_derivation_resumes_from_its_checkpoints() {
 }
 
 #[test]
+fn a_derivation_resumes_with_or_without_overlap_however_it_began() {
+    let mut keys = medium_keys();
+    let all = finish(&keys);
+    for (began, resumes, call) in [
+        (true, true, all / 2),
+        (true, false, all - 1),
+        (false, true, all - 1),
+    ] {
+        keys.overlaps = began;
+        interrupt(&keys, &keys.reference, call);
+        keys.overlaps = resumes;
+        assert!(finish(&keys) < all);
+    }
+}
+
+#[test]
 fn damaged_checkpoints_and_those_of_another_reference_are_not_used() {
-    let keys = medium_keys();
+    let keys = medium_keys_without_overlap();
     let all = finish(&keys);
     interrupt(&keys, &random_reference(&keys.shape, 2), all - 1);
     assert_eq!(finish(&keys), all);

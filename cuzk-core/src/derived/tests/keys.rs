@@ -20,6 +20,7 @@ pub struct Keys {
     pub config: Config,
     pub device: Arc<dyn Device>,
     pub token: JobToken,
+    pub overlaps: bool,
 }
 
 impl Keys {
@@ -40,6 +41,7 @@ impl Keys {
             config,
             device,
             token: JobToken::default(),
+            overlaps: true,
         }
     }
 
@@ -64,6 +66,7 @@ impl Keys {
             stock: &self.stock,
             shape: &self.shape,
             reference: &self.reference,
+            overlaps: self.overlaps,
         }
     }
 }
