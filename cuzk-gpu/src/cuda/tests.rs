@@ -328,14 +328,12 @@ fn gpu_small_quotients_with_a_spilled_vector() {
     let _gpu = exclusive();
     for form in [KeyForm::Stock, KeyForm::Derived] {
         let mut case = Case::new(26_000, form, 1);
+        let expected = case.sums(&*case.load_on_host(), 0..1, ProofPart::Quotient);
         let key = load_in_thirds(&mut case);
         let plans = plans_by_arena(&key, &case, ProofPart::Quotient);
         let spills = |(_, plan): &&(usize, QuotientPlan)| plan.steps.contains(&QuotientStep::Spill);
         resize_arena(&key, &case, plans.iter().rfind(spills).unwrap().0);
-        assert_eq!(
-            case.sums(&key, 0..1, ProofPart::Quotient),
-            case.sums(&*case.load_on_host(), 0..1, ProofPart::Quotient)
-        );
+        assert_eq!(case.sums(&key, 0..1, ProofPart::Quotient), expected);
     }
 }
 
