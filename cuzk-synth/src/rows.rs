@@ -4,7 +4,7 @@ use ff::PrimeField;
 use rayon::prelude::*;
 
 use crate::yield_hook::yield_point;
-use crate::{CompiledCircuit, Instance, Side, SynthError, Witness};
+use crate::{reserve_in_huge_pages, CompiledCircuit, Instance, Side, SynthError, Witness};
 
 /// Rows are cheap, so a task takes at least this many.
 const ROWS_PER_TASK: usize = 1 << 10;
@@ -13,7 +13,8 @@ impl<F: PrimeField> CompiledCircuit<F> {
     /// The product of a matrix with the witness, padded with zeros to the domain's size.
     pub fn evaluate(&self, side: Side, witness: &Witness<F>) -> Result<Vec<F>, SynthError> {
         self.check_shape(witness)?;
-        let mut values = Vec::with_capacity(self.domain_size());
+        let mut values = Vec::new();
+        reserve_in_huge_pages(&mut values, self.domain_size());
         for instance in self.instances() {
             let rows = self.rows_of(instance);
             values.par_extend(rows.map(|row| self.row_value(instance, side, row, witness)));

@@ -8,7 +8,10 @@
 use std::sync::Arc;
 
 use blstrs::{G1Affine, G1Projective, Scalar};
-use cuzk_gpu::{identities, read_points, Device, Group, JobToken, KeyShape, KeySource, Query};
+use cuzk_gpu::{
+    collect_large, copy_large, derived_scalars, identities, read_points, Device, Group, JobToken,
+    KeyShape, KeySource, Query,
+};
 use cuzk_synth::{CompiledCircuit, Side, Sink, Trace, Witness};
 use ff::{Field, PrimeField};
 use group::Group as _;
@@ -17,7 +20,7 @@ use rayon::prelude::*;
 
 use super::derivation::Derivation;
 use super::file::DerivedKey;
-use super::scalars::{derivative, ntt, times_index};
+use super::scalars::{ntt, times_index};
 use crate::config::Task;
 use crate::{DeviceError, Direction, Error};
 
@@ -66,7 +69,7 @@ pub(crate) fn agrees_with_stock_key(
     let rows = |side| token.compute(|| circuit.evaluate(side, &witness));
     let z: Vec<Scalar> = token.compute(|| {
         let columns = (0..circuit.columns()).into_par_iter();
-        columns.map(|column| witness.value(column)).collect()
+        collect_large(columns.map(|column| witness.value(column)))
     });
     let mut difference = stock_sum(Query::L, &z[circuit.inputs()..])? - derived_sum(Query::L, &z)?;
     drop(z);
@@ -83,8 +86,8 @@ pub(crate) fn agrees_with_stock_key(
     let scalars = token.compute(|| {
         reference.subtract_from(circuit, Side::A, &mut a);
         reference.subtract_from(circuit, Side::B, &mut b);
-        derivative_of_product(&a, &b)
-    })?;
+        derived_scalars(a, b)
+    });
     task.advance(ntt_work);
     difference -= derived_sum(Query::H, &scalars)?;
     Ok(difference.is_identity().into())
@@ -111,26 +114,12 @@ fn random_assignment(circuit: &CompiledCircuit<Scalar>) -> Witness<Scalar> {
     Witness::from_traces(traces)
 }
 
-/// `Da∘b + a∘Db`.
-fn derivative_of_product(a: &[Scalar], b: &[Scalar]) -> Result<Vec<Scalar>, DeviceError> {
-    let differentiate = |values: &[Scalar]| derivative(&*cuzk_gpu::cpu(), values.to_vec());
-    let (da, db) = rayon::join(|| differentiate(a), || differentiate(b));
-    let mut sums = da?;
-    let terms = sums.par_iter_mut().zip(b).zip(a.par_iter().zip(db?));
-    terms.for_each(|((da, b), (a, db))| *da = *da * b + a * db);
-    Ok(sums)
-}
-
 /// `INTT(Da∘b + a∘Db − Dc)/n`.
 fn stock_scalars(a: &[Scalar], b: &[Scalar], c: Vec<Scalar>) -> Result<Vec<Scalar>, DeviceError> {
     let interpolate = |values| ntt(&*cuzk_gpu::cpu(), values, Direction::Inverse);
-    let (h, c) = rayon::join(
-        || interpolate(derivative_of_product(a, b)?),
-        || interpolate(c),
-    );
+    let mut h = interpolate(derived_scalars(copy_large(a), copy_large(b)))?;
     let over_n = Scalar::TWO_INV.pow_vartime([u64::from(a.len().ilog2())]);
-    let mut h = h?;
-    let terms = h.par_iter_mut().zip(times_index(c?));
+    let terms = h.par_iter_mut().zip(times_index(interpolate(c)?));
     terms.for_each(|(h, dc)| *h = (*h - dc) * over_n);
     Ok(h)
 }

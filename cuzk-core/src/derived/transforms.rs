@@ -10,7 +10,9 @@ use std::iter::successors;
 use std::ops::Range;
 
 use blstrs::{G1Affine, G1Projective, Scalar};
-use cuzk_gpu::{collect_large, normalize, ComputePool, G1Ntt, G1Tile, JobToken, Reference};
+use cuzk_gpu::{
+    collect_large, copy_large, normalize, ComputePool, G1Ntt, G1Tile, JobToken, Reference,
+};
 use ff::{Field, PrimeField};
 use group::prime::PrimeCurveAffine;
 use parking_lot::Mutex;
@@ -96,7 +98,7 @@ impl<'a> Transforms<'a> {
         reference: &[i8],
         g: &[G1Affine],
     ) -> Result<Vec<G1Affine>, DeviceError> {
-        let mut points: Vec<G1Affine> = self.pool.compute(|| collect_large(g.par_iter().copied()));
+        let mut points: Vec<G1Affine> = self.pool.compute(|| copy_large(g));
         let reference = Some(Factors::Reference(reference));
         let twiddles = Some(Factors::Twiddles { scale: Scalar::ONE });
         self.pass(&mut points, Lines::Columns, reference, Direction::Forward)?;

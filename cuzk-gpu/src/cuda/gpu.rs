@@ -1,5 +1,6 @@
 //! What all keys on one GPU share: its memory, its two lanes, and the main lane's arena.
 
+use std::ops::Deref;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Instant;
@@ -40,8 +41,8 @@ pub(super) struct Gpu {
     pub express: Leased<Lane>,
     /// For small copies; no kernel runs on it.
     pub copies: Stream,
-    /// The idle buffers for witnesses that are uploaded while another caller has the lane.
-    pub upload_buffers: Mutex<Vec<(Stream, Allocation)>>,
+    /// The idle buffers for witnesses and tiles that are uploaded while another caller has the lane.
+    upload_buffers: Mutex<Vec<(Stream, Allocation)>>,
     /// Held from planning a key until its memory is allocated, so that no two plan for the same.
     pub placing: Mutex<()>,
     claims: Mutex<Vec<Weak<Mutex<ArenaNeeds>>>>,
@@ -164,6 +165,17 @@ impl Gpu {
             .and_then(|()| work(&mut lane));
         self.trim(&mut lane);
         outcome.map_err(|error| self.memory.classify(error))
+    }
+
+    /// An idle upload buffer, if one is wanted and there is one. It is idle again when this is dropped.
+    pub fn take_upload_buffer(
+        &self,
+        is_wanted: bool,
+    ) -> impl Deref<Target = Option<(Stream, Allocation)>> + '_ {
+        let buffer = is_wanted.then(|| self.upload_buffers.lock().pop());
+        scopeguard::guard(buffer.flatten(), |buffer| {
+            self.upload_buffers.lock().extend(buffer);
+        })
     }
 
     /// Makes the arena of the main lane, whose lease the caller holds, at least this large.

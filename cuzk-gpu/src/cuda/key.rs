@@ -271,8 +271,7 @@ impl ProveCall<'_> {
             FixedMemory::UPLOAD_BUFFER_BYTES,
         )
         .ok();
-        let buffer = regions.and_then(|_| gpu.upload_buffers.lock().pop());
-        let buffer = scopeguard::guard(buffer, |buffer| gpu.upload_buffers.lock().extend(buffer));
+        let buffer = gpu.take_upload_buffer(regions.is_some());
         let uploaded = regions.zip(buffer.as_ref());
         if let Some((regions, (stream, memory))) = uploaded {
             let make_way = || gpu.express.wait_until_free(self.token);

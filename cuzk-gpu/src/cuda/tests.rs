@@ -430,6 +430,24 @@ fn gpu_small_domains_and_more_witnesses_than_a_batch() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn gpu_tiles_of_points_go_through_an_upload_buffer_or_the_arena() {
+    let _gpu = exclusive();
+    let rng = &mut ChaCha8Rng::seed_from_u64(4);
+    let factors: Vec<_> = (0..8 * 33).map(|_| Scalar::random(&mut *rng)).collect();
+    let transformed = |device: &dyn G1Ntt| {
+        let mut points = vec![blstrs::G1Projective::generator().to_affine(); factors.len()];
+        let tile = G1Tile::new(&mut points, Some(&factors), 8, Direction::Forward).unwrap();
+        device.transform(tile, &JobToken::default()).unwrap();
+        points
+    };
+    let expected = transformed(cpu().g1_ntt());
+    for upload_buffers in [0, 1] {
+        assert_eq!(transformed(&*gpu(99, upload_buffers, usize::MAX)), expected);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn gpu_two_budgets_share_one_pinned_copy_and_a_key_moves() {
     let _gpu = exclusive();
     let case = Case::new(26_000, KeyForm::Stock, 3);

@@ -9,8 +9,9 @@ pub(crate) mod g2;
 #[cfg(target_arch = "x86_64")]
 mod ifma;
 mod key;
+pub(crate) mod large_vectors;
 mod msm;
-mod ntt;
+pub(crate) mod ntt;
 pub(crate) mod points;
 
 use std::sync::Arc;

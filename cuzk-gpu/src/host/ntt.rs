@@ -5,14 +5,14 @@ use ff::PrimeField;
 use rayon::prelude::*;
 
 use crate::groups::{inverse_power_of_two, quotient_scales};
-use crate::Direction;
+use crate::{collect_large, copy_large, Direction};
 
 /// The fewest elements that are worth a parallel task of their own.
 const TASK: usize = 1 << 11;
 
 /// Entry k is the root of order `2·count`, or its inverse, to the power of k with its bits reversed.
 fn twiddles<F: PrimeField>(count: usize, direction: Direction) -> Vec<F> {
-    let mut table = vec![F::ONE; count.max(1)];
+    let mut table = collect_large(rayon::iter::repeat_n(F::ONE, count.max(1)));
     for level in 0..table.len().ilog2() {
         let root: F = direction.root(level + 2);
         let (known, rest) = table.split_at_mut(1 << level);
@@ -104,13 +104,11 @@ pub(super) fn reverse_bits(index: usize, bits: u32) -> usize {
     index.reverse_bits().unbounded_shr(usize::BITS - bits)
 }
 
-fn undo_bit_reversal<F>(values: &mut [F], log_n: u32) {
-    for i in 1..values.len() {
-        let j = reverse_bits(i, log_n);
-        if i < j {
-            values.swap(i, j);
-        }
-    }
+/// The first `count` entries in natural order. Swapping in place would leave all cores but one idle.
+fn undo_bit_reversal<F: PrimeField>(values: &[F], count: usize) -> Vec<F> {
+    let log_n = values.len().ilog2();
+    let indices = (0..count).into_par_iter();
+    collect_large(indices.map(|index| values[reverse_bits(index, log_n)]))
 }
 
 fn multiply<F: PrimeField>(values: &mut [F], factors: &[F]) {
@@ -120,11 +118,10 @@ fn multiply<F: PrimeField>(values: &mut [F], factors: &[F]) {
 
 pub(super) fn transform<F: PrimeField>(values: &mut [F], log_n: u32, direction: Direction) {
     recurse::<F, true>(values, &twiddles(values.len() / 2, direction), 0, 1);
-    undo_bit_reversal(values, log_n);
-    if direction == Direction::Inverse {
-        let scale: F = inverse_power_of_two(log_n);
-        values.par_iter_mut().for_each(|value| *value *= scale);
-    }
+    let scale = (direction == Direction::Inverse).then(|| inverse_power_of_two::<F>(log_n));
+    let natural = undo_bit_reversal(values, values.len());
+    let pairs = values.par_iter_mut().zip(natural).with_min_len(TASK);
+    pairs.for_each(|(value, entry)| *value = scale.map_or(entry, |scale| entry * scale));
 }
 
 /// The n − 1 coefficients of `(a·b − c) / (Xⁿ − 1)`, given `a` and `b` on the domain.
@@ -139,7 +136,7 @@ pub(super) fn quotient(mut a: Vec<Scalar>, mut b: Vec<Scalar>) -> Vec<Scalar> {
     let inverse = twiddles(n, Direction::Inverse);
     let interpolate = |values: &mut [Scalar]| run::<true>(values, &inverse);
 
-    let mut c = a.clone();
+    let mut c = copy_large(&a);
     multiply(&mut c, &b);
     interpolate(&mut c);
     for rows in [&mut a, &mut b] {
@@ -155,14 +152,13 @@ pub(super) fn quotient(mut a: Vec<Scalar>, mut b: Vec<Scalar>) -> Vec<Scalar> {
     let [d_scale, c_scale] = quotient_scales::<Scalar>(log_n);
     let pairs = d.par_iter_mut().zip(c);
     pairs.for_each(|(d, c)| *d = *d * d_scale - c * c_scale);
-    undo_bit_reversal(&mut d, log_n);
-    d.truncate(n - 1);
-    d
+    undo_bit_reversal(&d, n - 1)
 }
 
 /// The scalars `Da∘b + a∘Db` for a derived key's query H, where D is `X·d/dX` on evaluations:
-/// `Dv = NTT(i·INTT(v)ᵢ)`. The reference has already been subtracted from `a` and `b`.
-pub(super) fn derived_scalars(mut a: Vec<Scalar>, b: Vec<Scalar>) -> Vec<Scalar> {
+/// `Dv = NTT(i·INTT(v)ᵢ)`. The reference has already been subtracted from `a` and `b`, whose length
+/// is the same power of two.
+pub fn derived_scalars(mut a: Vec<Scalar>, b: Vec<Scalar>) -> Vec<Scalar> {
     let log_n = a.len().ilog2();
     let forward = twiddles(a.len() / 2, Direction::Forward);
     let inverse = twiddles(a.len() / 2, Direction::Inverse);
@@ -176,7 +172,7 @@ pub(super) fn derived_scalars(mut a: Vec<Scalar>, b: Vec<Scalar>) -> Vec<Scalar>
         run::<false>(values, &forward);
     };
 
-    let mut scalars = b.clone();
+    let mut scalars = copy_large(&b);
     differentiate(&mut scalars);
     multiply(&mut scalars, &a);
     differentiate(&mut a);

@@ -5,7 +5,7 @@ use ff::{BatchInvert, Field};
 use group::UncompressedEncoding;
 use rayon::prelude::*;
 
-use crate::{DeviceError, Group, KeyShape, KeySource, Query};
+use crate::{collect_large, DeviceError, Group, KeyShape, KeySource, Query};
 
 /// The bits of an encoded point's first byte that are not part of its x.
 const FLAG_BITS: u8 = 0xe0;
@@ -22,15 +22,7 @@ pub(super) fn read_query<G: Group + UncompressedEncoding>(
     Ok(points)
 }
 
-/// Collects a vector that may take gigabytes, in huge pages.
-pub fn collect_large<T: Send>(items: impl IndexedParallelIterator<Item = T>) -> Vec<T> {
-    let mut vector = Vec::new();
-    cuzk_synth::reserve_in_huge_pages(&mut vector, items.len());
-    vector.par_extend(items);
-    vector
-}
-
-/// A vector of identities. It is filled in parallel, because touching fresh pages is slow.
+/// A vector of identities.
 pub fn identities<G: Group>(count: usize) -> Vec<G> {
     collect_large((0..count).into_par_iter().map(|_| G::identity()))
 }
