@@ -178,11 +178,22 @@ pub(crate) trait WideValues {
     fn count(&self) -> usize {
         self.below(usize::MAX)
     }
+
+    /// The number of 64-column words after which the witness is zero, if that is known.
+    fn used_words(&self) -> Option<usize> {
+        None
+    }
 }
 
 impl WideValues for Witness<Scalar> {
     fn below(&self, column: usize) -> usize {
         self.wide().count_below(column)
+    }
+
+    fn used_words(&self) -> Option<usize> {
+        let mut words = self.ones().words().iter().zip(self.wide().bits().words());
+        let last = words.rposition(|(ones, wide)| ones | wide != 0);
+        Some(last.map_or(0, |last| last + 1))
     }
 }
 

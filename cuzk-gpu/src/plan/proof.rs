@@ -155,6 +155,7 @@ impl ProofPlan {
             Some(regions) => &[ValuesIn::UploadBuffer(regions)],
             None => &[ValuesIn::Arena, ValuesIn::HostMemory],
         };
+        let used_words = wide.used_words();
         let mut least = usize::MAX;
         for &values_in in places {
             let mut choice = Choice::new();
@@ -167,6 +168,7 @@ impl ProofPlan {
                     key,
                     part,
                     wide,
+                    used_words,
                     values_in,
                     vectors,
                     steps,
@@ -216,6 +218,7 @@ struct Planner<'a> {
     key: PlacedKey<'a>,
     part: ProofPart,
     wide: &'a dyn WideValues,
+    used_words: Option<usize>,
     values_in: ValuesIn,
     vectors: usize,
     steps: &'static [QuotientStep],
@@ -246,6 +249,7 @@ impl Planner<'_> {
                 let scalars = Scalars::Witness {
                     wide: self.wide,
                     is_streamed,
+                    used_words: self.used_words,
                 };
                 witness_queries.push(QueryPlan::new(
                     key,

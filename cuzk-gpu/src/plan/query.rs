@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::arena::{aligned, ArenaLayout, Choice, Lifetime, Phase, Region, WHOLE_PROOF};
-use super::dimensions::{ByQuery, KeyDimensions, Location, WideValues};
+use super::dimensions::{ByQuery, Chunk, KeyDimensions, Location, WideValues};
 use super::limits::{Cost, DeviceLimits};
 use super::msm::{MsmDemand, MsmPlan, MOST_PARTIAL_SUMS};
 use super::SCALAR_BYTES;
@@ -59,17 +59,21 @@ pub(crate) struct SlotSteps {
 }
 
 impl SlotSteps {
-    /// Cuts a query into steps of at most `length` chunks, and places their slots.
+    /// Cuts a query into steps of at most `length` chunks, and places their slots. Chunks that lie
+    /// wholly after `used_words` are left out, all but the first.
     pub(super) fn new(
         key: PlacedKey<'_>,
         query: Query,
+        used_words: Option<usize>,
         length: usize,
         streamed_witness: Option<&dyn WideValues>,
         layout: &mut ArenaLayout,
         lifetime: Lifetime,
     ) -> Self {
         let chunks = &key.dimensions.chunks[query];
-        let locations = &key.locations[query];
+        let is_used = |chunk: &Chunk| used_words.is_none_or(|used| chunk.words.start < used);
+        let used_chunks = chunks.partition_point(is_used).max(1).min(chunks.len());
+        let locations = &key.locations[query][..used_chunks];
         let step = |range: Range<usize>| {
             let (first, last) = (&chunks[range.start], &chunks[range.end - 1]);
             let words = first.words.start..last.words.end;
@@ -102,7 +106,7 @@ impl SlotSteps {
             (0..count).map(move |i| bound(i)..bound(i + 1))
         };
         let resident = locations.partition_point(|&location| location == Location::Device);
-        let ranges = evenly(0..resident).chain(evenly(resident..chunks.len()));
+        let ranges = evenly(0..resident).chain(evenly(resident..used_chunks));
         let steps: Vec<MsmStep> = ranges.map(step).collect();
 
         let slots = [0, 1].map(|slot| {
@@ -165,6 +169,8 @@ pub(super) enum Scalars<'a> {
     Witness {
         wide: &'a dyn WideValues,
         is_streamed: bool,
+        /// See [`WideValues::used_words`].
+        used_words: Option<usize>,
     },
 }
 
@@ -243,11 +249,13 @@ impl QueryPlan {
     ) -> Self {
         let phase = phase_of(query);
         let coordinate_bytes = query.coordinate_bytes();
-        let (witness, streamed_witness, head_start) = match scalars {
-            Scalars::Quotient { head_start } => (None, None, head_start),
-            Scalars::Witness { wide, is_streamed } => {
-                (Some(wide), is_streamed.then_some(wide), None)
-            }
+        let (witness, streamed_witness, used_words, head_start) = match scalars {
+            Scalars::Quotient { head_start } => (None, None, None, head_start),
+            Scalars::Witness {
+                wide,
+                is_streamed,
+                used_words,
+            } => (Some(wide), is_streamed.then_some(wide), used_words, None),
         };
         let first_phase = if head_start.is_some() {
             Phase::Rows
@@ -257,6 +265,7 @@ impl QueryPlan {
         let steps = SlotSteps::new(
             key,
             query,
+            used_words,
             length,
             streamed_witness,
             layout,

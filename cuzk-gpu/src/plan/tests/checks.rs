@@ -49,7 +49,7 @@ pub fn check_key_plan(
         assert!((2..=10).contains(&batch.witnesses.len()));
         check_regions(&batch.layout, plan.arena_bytes);
         for query in &batch.queries {
-            check_steps(key, &query.steps);
+            check_steps(key, &query.steps, None);
             check_msm(&query.patterns, query.scratch);
             check_msm(&query.wide, query.scratch);
         }
@@ -77,7 +77,8 @@ pub fn check_proof_plan(
         .chain(plan.quotient.iter().map(|quotient| &quotient.h));
     assert!(queries.clone().map(|query| query.steps.query).eq(wanted));
     for query in queries {
-        check_steps(key, &query.steps);
+        let used_words = wide.used_words().filter(|_| query.steps.query != Query::H);
+        check_steps(key, &query.steps, used_words);
         check_msm(&query.msm, query.scratch);
     }
 
@@ -141,8 +142,9 @@ fn check_regions(layout: &ArenaLayout, arena_bytes: usize) {
     }
 }
 
-/// Every base is used once, from where it lies, and each step fits its slot.
-fn check_steps(key: PlacedKey<'_>, steps: &SlotSteps) {
+/// Every base up to the witness's last value is used once, from where it lies, and each step fits its
+/// slot.
+fn check_steps(key: PlacedKey<'_>, steps: &SlotSteps, used_words: Option<usize>) {
     let query = steps.query;
     let mut next = 0;
     for (step, slot) in steps.with_slots() {
@@ -155,10 +157,13 @@ fn check_steps(key: PlacedKey<'_>, steps: &SlotSteps) {
         }
         assert!(step.slot_contents(query)[1].end <= slot.map_or(0, |slot| slot.bytes));
     }
-    assert_eq!(
-        next * query.point_bytes(),
-        key.dimensions.chunk_bytes(query).sum::<usize>()
-    );
+    for chunk in &key.dimensions.chunks[query] {
+        let has_values = used_words.is_none_or(|used| chunk.words.start < used);
+        assert_eq!(
+            chunk.points.end <= next,
+            has_values || chunk.points.start == 0
+        );
+    }
 }
 
 /// Whatever number of terms a step turns out to have, the launcher's conditions hold.

@@ -101,7 +101,7 @@ pub fn random_key(rng: &mut ChaCha8Rng) -> KeyDimensions {
 }
 
 /// A witness whose wide values are all the columns of one range.
-pub struct ClusteredWitness(std::ops::Range<usize>);
+pub struct ClusteredWitness(pub std::ops::Range<usize>);
 
 impl ClusteredWitness {
     pub fn random(columns: usize, rng: &mut ChaCha8Rng) -> Self {
@@ -113,5 +113,13 @@ impl ClusteredWitness {
 impl WideValues for ClusteredWitness {
     fn below(&self, column: usize) -> usize {
         column.clamp(self.0.start, self.0.end) - self.0.start
+    }
+
+    /// Half of these witnesses have no ones after their wide values.
+    fn used_words(&self) -> Option<usize> {
+        self.0
+            .end
+            .is_multiple_of(2)
+            .then(|| self.0.end.div_ceil(64))
     }
 }

@@ -4,11 +4,14 @@ mod checks;
 mod circuits;
 mod sequences;
 
+use blstrs::Scalar;
+use cuzk_synth::{Sink, Trace, Witness};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use self::checks::{check_key_plan, check_proof_plan};
 use self::circuits::{production, random_key, ClusteredWitness, H100, RTX_2080_TI, RTX_3080};
+use super::dimensions::WideValues;
 use super::*;
 use crate::{KeyForm, ProofPart};
 
@@ -161,6 +164,41 @@ fn a_derived_key_needs_no_pinned_vector_on_an_8_gb_card() {
         let plan = KeyPlan::new(&key, RTX_3080, budgets).unwrap();
         assert_eq!(plan.proving.spill_bytes, 0, "{name}");
     }
+}
+
+#[test]
+fn a_short_window_post_streams_only_the_chunks_of_its_own_sectors() {
+    let is_stock_post = |(name, key): &(String, KeyDimensions)| {
+        name.starts_with("wpost") && key.form == KeyForm::Stock
+    };
+    let (_, dimensions) = &production().into_iter().find(is_stock_post).unwrap();
+    let placed = KeyPlan::new(dimensions, RTX_3080, alone(on_card(9728), 96 * GIB)).unwrap();
+    let key = PlacedKey {
+        dimensions,
+        locations: &placed.locations,
+        limits: RTX_3080,
+    };
+    let [tenth, whole] = [10, 1].map(|share| {
+        let witness = ClusteredWitness(0..dimensions.columns / share / 2 * 2);
+        let plan = ProofPlan::new(key, ProofPart::Witness, &witness, None, placed.arena_bytes);
+        plan.unwrap().cost.bus_bytes
+    });
+    assert!(tenth < whole / 8, "{tenth} {whole}");
+}
+
+#[test]
+fn a_witness_is_used_up_to_its_last_one_or_wide_value() {
+    let used_words = |fill: fn(&mut Trace<Scalar>)| {
+        let mut trace = Trace::default();
+        trace.bits(0, 63);
+        fill(&mut trace);
+        (0..3).for_each(|_| trace.bits(0, 64));
+        Witness::from_traces(vec![trace]).used_words()
+    };
+    // The constant one is the first of 64 columns before these.
+    assert_eq!(used_words(|_| ()), Some(1));
+    assert_eq!(used_words(|trace| trace.bits(1 << 63, 64)), Some(2));
+    assert_eq!(used_words(|trace| trace.field(Scalar::from(2))), Some(2));
 }
 
 #[test]
