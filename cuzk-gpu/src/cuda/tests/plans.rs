@@ -1,0 +1,208 @@
+//! Every kind of plan and launch shape, against the host device.
+
+use std::collections::HashSet;
+
+use group::{Curve as _, Group as _};
+
+use super::*;
+use crate::cuda::msm::{multiply, Terms};
+use crate::cuda::plain::CudaGroup;
+use crate::plan::{MsmDemand, MsmPlan, ProofPlan, QuotientPlan, QuotientStep};
+
+fn resize_arena(key: &CudaKey, case: &Case, bytes: usize) {
+    let mut needs = key.claim.needs();
+    needs.wanted_bytes = bytes;
+    key.claim
+        .set(needs, bytes, &case.host, &case.token)
+        .unwrap();
+}
+
+/// Loads a third of the key onto the device and pins a third. The rest stays in its file.
+fn load_in_thirds(case: &mut Case) -> CudaKey {
+    case.host = Budget::new("host memory", case.key_bytes() / 3 + 6 * MIB);
+    let gpu = gpu(usize::MAX >> 10, 0, usize::MAX);
+    case.load(&gpu, case.key_bytes() / 3).unwrap()
+}
+
+/// Arenas from the smallest up, each with its plan for the quotient of the dense witness.
+fn plans_by_arena(key: &CudaKey, case: &Case, part: ProofPart) -> Vec<(usize, QuotientPlan)> {
+    let least_bytes = key.claim.needs().least_bytes;
+    let storage = key.storage.read();
+    let plan = |step: usize| {
+        let arena_bytes = least_bytes + step * step * (MIB / 64);
+        let placed = key.placed(&storage);
+        let plan = ProofPlan::new(placed, part, &case.witnesses[0], None, arena_bytes);
+        Some((arena_bytes, plan.ok()?.quotient?))
+    };
+    (0..40).filter_map(plan).collect()
+}
+
+/// Proves once for each kind of plan, in the smallest arena that leads to it.
+fn check_every_kind_of_plan(form: KeyForm, sequences: usize) {
+    let _gpu = exclusive();
+    let mut case = Case::new(26_000, form, 3);
+    let key = load_in_thirds(&mut case);
+    let Placement { device, host, file } = key.placement();
+    assert!(device > 0 && host > 0 && file > 0, "{device} {host} {file}");
+
+    let mut seen = HashSet::new();
+    for (arena_bytes, quotient) in plans_by_arena(&key, &case, ProofPart::Whole) {
+        if seen.insert((
+            quotient.steps.len(),
+            quotient.row_groups.is_some(),
+            quotient.prefetches_h,
+        )) {
+            resize_arena(&key, &case, arena_bytes);
+            case.check_one(&key, 0);
+            if quotient.spill.packing.is_some() {
+                // Many rows of this one are zero.
+                case.check_one(&key, 1);
+            }
+        }
+    }
+    let lengths: HashSet<_> = seen.iter().map(|kind| kind.0).collect();
+    assert_eq!(lengths.len(), sequences, "{seen:?}");
+    assert!(
+        seen.iter().any(|kind| kind.1) && seen.iter().any(|kind| kind.2),
+        "{seen:?}"
+    );
+    case.check_batched(&key);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_stock_plans_equal_the_host() {
+    check_every_kind_of_plan(KeyForm::Stock, 3);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_derived_plans_equal_the_host() {
+    check_every_kind_of_plan(KeyForm::Derived, 2);
+}
+
+/// The tests of every kind of plan launch too many kernels for the sanitizers. This one and the next
+/// have the kernels that only the smallest arenas use, with a tenth of the launches.
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_small_quotients_with_a_spilled_vector() {
+    let _gpu = exclusive();
+    for form in [KeyForm::Stock, KeyForm::Derived] {
+        let mut case = Case::new(26_000, form, 1);
+        let expected = case.sums(&*case.load_on_host(), 0..1, ProofPart::Quotient);
+        let key = load_in_thirds(&mut case);
+        let plans = plans_by_arena(&key, &case, ProofPart::Quotient);
+        let spills = |(_, plan): &&(usize, QuotientPlan)| plan.steps.contains(&QuotientStep::Spill);
+        resize_arena(&key, &case, plans.iter().rfind(spills).unwrap().0);
+        assert_eq!(case.sums(&key, 0..1, ProofPart::Quotient), expected);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_small_proof_with_a_streamed_witness() {
+    let _gpu = exclusive();
+    let mut case = Case::new(6500, KeyForm::Derived, 1);
+    let key = load_in_thirds(&mut case);
+    let plans = plans_by_arena(&key, &case, ProofPart::Whole);
+    let streamed = plans.iter().rfind(|(_, plan)| plan.row_groups.is_some());
+    resize_arena(&key, &case, streamed.unwrap().0);
+    case.check_one(&key, 0);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_proofs_with_the_launch_shapes_for_each_size_of_shared_memory() {
+    let _gpu = exclusive();
+    let case = Case::new(26_000, KeyForm::Stock, 3);
+    for shared_kib in [64, 99, 227] {
+        let key = case
+            .load(&gpu(shared_kib, 1, usize::MAX), usize::MAX)
+            .unwrap();
+        let storage = key.storage.read();
+        let plan = ProofPlan::new(
+            key.placed(&storage),
+            ProofPart::Whole,
+            &case.witnesses[0],
+            None,
+            key.gpu.arena_bytes(),
+        );
+        for query in plan.unwrap().witness_queries {
+            assert!(
+                query.msm.scratch().run_sums.bytes > 0,
+                "no affine stage for {}",
+                query.steps.query
+            );
+        }
+        drop(storage);
+        case.check_one(&key, 0);
+    }
+}
+
+/// Each MSM is the smallest that takes the affine stage, which racecheck slows a thousandfold.
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_small_affine_stage_of_every_curve_and_launch_shape() {
+    fn check<G: CudaGroup>(gpu: &Gpu) {
+        let has_affine_stage = |&terms: &usize| {
+            let demand = MsmDemand::in_one_step(size_of::<G>() / 2, terms);
+            let plan = MsmPlan::new(demand, gpu.limits, usize::MAX);
+            plan.scratch().run_sums.bytes > 0
+        };
+        let terms = (1..1 << 15).step_by(500).find(has_affine_stage).unwrap();
+        let rng = &mut ChaCha8Rng::seed_from_u64(3);
+        let pool: Vec<G> = (0..61)
+            .map(|_| G::Curve::random(&mut *rng).to_affine())
+            .collect();
+        let bases: Vec<G> = (0..terms).map(|index| pool[index % pool.len()]).collect();
+        let scalars: Vec<_> = bases.iter().map(|_| G::Scalar::random(&mut *rng)).collect();
+        let sum = multiply(gpu, Terms::OnHost(&bases, &scalars), &JobToken::default());
+        assert_eq!(sum.unwrap(), G::on(&*cpu()).msm(&bases, &scalars).unwrap());
+    }
+    let _gpu = exclusive();
+    for shared_kib in [64, 99, 227] {
+        let gpu = gpu_with(2, shared_kib, 0, usize::MAX);
+        check::<blstrs::G1Affine>(&gpu);
+        check::<blstrs::G2Affine>(&gpu);
+        check::<pasta_curves::pallas::Affine>(&gpu);
+        check::<pasta_curves::vesta::Affine>(&gpu);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_small_domains_and_more_witnesses_than_a_batch() {
+    let _gpu = exclusive();
+    let gpu = gpu(99, 2, usize::MAX);
+    for form in [KeyForm::Stock, KeyForm::Derived] {
+        for (block_rows, witnesses) in [
+            (2, 3),
+            (101, MAX_BATCHED_WITNESSES + 3),
+            (1637, 3),
+            (1638, 3),
+        ] {
+            let case = Case::new(block_rows, form, witnesses);
+            let key = case.load(&gpu, case.key_bytes() / 2).unwrap();
+            case.check_one(&key, 1);
+            case.check_batched(&key);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_tiles_of_points_go_through_an_upload_buffer_or_the_arena() {
+    let _gpu = exclusive();
+    let rng = &mut ChaCha8Rng::seed_from_u64(4);
+    let factors: Vec<_> = (0..8 * 33).map(|_| Scalar::random(&mut *rng)).collect();
+    let transformed = |device: &dyn G1Ntt| {
+        let mut points = vec![blstrs::G1Projective::generator().to_affine(); factors.len()];
+        let tile = G1Tile::new(&mut points, Some(&factors), 8, Direction::Forward).unwrap();
+        device.transform(tile, &JobToken::default()).unwrap();
+        points
+    };
+    let expected = transformed(cpu().g1_ntt());
+    for upload_buffers in [0, 1] {
+        assert_eq!(transformed(&*gpu(99, upload_buffers, usize::MAX)), expected);
+    }
+}
