@@ -1,7 +1,8 @@
 //! Derives a key from a stock key, without its trapdoor.
 //!
 //! Three vectors of points are in host memory: G, L′ and the weights of one matrix's rows. With a
-//! fourth, the device computes the next matrix's weights while the host applies this one. G is stored as a checkpoint, and L′ after each matrix but the last.
+//! fourth, the device computes the next matrix's weights while the host applies this one.
+//! G is stored as a checkpoint, and L′ after each matrix but the last.
 
 use std::panic::resume_unwind;
 use std::path::Path;
