@@ -8,6 +8,7 @@ use axum::{Extension, Router};
 use hyper::server::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use tokio::io::{copy, sink};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
@@ -167,19 +168,25 @@ impl Server {
                 };
             }
         }
-        let mut connection = std::pin::pin!(http2::Builder::new(TokioExecutor::new())
-            .timer(TokioTimer::new())
-            .keep_alive_interval(PING_INTERVAL)
-            .keep_alive_timeout(PING_INTERVAL)
-            .initial_stream_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(CONNECTION_WINDOW)
-            .max_concurrent_streams(streams)
-            .serve_connection(TokioIo::new(stream), service));
+        let mut connection = Box::pin(
+            http2::Builder::new(TokioExecutor::new())
+                .timer(TokioTimer::new())
+                .keep_alive_interval(PING_INTERVAL)
+                .keep_alive_timeout(PING_INTERVAL)
+                .initial_stream_window_size(STREAM_WINDOW)
+                .initial_connection_window_size(CONNECTION_WINDOW)
+                .max_concurrent_streams(streams)
+                .serve_connection(TokioIo::new(&mut stream), service),
+        );
         // After GOAWAY, the calls that have begun go on, and the client connects anew for the next.
         tokio::select! {
             outcome = &mut connection => return Ok(outcome?),
             () = self.outdated(ip, streams) => connection.as_mut().graceful_shutdown(),
         }
-        Ok(connection.await?)
+        connection.await?;
+        // A call may have crossed the last GOAWAY. If writing it failed, its client would never read
+        // that GOAWAY, and could not know that it may send the call again.
+        let _ = timeout(CLOSING_GRACE, copy(&mut stream, &mut sink())).await;
+        Ok(())
     }
 }

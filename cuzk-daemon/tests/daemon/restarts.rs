@@ -1,6 +1,7 @@
 //! No PoSt is refused or lost while the daemon drains and starts again.
 
-use std::os::unix::net::UnixDatagram;
+use std::io::{Read, Write};
+use std::os::unix::net::{UnixDatagram, UnixStream};
 
 use axum::body::Body;
 use cuzk_client::snapshot::Phase;
@@ -130,4 +131,45 @@ async fn a_socket_that_the_configuration_does_not_name_is_an_error() {
     daemon.spawn(std::process::Stdio::null());
     assert_eq!(daemon.exit().await.code(), Some(2));
     assert!(daemon.read("stderr").contains("ListenStream"));
+}
+
+/// A client whose write fails never reads the GOAWAY that would let it send its call again.
+#[tokio::test]
+async fn a_call_that_crosses_the_last_goaway_can_still_be_written() {
+    const SETTINGS: u8 = 4;
+    const PING: u8 = 6;
+    const GOAWAY: u8 = 7;
+    const ACK: u8 = 1;
+    let frame = |kind, flags, payload: &[u8]| {
+        [
+            &[0, 0, payload.len() as u8, kind, flags, 0, 0, 0, 0],
+            payload,
+        ]
+        .concat()
+    };
+    let read_until = |mut socket: &UnixStream, kind| loop {
+        let mut header = [0; 9];
+        socket.read_exact(&mut header).unwrap();
+        let mut payload = vec![0; header[2].into()];
+        socket.read_exact(&mut payload).unwrap();
+        if header[3] == kind {
+            break payload;
+        }
+    };
+    let mut daemon = Daemon::start(&[]).await;
+    let mut socket = UnixStream::connect(daemon.path("run/cuzk.sock")).unwrap();
+    let preface = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+    socket.write_all(preface).unwrap();
+    socket.write_all(&frame(SETTINGS, 0, &[])).unwrap();
+    read_until(&socket, SETTINGS);
+
+    daemon.signal(Signal::TERM);
+    let ping = read_until(&socket, PING);
+    socket.write_all(&frame(PING, ACK, &ping)).unwrap();
+    read_until(&socket, GOAWAY);
+    socket.read_to_end(&mut Vec::new()).unwrap();
+    // This is more than the socket holds, so the daemon must read it.
+    socket.write_all(&vec![0; 1 << 19]).unwrap();
+    drop(socket);
+    assert!(daemon.exit().await.success());
 }
