@@ -70,7 +70,7 @@ impl<F: PrimeField> Witness<F> {
         }
         let parts: Vec<_> = once(&public).chain(&traces).collect();
         let lengths = || parts.iter().map(|trace| trace.values.len());
-        let (bitmaps, mut values) = Self::memory(recycled, lengths().sum());
+        let (bitmaps, mut values) = Self::allocate(recycled, lengths().sum());
         (split(&mut values, lengths()).into_par_iter().zip(&parts))
             .for_each(|(place, trace)| place.copy_from_slice(&trace.values));
         let witness = Self::with_bitmaps_of(&parts, bitmaps, values);
@@ -98,7 +98,8 @@ impl<F: PrimeField> Witness<F> {
         let instances = last + 1 + copies;
         let inputs = instances * repeated.inputs.len();
         let lengths = repeat_n(repeated.values.len(), instances);
-        let (bitmaps, mut values) = Self::memory(recycled, inputs + lengths.clone().sum::<usize>());
+        let (bitmaps, mut values) =
+            Self::allocate(recycled, inputs + lengths.clone().sum::<usize>());
 
         let mut places = split(&mut values[inputs..], lengths);
         (places.split_off(last).into_par_iter())
@@ -141,8 +142,8 @@ impl<F: PrimeField> Witness<F> {
         })
     }
 
-    /// Two bitmaps to overwrite, and this many zeros.
-    fn memory(recycled: Option<Self>, wide: usize) -> ([BitVec; 2], Vec<F>) {
+    /// The memory of a new witness: two bitmaps to overwrite, and `wide` values that are zero.
+    fn allocate(recycled: Option<Self>, wide: usize) -> ([BitVec; 2], Vec<F>) {
         let memory = |old: Self| ([old.ones, old.wide.into_bits()], old.values);
         let (bitmaps, mut values) = recycled.map(memory).unwrap_or_default();
         values.clear();

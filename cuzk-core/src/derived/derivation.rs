@@ -137,10 +137,10 @@ impl Derivation<'_> {
         let n = self.shape.circuit().domain_size();
         let transforms = Transforms::new(n, g1_ntt, self.token, &task);
         let is_g_stored = stored_g.is_some();
-        let g = stored_g.map_or_else(
-            || Ok::<_, Error>(transforms.g(self.read_stock(Query::H, 0)?)?),
-            Ok,
-        )?;
+        let g = match stored_g {
+            Some(g) => g,
+            None => transforms.g(self.read_stock(Query::H, 0)?)?,
+        };
         let weights_of = |index: usize| match matrices.get(index) {
             Some(&side) => self.row_weights(side, &g, &transforms),
             None => Ok(Vec::new()),

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 /// A shorter part is not worth a parallel task.
 const ITEMS_PER_TASK: usize = 1 << 11;
 
-/// Collects the items.
+/// Collects the items in parallel, into huge pages if they are many.
 pub fn collect_large<T: Send>(items: impl IndexedParallelIterator<Item = T>) -> Vec<T> {
     let mut vector = Vec::new();
     cuzk_synth::reserve_in_huge_pages(&mut vector, items.len());
@@ -14,7 +14,7 @@ pub fn collect_large<T: Send>(items: impl IndexedParallelIterator<Item = T>) -> 
     vector
 }
 
-/// Copies the items.
+/// Copies a slice as [`collect_large`] collects.
 pub fn copy_large<T: Copy + Send + Sync>(items: &[T]) -> Vec<T> {
     collect_large(items.par_iter().copied())
 }

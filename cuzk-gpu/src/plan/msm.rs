@@ -45,7 +45,8 @@ const BATCH_SECONDS: f64 = 150e-6;
 /// The same for bit patterns. Their few buckets span many segments, whose sums are merged serially.
 const PATTERN_BATCH_SECONDS: f64 = 1.5e-3;
 /// The affine stage shares its inversions among all entries of a batch, so larger batches are faster.
-/// But an urgent proof waits for one. This bounds a batch of several windows, in mixed additions.
+/// But an urgent proof waits for one. This bounds the time that a batch of several windows would take
+/// with mixed additions alone.
 const LONGEST_BATCH_SECONDS: f64 = 0.16;
 
 /// What an MSM has to do.
