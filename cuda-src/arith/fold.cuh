@@ -43,8 +43,8 @@ CUZK_INLINE void load(uint32_t* v, uint32_t address) {
                : "r"(address));
 }
 
-// Of the 16 bytes at each lane's address, lane 4g + t gets word t of lanes g, g + 8, g + 16, g
-// + 24.
+// Of the 16 bytes at each lane's address, lane 4g + t gets word t of the lanes g, g + 8, g + 16
+// and g + 24.
 CUZK_INLINE void load_transposed(uint32_t* v, uint32_t address) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3])

@@ -192,7 +192,7 @@ CUZK_INLINE void multiply(Point<Fp>& point, const Fr& factor, Recoding recoding)
   point.x = fill_table(table, point.x, point.y.negated(is_negated));
   Jacobian<Fp> sum{};
   // Each position has three steps: an addition for each half, and a doubling. One loop serves all,
-  // so that each formula exists once and the loop fits in the instruction cache.
+  // so that each formula exists once in the instruction cache.
 #pragma unroll 1
   for (int position = kDigits - 1; position >= 0; position--) {
 #pragma unroll 1

@@ -118,6 +118,26 @@ CUZK_INLINE void gather_async(T* to, const Affine<F>* bases, uint32_t addend) {
   }
 }
 
+// The six products of an affine addition fit the instruction cache in a prime field, where they are
+// 5% faster inlined than called.
+template <class F>
+CUZK_INLINE F loop_product(const F& a, const F& b) {
+  if constexpr (F::kDegree == 1) {
+    return F::inlined_product(a, b);
+  } else {
+    return a * b;
+  }
+}
+
+template <class F>
+CUZK_INLINE F loop_square(const F& a) {
+  if constexpr (F::kDegree == 1) {
+    return F::inlined_square(a);
+  } else {
+    return a.square();
+  }
+}
+
 // What the slope from a to a point at x is divided by. It is never zero, even where no slope
 // exists.
 template <class F>
@@ -129,7 +149,7 @@ CUZK_INLINE F slope_divisor(const Affine<F>& a, const F& x) {
 
 template <class F>
 __device__ __noinline__ F three_squares(F x) {
-  const F square = x.square();
+  const F square = loop_square(x);
   return square + square + square;
 }
 
@@ -143,9 +163,9 @@ CUZK_INLINE Affine<F> affine_sum(const Affine<F>& a, const Affine<F>& b, const F
     if (!rise.is_zero()) return {};
     rise = three_squares(a.x);
   }
-  const F slope = rise * inverse;
-  const F x = slope.square() - a.x - b.x;
-  return {x, slope * (a.x - x) - a.y};
+  const F slope = loop_product(rise, inverse);
+  const F x = loop_square(slope) - a.x - b.x;
+  return {x, loop_product(slope, a.x - x) - a.y};
 }
 
 template <class F>
@@ -164,7 +184,7 @@ struct RunProblem {
 // Layout: the blocks share the live runs equally. Tails start as zeros. Sums are interleaved until
 //         the last pass. Shared memory holds a Prefetched for each warp.
 // Bound:  arithmetic, at 5 products and a square an entry; it moves about 5 points' worth of
-// memory.
+//         memory.
 template <class F>
 __global__ void __launch_bounds__(kRunThreads<F>, 1) run_sums_kernel(RunProblem<F> problem) {
   extern __shared__ uint4 all_prefetched[];
@@ -215,8 +235,8 @@ __global__ void __launch_bounds__(kRunThreads<F>, 1) run_sums_kernel(RunProblem<
       if (left > 0) fetch(r + stride, addend, left > 1);
 
       if (s > 0) {
-        const F own_inverse = inverse * partial_product;
-        inverse = inverse * slope_divisor(before, sum.x);
+        const F own_inverse = loop_product(inverse, partial_product);
+        inverse = loop_product(inverse, slope_divisor(before, sum.x));
         sum = affine_sum(before, sum, own_inverse);
       }
       prefetched.await();
@@ -229,7 +249,7 @@ __global__ void __launch_bounds__(kRunThreads<F>, 1) run_sums_kernel(RunProblem<
         }
         Interleaved<Affine<F>>(problem.sums, r).set(sum);
         Interleaved<F>(problem.partial_products, r).set(product);
-        product = product * slope_divisor(sum, prefetched.next_xs[lane]);
+        product = loop_product(product, slope_divisor(sum, prefetched.next_xs[lane]));
       }
       if (left > 0) r += stride;
     }

@@ -14,7 +14,7 @@ namespace cuzk {
 
 // Small, so that a block seldom spans two rows and idles in part where one has the twiddle 1.
 constexpr int kMultiplyThreads = 64;
-constexpr int kMultiplyBlocks = kPointBlocks<Fp> * kPointThreads / kMultiplyThreads;
+constexpr int kMultiplyBlocks = 8;
 
 struct Tile {
   uint32_t width, log_rows;
@@ -49,8 +49,7 @@ __global__ void load_tile_kernel(Point<Fp>* out, const Affine<Fp>* points, Tile 
 
 // Maths:  multiplies each point by its factor.
 // Layout: for kGiven, `scalars` are the factors. Otherwise they are the powers of the tile's root
-// of
-//         unity, one for each row, and q is 2^log_quarter.
+//         of unity, one for each row, and q is 2^log_quarter.
 // Bound:  arithmetic; see glv::multiply.
 __global__ void __launch_bounds__(kMultiplyThreads, kMultiplyBlocks)
     multiply_tile_kernel(Point<Fp>* points, const Fr* __restrict__ scalars, Tile tile,
