@@ -7,6 +7,7 @@ use anyhow::{ensure, Context, Result};
 use cuzk_bench::table::Table;
 use cuzk_client::address::Address;
 use cuzk_client::client::Client;
+use cuzk_client::snapshot::{Phase, Snapshot};
 use cuzk_core::filecoin::CircuitId;
 use serde::{Deserialize, Serialize};
 
@@ -157,7 +158,7 @@ fn measure(arguments: &Arguments, points: &mut Vec<Point>, tables: &mut Vec<Tabl
 
     if let Some(address) = &arguments.remote {
         let client = harness.runtime.block_on(Client::connect(address))?;
-        let now = harness.runtime.block_on(client.snapshot())?;
+        let now = harness.runtime.block_on(wait_for_warm_up(&client))?;
         let devices: Vec<_> = now
             .devices
             .into_iter()
@@ -176,6 +177,17 @@ fn measure(arguments: &Arguments, points: &mut Vec<Point>, tables: &mut Vec<Tabl
         harness.runtime.block_on(local.engine.shutdown());
     }
     Ok(())
+}
+
+/// A daemon takes requests while it still warms up, and those proofs would slow the first point.
+async fn wait_for_warm_up(client: &Client) -> Result<Snapshot> {
+    loop {
+        let snapshot = client.snapshot().await?;
+        if snapshot.phase != Phase::Starting {
+            return Ok(snapshot);
+        }
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
 }
 
 async fn measure_line(
