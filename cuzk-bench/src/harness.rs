@@ -178,7 +178,8 @@ impl Harness {
             }
             Arc::new(request.to_json())
         };
-        let samples = move || (0..count as u64).into_par_iter().map(sample).collect();
+        // Seed 0 gives the sample that a derived key's reference is taken from, and would be too fast.
+        let samples = move || (1..=count as u64).into_par_iter().map(sample).collect();
         PendingSamples(std::thread::spawn(samples))
     }
 
