@@ -36,14 +36,16 @@ fn recurse<F: PrimeField, const SPLIT: bool>(
     let parallel = values.len() > TASK;
     let (low, high) = values.split_at_mut(values.len() / 2);
     let twiddle = &twiddles[node];
+    // The first subproblem of each level has the twiddle 1.
+    let multiplies = node > 0;
     let butterfly = |(low, high): (&mut F, &mut F)| {
-        if SPLIT {
+        if SPLIT && multiplies {
             *high *= twiddle;
         }
         let mut difference = *low;
         difference -= &*high;
         *low += &*high;
-        if !SPLIT {
+        if !SPLIT && multiplies {
             difference *= twiddle;
         }
         *high = difference;
@@ -162,12 +164,18 @@ pub fn derived_scalars(mut a: Vec<Scalar>, b: Vec<Scalar>) -> Vec<Scalar> {
     let log_n = a.len().ilog2();
     let forward = twiddles(a.len() / 2, Direction::Forward);
     let inverse = twiddles(a.len() / 2, Direction::Inverse);
+    // The low bits of a coefficient's position and its high bits each give a summand of its degree.
     let over_n: Scalar = inverse_power_of_two(log_n);
+    let degree_over_n = |position| Scalar::from(reverse_bits(position, log_n) as u64) * over_n;
+    let of_low_bits: Vec<_> = (0..TASK.min(a.len())).map(degree_over_n).collect();
     let differentiate = |values: &mut [Scalar]| {
         run::<true>(values, &inverse);
-        let coefficients = values.par_iter_mut().enumerate().with_min_len(TASK);
-        coefficients.for_each(|(position, coefficient)| {
-            *coefficient *= Scalar::from(reverse_bits(position, log_n) as u64) * over_n;
+        let tasks = values.par_chunks_mut(TASK).enumerate();
+        tasks.for_each(|(task, coefficients)| {
+            let of_high_bits = degree_over_n(task * TASK);
+            for (coefficient, of_low_bits) in coefficients.iter_mut().zip(&of_low_bits) {
+                *coefficient *= of_high_bits + of_low_bits;
+            }
         });
         run::<false>(values, &forward);
     };

@@ -397,10 +397,20 @@ impl MsmPlan {
             let cost = self.accumulation(step_terms, windows, has_content).cost;
             latency + entries * (cost * addition + f64::from(sort_passes) * sort_pass)
         };
+        // Most batches are like the one before, and the planner estimates very many of them.
         let step_seconds = |has_content| {
-            self.batches()
-                .map(|w| batch_seconds(w, has_content))
-                .sum::<f64>()
+            let mut total = 0.0;
+            let mut last_shape = (0, 0);
+            let mut last_seconds = 0.0;
+            for windows in self.batches() {
+                let shape = (windows.len(), self.windows.buckets(windows.clone()));
+                if shape != last_shape {
+                    last_shape = shape;
+                    last_seconds = batch_seconds(windows, has_content);
+                }
+                total += last_seconds;
+            }
+            total
         };
         let later_steps = if steps > 1 {
             (steps - 1) as f64 * step_seconds(true)
