@@ -34,6 +34,8 @@ fn run_steps(steps: &mut Steps, cuda_12: &Nvcc) -> Result<()> {
     steps.run("clippy without CUDA, and with the fuzz targets", || {
         let with_fuzz_targets = ["--workspace", "--features=cuzk-fuzz/targets"];
         run(cargo("clippy")
+            // Clippy links nothing, so libFuzzer's own sources need not be compiled.
+            .env("CUSTOM_LIBFUZZER_PATH", "/dev/null")
             .args(with_fuzz_targets)
             .arg(DEPENDENCIES_OF_CUDA)
             .args([
@@ -116,14 +118,14 @@ const SMALL_RUNS: [&str; 17] = [
     "examples/square_root",
     "examples/from_bellperson",
     "cuzk-bench conformance porep-2k snap-2k wpost-2k winning-2k",
-    "cuzk-bench proofs wpost-2k winning-2k --alone 0 --proofs 1 --params keys",
+    "cuzk-bench proofs wpost-2k winning-2k --alone 0 --proofs 1 --params keys --derived keys",
     "cuzk-bench peers wpost-2k --proofs 1",
-    "cuzk-bench load --background wpost-2k --concurrency 2,3 --seconds 1 --urgent winning-2k:1 --cancels 2 --params keys",
-    "cuzk-bench soak wpost-2k --jobs 20",
-    "cuzk-bench sweep wpost-2k --concurrency 1,2 --workers 1,2 --seconds 1 --json first.json --params keys",
-    "cuzk-bench sweep wpost-2k --concurrency 3 --workers 2 --seconds 1 --merge first.json --chart sweep.svg --params keys",
-    "cuzk-bench waterfall wpost-2k --seconds 2 --chart waterfall.svg --trace trace.json --params keys",
-    "cuzk-bench ablate wpost-2k --seconds 1 --params keys",
+    "cuzk-bench load --background wpost-2k --concurrency 2,3 --seconds 1 --urgent winning-2k:1 --cancels 2 --params keys --derived keys",
+    "cuzk-bench soak wpost-2k --jobs 20 --params keys --derived keys",
+    "cuzk-bench sweep wpost-2k --concurrency 1,2 --workers 1,2 --seconds 1 --json first.json --params keys --derived keys",
+    "cuzk-bench sweep wpost-2k --concurrency 3 --workers 2 --seconds 1 --merge first.json --chart sweep.svg --params keys --derived keys",
+    "cuzk-bench waterfall wpost-2k --seconds 2 --chart waterfall.svg --trace trace.json --params keys --derived keys",
+    "cuzk-bench ablate wpost-2k --seconds 1 --params keys --derived keys",
     "cuzk-bench kernels --from 13 --to 13",
     "cuzk-bench daemon-soak wpost-2k:1 --jobs 40 --restarts 2 --reloads 3 --fault-percent 10",
     "cuzk-bench admission --size 2k --uploads 8",

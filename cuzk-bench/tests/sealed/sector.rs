@@ -32,9 +32,12 @@ pub struct Sector {
     piece: PieceInfo,
 }
 
+/// A non-interactive PoRep is for empty sectors only. The others get random data.
 fn stage(seal: RegisteredSealProof, path: &Path, seed: u64) -> PieceInfo {
     let mut data = [0; 2032];
-    ChaCha8Rng::seed_from_u64(seed).fill_bytes(&mut data);
+    if !seal.feature_enabled(ApiFeature::NonInteractivePoRep) {
+        ChaCha8Rng::seed_from_u64(seed).fill_bytes(&mut data);
+    }
     let size = UnpaddedBytesAmount(data.len() as u64);
     seal::write_and_preprocess(seal, &data[..], File::create(path).unwrap(), size)
         .unwrap()
