@@ -261,6 +261,12 @@ impl Harness {
             "s",
         );
         add_placement(engine, circuit, "  ", table);
+        self.add_sector_kind(circuit, table);
+        Ok(())
+    }
+
+    /// Says what the sectors of a circuit's samples hold, where that matters.
+    pub fn add_sector_kind(&self, circuit: CircuitId, table: &mut Table) {
         if circuit.kind() == Kind::PoRep {
             let sectors = match self.sector {
                 Sector::Data => "sectors with random data",
@@ -269,7 +275,6 @@ impl Harness {
             table.context.sector = Some(sectors.into());
             table.add(format!("{circuit} samples: {sectors}"), 100.0, "%");
         }
-        Ok(())
     }
 
     /// A device's working memory only grows while its keys stay where they are, so its current use

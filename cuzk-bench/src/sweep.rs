@@ -164,7 +164,8 @@ fn measure(arguments: &Arguments, points: &mut Vec<Point>, tables: &mut Vec<Tabl
             .into_iter()
             .map(|device| device.description)
             .collect();
-        let (series, table) = start(devices.join(" and "), true, now.workers_per_device);
+        let (series, mut table) = start(devices.join(" and "), true, now.workers_per_device);
+        harness.add_sector_kind(circuit, &mut table);
         return line(Target::Remote(client), series, table);
     }
     for &workers in &arguments.workers {
