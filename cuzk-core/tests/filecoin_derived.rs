@@ -21,11 +21,14 @@ async fn key_form_of_a_proof(engine: &Engine) -> KeyForm {
     engine.prove_filecoin(request).await.unwrap().key_form
 }
 
+/// The daemon's tests make the same checks after a true derivation, which takes half a minute.
 #[tokio::test]
-async fn an_engine_derives_a_key_and_switches_to_it() {
+async fn an_engine_switches_to_a_key_that_was_derived_since_it_looked() {
     let directory = tempfile::tempdir().unwrap();
+    let elsewhere = directory.path().join("elsewhere");
+    let generator = Engine::new(stock_config(directory.path()).derived_keys(&elsewhere)).unwrap();
+    generator.generate_insecure_params(circuit()).await.unwrap();
     let stock = Engine::new(stock_config(directory.path())).unwrap();
-    stock.generate_insecure_params(circuit()).await.unwrap();
     let nowhere = stock.derive_params(circuit()).await;
     assert!(matches!(nowhere, Err(Error::NoDerivedDirectory)));
 
@@ -42,6 +45,7 @@ async fn an_engine_derives_a_key_and_switches_to_it() {
     engine.keep(circuit()).await.unwrap();
     assert_eq!(key_form_of_a_proof(&engine).await, KeyForm::Stock);
 
+    std::fs::rename(elsewhere, directory.path().join("derived")).unwrap();
     let deriving = engine.clone();
     let derive = tokio::spawn(async move { deriving.derive_params(circuit()).await });
     derive.await.unwrap().unwrap();

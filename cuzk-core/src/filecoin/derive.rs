@@ -40,9 +40,15 @@ pub(super) async fn derive_and_switch(engine: &Engine, id: CircuitId) -> Result<
     let path = engine.config().derived_params_path(id)?;
     let job = Job::admit(&engine.scheduler, Priority::Low)?;
     let circuit = circuits::get_or_register(&job, id).await?;
-    if circuit.proving_key().form() == KeyForm::Derived {
-        return Ok(());
+    let key = circuit.proving_key();
+    if key.form() == KeyForm::Derived {
+        // If its file has only now been found, it has replaced a key that was to stay loaded.
+        return match key.cached.is_kept() {
+            true => preload_circuit(&job, &circuit).await,
+            false => Ok(()),
+        };
     }
+    drop(key);
 
     // Another process may have derived the key since this one looked.
     if !path.exists() {

@@ -60,7 +60,7 @@ impl Engine {
 
     /// Derives a circuit's key into [`Config::derived_keys`](crate::Config::derived_keys), proves a
     /// sample with the stock and with the derived key, and then uses the derived one for new jobs.
-    /// If the engine has a derived key for the circuit already, nothing is done.
+    /// If the engine has a derived key for the circuit already, nothing is derived.
     ///
     /// The work has the lowest priority, and takes what [`Self::derive_key`] takes. Dropping the
     /// future stops it, and a later call resumes it. [`Self::shutdown`] waits for it otherwise.

@@ -131,7 +131,7 @@ impl CacheEntry {
         self.kept.swap(kept, Ordering::Relaxed)
     }
 
-    fn is_kept(&self) -> bool {
+    pub fn is_kept(&self) -> bool {
         self.kept.load(Ordering::Relaxed)
     }
 

@@ -52,6 +52,12 @@ async fn the_daemon_derives_a_key_and_switches_without_a_restart() {
     assert!(String::from_utf8(status.stdout)
         .unwrap()
         .contains(", derived key"));
+    let check = daemon.run("params check wpost-2k --config cuzk.toml");
+    let listing = String::from_utf8_lossy(&check.stdout);
+    assert!(
+        check.status.success() && listing.contains("derived from the stock key"),
+        "{check:?}"
+    );
 }
 
 #[tokio::test]
