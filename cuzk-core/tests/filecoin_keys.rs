@@ -10,7 +10,9 @@ use std::sync::{Arc, Mutex};
 use bellperson::groth16::{prepare_verifying_key, verify_proof, Proof, VerifyingKey};
 use blstrs::Bls12;
 use cuzk_core::filecoin::{CircuitId, Kind, ParamsDir, Request};
-use cuzk_core::{Config, DeviceChoice, Engine, Error, Event, KeyForm, KeyProblem, Priority, Stage};
+use cuzk_core::{
+    Config, DeviceChoice, DeviceError, Engine, Error, Event, KeyForm, KeyProblem, Priority, Stage,
+};
 
 fn circuit() -> CircuitId {
     "wpost-2k".parse().unwrap()
@@ -189,4 +191,27 @@ async fn a_large_request_without_its_key_is_refused_before_its_check() {
             ..
         })
     ));
+}
+
+#[tokio::test]
+async fn only_a_short_post_partition_is_charged_for_a_second_copy_of_its_witness() {
+    let directory = tempfile::tempdir().unwrap();
+    drop(engine(&directory).await);
+    let params = ParamsDir::new(directory.path()).insecure(true);
+    let config = Config::default().device(DeviceChoice::Cpu).params(params);
+    let starved = Engine::new(config.host_memory(4 << 20)).unwrap();
+    let charge = async |sectors| {
+        let mut request = Request::sample(circuit(), 0);
+        request.vanilla_proofs.truncate(sectors);
+        match starved.prove_filecoin(request).await {
+            Err(Error::Device(DeviceError::OutOfMemory {
+                memory: "the host memory for witnesses",
+                needed,
+                ..
+            })) => needed,
+            other => panic!("{other:?}"),
+        }
+    };
+    let wide_values = circuit().compile().unwrap().columns() * size_of::<blstrs::Scalar>();
+    assert_eq!(charge(1).await - charge(2).await, wide_values);
 }

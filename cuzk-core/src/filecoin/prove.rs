@@ -9,7 +9,7 @@ use cuzk_filecoin::{CircuitId, Claim, Request};
 
 use super::aggregate::Srs;
 use super::{circuits, key_checks};
-use crate::schedule::{blocking, prove_partitions, Job, Proved, WitnessSource};
+use crate::schedule::{blocking, prove_partitions, Job, Proved, WitnessCopies, WitnessSource};
 use crate::{Error, KeyForm, Stage, Timings};
 
 /// A smaller request is checked before its key is looked for. That takes a moment only, and the
@@ -92,10 +92,16 @@ async fn check_key_is_there(job: &Job, id: CircuitId) -> Result<(), Error> {
 }
 
 pub(super) fn witness_source(claim: Arc<Claim>) -> WitnessSource {
-    WitnessSource::repeatable(move |partition, recycled| {
+    let copies = match claim.is_full_post() {
+        true => WitnessCopies::One,
+        false => WitnessCopies::Two,
+    };
+    let mut source = WitnessSource::repeatable(move |partition, recycled| {
         let witness = claim.witness_in(partition, recycled)?;
         Ok((Arc::new(witness), claim.public_inputs(partition)?))
-    })
+    });
+    source.copies = copies;
+    source
 }
 
 fn compressed(proof: &Proof<Bls12>) -> Vec<u8> {

@@ -3,6 +3,7 @@
 use cuzk_gpu::{Device, JobToken, KeyShape, LoadRequest};
 
 use super::memory::{recycled_bytes, HostMemory};
+use super::partition::WitnessCopies;
 use super::scheduler::Scheduler;
 use crate::{Contention, DeviceError, Error, Forecast, Priority};
 
@@ -54,7 +55,7 @@ fn forecast_within(
         Err(DeviceError::OutOfMemory { memory, .. }) if memory == HostMemory::KEYS => None,
         outcome => Some(outcome?),
     };
-    let one_partition = scheduler.group_bytes(shape, 1);
+    let one_partition = scheduler.group_bytes(shape, 1, WitnessCopies::Two);
     let witness_fits = memory.witnesses.check_possible(one_partition, token);
     Ok(forecast.filter(|_| witness_fits.is_ok()))
 }

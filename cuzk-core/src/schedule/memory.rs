@@ -45,7 +45,7 @@ impl HostMemory {
         if self.total.fetch_max(total, Ordering::Relaxed) >= total {
             return;
         }
-        // The largest witness, WindowPoSt's, is charged 8 GiB; see `Scheduler::group_bytes`.
+        // A WindowPoSt's witness is charged 4 GiB, or 8 GiB if it is padded; see `Scheduler::group_bytes`.
         let for_jobs = (total / 16 * 11).min((total / 4).max(12 * GIB));
         // Each part has a reserve that only critical jobs may use, and may have one for high ones.
         let limits = |bytes: usize, reserved_for_high: usize| {

@@ -54,6 +54,8 @@ pub(crate) use job::{blocking, Job};
 #[cfg(test)]
 pub(crate) use key_loader::acquire_key;
 pub(crate) use key_loader::preload_circuit;
+#[cfg(feature = "filecoin")]
+pub(crate) use partition::WitnessCopies;
 pub(crate) use partition::{ProofResult, WitnessAndInputs, WitnessSource};
 pub(crate) use proving::prove_partitions;
 #[cfg(feature = "filecoin")]

@@ -34,6 +34,17 @@ pub(crate) struct WitnessSource {
     pub(super) is_repeatable: bool,
     /// Whether each witness is a statement of its own, so that a bad one does not end the others.
     pub(super) are_independent: bool,
+    pub copies: WitnessCopies,
+}
+
+/// How often a witness's wide values are in host memory while a worker has it.
+#[derive(Clone, Copy)]
+pub(crate) enum WitnessCopies {
+    /// They are written in place, and there is no padding to split off.
+    #[cfg_attr(not(feature = "filecoin"), allow(dead_code))]
+    One,
+    /// They are joined from traces, or copied to be proved with base sums.
+    Two,
 }
 
 impl WitnessSource {
@@ -49,6 +60,7 @@ impl WitnessSource {
             compute: Arc::new(compute),
             is_repeatable: true,
             are_independent: false,
+            copies: WitnessCopies::Two,
         }
     }
 
@@ -63,6 +75,7 @@ impl WitnessSource {
             compute: Arc::new(compute),
             is_repeatable: false,
             are_independent: true,
+            copies: WitnessCopies::Two,
         }
     }
 }

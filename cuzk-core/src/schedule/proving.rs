@@ -163,12 +163,16 @@ impl JobProver {
         (scheduler.config.workers + 1) * scheduler.devices.len()
     }
 
+    fn group_bytes(&self, partitions: usize) -> usize {
+        (self.job.scheduler).group_bytes(&self.key.shape, partitions, self.witnesses.copies)
+    }
+
     /// The most partitions in a group. Two such groups must fit in the memory for witnesses, or the
     /// device would be idle between them. Fails if not even one partition can ever fit.
     fn largest_group(&self) -> Result<usize, Error> {
         let scheduler = &self.job.scheduler;
         let check_fit = |groups: usize, partitions| {
-            let bytes = groups * scheduler.group_bytes(&self.key.shape, partitions);
+            let bytes = groups * self.group_bytes(partitions);
             let memory = &scheduler.memory.witnesses;
             memory.check_possible(bytes, &self.job.token)
         };
@@ -232,7 +236,7 @@ impl JobProver {
             |device| async move { acquire_key(&self.job, &self.key, device).await.map(drop) };
         self.on_any_device(None, load).await?;
         let groups = &scheduler.groups[token.priority() as usize];
-        let bytes = scheduler.group_bytes(&self.key.shape, partitions);
+        let bytes = self.group_bytes(partitions);
         Ok(GroupPermits {
             _group: groups.acquire(1, token).await?,
             _memory: scheduler.memory.witnesses.acquire(bytes, token).await?,

@@ -13,6 +13,7 @@ use super::blocked_loads::BlockedLoads;
 use super::devices::DevicePool;
 use super::key_cache::KeyCache;
 use super::memory::{self, HostMemory};
+use super::partition::WitnessCopies;
 use super::placer::PlacerThread;
 use super::recycler::WitnessRecycler;
 use super::semaphore::PrioritySemaphore;
@@ -99,16 +100,26 @@ impl Scheduler {
     }
 
     /// The host memory that a group of `partitions` needs. Each partition needs its witness. Each
-    /// worker also needs the traces that it joins into a witness, and the device's host buffers.
-    pub(super) fn group_bytes(&self, shape: &KeyShape, partitions: usize) -> usize {
+    /// worker also needs the traces that it makes a witness from, and the device's host buffers.
+    pub(super) fn group_bytes(
+        &self,
+        shape: &KeyShape,
+        partitions: usize,
+        copies: WitnessCopies,
+    ) -> usize {
         let most_wide = shape.most_wide();
-        let witness = Witness::<Scalar>::bytes_for(shape.circuit().columns(), most_wide);
+        let bytes_with = |wide| Witness::<Scalar>::bytes_for(shape.circuit().columns(), wide);
+        let witness = bytes_with(most_wide);
+        let traces = match copies {
+            WitnessCopies::One => bytes_with(0),
+            WitnessCopies::Two => witness,
+        };
         let device_buffers = self
             .devices
             .iter()
             .map(|state| state.device.host_bytes_per_proof(shape, most_wide))
             .max();
         let workers = partitions.min(self.config.workers * self.devices.len());
-        partitions * witness + workers * (witness + device_buffers.unwrap_or(0))
+        partitions * witness + workers * (traces + device_buffers.unwrap_or(0))
     }
 }
