@@ -20,10 +20,11 @@ pub enum Stage {
     Compile,
     /// Loading a key on a device, including any wait for memory.
     LoadKey,
-    /// Computing a partition's witness.
+    /// Computing a partition's witness. The event names no worker if that is done while the job
+    /// waits for one.
     Witness,
     /// Holding the device's lease: for one partition or, where the event names none, for the work
-    /// that several share.
+    /// that several share, of which some may be another job's.
     Device,
     /// Blinding and verifying one partition or several, or aggregating all.
     Finish,

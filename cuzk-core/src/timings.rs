@@ -14,7 +14,7 @@ pub struct Timings {
     pub check: Duration,
     /// Computing witnesses.
     pub witness: Duration,
-    /// The device's work.
+    /// The device's work. A pass over the key that jobs share counts for the one that ran it.
     pub device: StageTimes,
     /// Blinding, verifying and aggregating.
     pub finish: Duration,

@@ -1,5 +1,6 @@
 //! What every device can do.
 
+use std::num::NonZeroUsize;
 use std::ops::AddAssign;
 use std::sync::Arc;
 use std::time::Duration;
@@ -206,6 +207,12 @@ pub trait LoadedKey: Send + Sync {
         token: &JobToken,
         started: &dyn Fn(),
     ) -> Result<(Vec<QuerySums>, StageTimes), DeviceError>;
+
+    /// How many witnesses, each with at most this many wide values, [`ProofPart::Witness`] best
+    /// takes in one pass over the key. It is 1 if they would share little or nothing.
+    fn best_batch_size(&self, _most_wide: usize) -> NonZeroUsize {
+        NonZeroUsize::MIN
+    }
 
     /// Where the key is.
     fn placement(&self) -> Placement;

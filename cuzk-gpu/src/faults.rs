@@ -1,5 +1,6 @@
 //! A device that fails now and then, for soak tests of what lies above it.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use blstrs::Scalar;
@@ -184,6 +185,10 @@ impl LoadedKey for FaultyKey {
         let (mut sums, times) = self.inner.prove(witnesses, part, token, started)?;
         self.injector.corrupt(&mut sums);
         Ok((sums, times))
+    }
+
+    fn best_batch_size(&self, most_wide: usize) -> NonZeroUsize {
+        self.inner.best_batch_size(most_wide)
     }
 
     fn placement(&self) -> Placement {

@@ -9,7 +9,8 @@
 //!    witnesses.
 //! 5. For each partition, `devices` picks a device, `key_loader` finds the key in `key_cache` or
 //!    loads it, and `devices` supplies a worker.
-//! 6. `partition` computes the witness, runs the device and verifies the proof.
+//! 6. `partition` computes the witness, runs the device and verifies the proof. Through `batching`,
+//!    groups of different jobs share passes over the key.
 //! 7. `self_test` tests a device whose proof failed.
 //!
 //! Where memory is short, `reclaim` takes some from other keys, or else the job waits in
@@ -21,6 +22,7 @@
 
 mod admission;
 mod base_sums;
+mod batching;
 mod blocked_loads;
 mod devices;
 mod fallback;

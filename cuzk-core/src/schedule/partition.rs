@@ -12,6 +12,7 @@ use cuzk_synth::Witness;
 use rayon::prelude::*;
 
 use super::base_sums::has_enough_copies;
+use super::batching::{GroupWitnesses, OfferedWitness, WitnessSums};
 use super::job::Job;
 use super::key_slot::KeyGuard;
 use super::memory::GroupPermits;
@@ -82,13 +83,45 @@ impl WitnessSource {
 
 pub(crate) type ProofResult = Result<Proof<Bls12>, Error>;
 
-type DeviceResult = Result<(Vec<QuerySums>, StageTimes), DeviceError>;
-
 /// A partition's witness, and the results of those of its MSMs that have run.
+#[derive(Clone)]
 pub(super) struct PartialProof {
-    witness: Arc<Witness<Scalar>>,
+    pub partition: usize,
+    pub witness: Arc<Witness<Scalar>>,
     inputs: Vec<Scalar>,
     pub sums: QuerySums,
+    /// In a group, the device that has multiplied the L, A and B queries with the witness, once one has.
+    pub multiplied_on: Option<usize>,
+}
+
+impl PartialProof {
+    /// Computes a partition's witness, and checks that it has the shape of the key's circuit.
+    pub fn compute(
+        job: &Job,
+        key: &ProvingKey,
+        source: &WitnessSource,
+        partition: usize,
+    ) -> Result<Self, Error> {
+        let circuit = key.shape.circuit();
+        let recycled = job.scheduler.recycler.take(circuit.columns());
+        let (witness, inputs) = job
+            .token
+            .compute(|| (source.compute)(partition, recycled))?;
+        // A device refuses a whole batch for one such witness, and the batch may be another job's.
+        circuit.check_shape(&witness).map_err(DeviceError::from)?;
+        Ok(Self {
+            partition,
+            witness,
+            inputs,
+            sums: QuerySums::default(),
+            multiplied_on: None,
+        })
+    }
+
+    fn add_witness_sums(&mut self, WitnessSums { sums, device }: WitnessSums) {
+        self.sums += sums;
+        self.multiplied_on = Some(device);
+    }
 }
 
 /// A worker that holds a loaded key.
@@ -100,6 +133,7 @@ pub(super) struct PartitionProver<'a> {
     pub key: &'a ProvingKey,
     pub loaded_key: &'a KeyGuard,
     pub permits: &'a Arc<GroupPermits>,
+    pub device: usize,
     /// Names the job, partition, worker and device in every event that this worker reports.
     pub event_template: Event,
     pub timings: Timings,
@@ -122,18 +156,9 @@ impl PartitionProver<'_> {
         self.token.check_may_start()?;
         let start = Instant::now();
         let _stage = self.start_stage(Stage::Witness);
-        let columns = self.key.shape.circuit().columns();
-        let recycled = self.job.scheduler.recycler.take(columns);
-        let (witness, inputs) = self
-            .job
-            .token
-            .compute(|| (source.compute)(partition, recycled))?;
+        let proof = PartialProof::compute(self.job, self.key, source, partition)?;
         self.timings.witness += start.elapsed();
-        Ok(PartialProof {
-            witness,
-            inputs,
-            sums: QuerySums::default(),
-        })
+        Ok(proof)
     }
 
     /// Proves one partition from its witness to its verified proof. The outer error says that there
@@ -153,20 +178,18 @@ impl PartitionProver<'_> {
             loaded_key,
             ..
         } = *self;
-        let mut proofs = vec![self.compute_witness(source, partition)?];
-        let padding = proofs[0].witness.padding().filter(has_enough_copies);
+        let mut proof = self.compute_witness(source, partition)?;
+        let padding = proof.witness.padding().filter(has_enough_copies);
         let base_sums = padding
             .filter(|_| !is_retry)
             .and_then(|_| key.base_sums.get());
-        match &base_sums {
-            Some(base_sums) => self.add_sums(&mut proofs, |witnesses, on_lease| {
-                let (sums, times) =
-                    base_sums.prove(&**loaded_key, witnesses[0], token, on_lease)?;
-                Ok((vec![sums], times))
-            }),
-            None => self.run_device(ProofPart::Whole, &mut proofs),
-        }?;
-        let result = self.finish(proofs).remove(0);
+        proof.sums = match &base_sums {
+            Some(base_sums) => self.as_device_stage(|on_lease| {
+                base_sums.prove(&**loaded_key, &proof.witness, token, on_lease)
+            })?,
+            None => self.run_device(ProofPart::Whole, &[&proof.witness])?[0],
+        };
+        let result = self.finish(vec![proof]).remove(0);
         match (&result, padding) {
             (Ok(_), Some(padding)) => key.base_sums.start_if_missing(key, padding.columns),
             (Err(Error::Rejected { .. }), _) if base_sums.is_some() => key.base_sums.discard(),
@@ -175,42 +198,86 @@ impl PartitionProver<'_> {
         Ok(result)
     }
 
-    /// Has the device compute one part of each proof, and adds the results to the proofs' sums.
+    /// Adds the sums over the L, A and B queries to each of a group's proofs. Some may have come from
+    /// another group's pass. The pass for the others also serves groups that come later.
+    pub fn multiply_witnesses(
+        &mut self,
+        group: &Arc<GroupWitnesses>,
+        proofs: &mut [PartialProof],
+    ) -> Result<(), Error> {
+        let arrived = group.withdraw();
+        for proof in &mut *proofs {
+            if let Some(&sums) = arrived.get(&proof.partition) {
+                proof.add_witness_sums(sums);
+            }
+        }
+        let is_left = |proof: &&mut PartialProof| proof.multiplied_on.is_none();
+        let own: Vec<_> = proofs.iter_mut().filter(is_left).collect();
+        if own.is_empty() {
+            return Ok(());
+        }
+
+        let mut witnesses: Vec<_> = own.iter().map(|proof| &*proof.witness).collect();
+        let offered = self.claim_to_fill_batch(group, &witnesses);
+        witnesses.extend(offered.iter().map(|offer| &*offer.witness));
+        let device = self.device;
+        let sums = self.run_device(ProofPart::Witness, &witnesses)?;
+        let mut sums = sums.into_iter().map(|sums| WitnessSums { sums, device });
+        for (proof, sums) in own.into_iter().zip(&mut sums) {
+            proof.add_witness_sums(sums);
+        }
+        for (offer, sums) in offered.into_iter().zip(sums) {
+            offer.deliver(sums);
+        }
+        Ok(())
+    }
+
+    /// Takes as many of other groups' witnesses as the last batch of the group's `own` has room for.
+    fn claim_to_fill_batch(
+        &self,
+        group: &Arc<GroupWitnesses>,
+        own: &[&Witness<Scalar>],
+    ) -> Vec<OfferedWitness> {
+        let offered = self.key.sharing_groups.offers_to(group);
+        if offered.is_empty() {
+            return offered;
+        }
+        let all = (own.iter().copied()).chain(offered.iter().map(|offer| &*offer.witness));
+        let most_wide = all.map(|witness| witness.wide().count()).max();
+        let batch_size = self.loaded_key.best_batch_size(most_wide.unwrap_or(0));
+        let room = own.len().next_multiple_of(batch_size.get()) - own.len();
+        let claimed = offered.into_iter().filter(OfferedWitness::claim);
+        claimed.take(room).collect()
+    }
+
+    /// Has the device compute one part of each witness's sums.
     pub fn run_device(
         &mut self,
         part: ProofPart,
-        proofs: &mut [PartialProof],
-    ) -> Result<(), Error> {
+        witnesses: &[&Witness<Scalar>],
+    ) -> Result<Vec<QuerySums>, Error> {
         let Self {
             token, loaded_key, ..
         } = *self;
-        self.add_sums(proofs, |witnesses, on_lease| {
-            loaded_key.prove(witnesses, part, token, on_lease)
-        })
+        self.as_device_stage(|on_lease| loaded_key.prove(witnesses, part, token, on_lease))
     }
 
-    /// Runs `prove` as the timeline's device stage, and adds its results to the proofs' sums. It is
-    /// given the witnesses, and a function to call when it gets the device's lease.
-    fn add_sums(
+    /// Runs `prove` as the timeline's device stage. It is given a function to call when it gets the
+    /// device's lease.
+    fn as_device_stage<T>(
         &mut self,
-        proofs: &mut [PartialProof],
-        prove: impl FnOnce(&[&Witness<Scalar>], &dyn Fn()) -> DeviceResult,
-    ) -> Result<(), Error> {
-        let witnesses: Vec<_> = proofs.iter().map(|proof| &*proof.witness).collect();
+        prove: impl FnOnce(&dyn Fn()) -> Result<(T, StageTimes), DeviceError>,
+    ) -> Result<T, Error> {
         // The stage starts only when the device's lease is granted.
         let stage = OnceCell::new();
         let on_lease = || _ = stage.get_or_init(|| self.start_stage(Stage::Device));
-        let (sums, times) =
-            prove(&witnesses, &on_lease).map_err(|error| self.key.files.blame(error))?;
+        let (sums, times) = prove(&on_lease).map_err(|error| self.key.files.blame(error))?;
         if let Some(stage) = stage.into_inner() {
             stage.end_with_kernel_time(times.total());
         }
         self.loaded_key.record_use(times.total());
         self.timings.device += times;
-        for (proof, sums) in proofs.iter_mut().zip(sums) {
-            proof.sums += sums;
-        }
-        Ok(())
+        Ok(sums)
     }
 
     /// Turns complete sums into proofs, and recycles the witnesses.

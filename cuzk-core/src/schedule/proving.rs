@@ -2,7 +2,7 @@
 //!
 //! The quotient of each partition in a group, with its MSM over the H query, goes to whichever device
 //! has the least work. The MSMs over the L, A and B queries then run once for the whole group,
-//! because its witnesses share most of that work.
+//! because its witnesses share most of that work. So do those of other groups; see `batching`.
 //!
 //! When a PoSt waits for the memory that a less urgent group holds, that group is preempted: it starts
 //! no more work, frees its witnesses and queues again. The quotients that it has finished are kept.
@@ -12,13 +12,15 @@ use std::future::Future;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use cuzk_gpu::{JobToken, ProofPart, QuerySums, MAX_BATCHED_WITNESSES};
-use futures_util::future::try_join_all;
+use futures_util::future::{try_join, try_join_all};
 use futures_util::{stream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::batching::GroupWitnesses;
 use super::fallback::with_stock_fallback;
 use super::job::{blocking, Job};
 use super::key_loader::acquire_key;
@@ -146,7 +148,7 @@ struct JobProver {
     /// The token for the work on devices.
     token: JobToken,
     /// Each partition's MSM over the H query and the device that computed it, once that is done.
-    quotients: Vec<OnceLock<(QuerySums, Option<usize>)>>,
+    quotients: Vec<OnceLock<(QuerySums, usize)>>,
     circuit: Arc<RegisteredCircuit>,
     key: Arc<ProvingKey>,
     witnesses: WitnessSource,
@@ -273,10 +275,17 @@ impl JobProver {
         permits: &Arc<GroupPermits>,
         partitions: Range<usize>,
     ) -> Result<Vec<Attempt>, Error> {
-        let prove_quotient = |partition| self.clone().prove_quotient(permits.clone(), partition);
+        let group = self.key.sharing_groups.start(&self.job.token, permits);
+        let prove_quotient =
+            |partition| (self.clone()).prove_quotient(permits.clone(), group.clone(), partition);
+        let (outcomes, ()) = try_join(
+            run_concurrently(self.concurrency(), partitions.clone().map(prove_quotient)),
+            self.compute_witnesses_ahead(&group, partitions),
+        )
+        .await?;
         let mut batch = Vec::new();
         let mut quotients = Vec::new();
-        for outcome in run_concurrently(self.concurrency(), partitions.map(prove_quotient)).await? {
+        for outcome in outcomes {
             quotients.push(DeviceOutcome {
                 result: outcome.result.map(|proof| batch.push(proof)),
                 device: outcome.device,
@@ -286,45 +295,97 @@ impl JobProver {
         let batch = Mutex::new(batch);
         let work = move |prover: &mut PartitionProver<'_>| {
             let mut batch = batch.lock();
-            prover.run_device(ProofPart::Witness, &mut batch)?;
-            Ok(prover.finish(std::mem::take(&mut batch)))
+            prover.multiply_witnesses(&group, &mut batch)?;
+            let devices: Vec<_> = batch.iter().map(|proof| proof.multiplied_on).collect();
+            let results = prover.finish(std::mem::take(&mut batch));
+            Ok(results.into_iter().zip(devices).collect::<Vec<_>>())
         };
         let batched = self.on_worker(permits, None, None, work).await?;
 
         // There is one result for each quotient that succeeded, or none if the whole batch failed.
         let mut results = batched.result.unwrap_or_default().into_iter();
         let attempt = |quotient: DeviceOutcome<()>| {
-            let (result, mut devices) = match quotient.result.map(|()| results.next()) {
-                Err(error) => (Some(Err(error)), vec![quotient.device]),
-                Ok(None) => (None, vec![batched.device]),
-                Ok(result) => (result, vec![quotient.device, batched.device]),
+            let mut devices = vec![quotient.device];
+            let result = match quotient.result.map(|()| results.next()) {
+                Err(error) => Some(Err(error)),
+                Ok(None) => {
+                    devices = vec![batched.device];
+                    None
+                }
+                Ok(Some((result, multiplied_on))) => {
+                    devices.extend(multiplied_on.filter(|&device| device != quotient.device));
+                    Some(result)
+                }
             };
-            devices.dedup();
             Attempt { result, devices }
         };
         Ok(quotients.into_iter().map(attempt).collect())
     }
 
+    /// While a group waits for its first worker, computes its witnesses one after another, so that
+    /// the pass of a group before it finds them. Only GPUs gain from that, and only if that group
+    /// leaves room in a batch, which it does if it is like this one.
+    async fn compute_witnesses_ahead(
+        self: &Arc<Self>,
+        group: &Arc<GroupWitnesses>,
+        partitions: Range<usize>,
+    ) -> Result<(), Error> {
+        let devices = &self.job.scheduler.devices;
+        if partitions.len() == MAX_BATCHED_WITNESSES
+            || devices.iter().all(|state| state.device.memory().is_none())
+            || self.key.sharing_groups.beside(group).is_empty()
+        {
+            return Ok(());
+        }
+        let this = self.clone();
+        let group = group.clone();
+        blocking(move || {
+            // Locals drop in reverse order, so the job goes last, as it does on a worker.
+            let this = this;
+            let group = group;
+            for partition in partitions {
+                if !group.compute_ahead(|| this.compute_witness_without_worker(partition))? {
+                    break;
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    fn compute_witness_without_worker(&self, partition: usize) -> Result<PartialProof, Error> {
+        self.token.check_may_start()?;
+        let start = Instant::now();
+        let _stage = self.job.scheduler.config.timeline.start(Event {
+            partition: Some(partition),
+            ..self.job.event(Stage::Witness)
+        });
+        let proof = PartialProof::compute(&self.job, &self.key, &self.witnesses, partition)?;
+        self.timings.lock().witness += start.elapsed();
+        Ok(proof)
+    }
+
     async fn prove_quotient(
         self: Arc<Self>,
         permits: Arc<GroupPermits>,
+        group: Arc<GroupWitnesses>,
         partition: usize,
     ) -> Result<DeviceOutcome<PartialProof>, Error> {
         let this = self.clone();
         let work = move |prover: &mut PartitionProver<'_>| {
-            let mut proof = prover.compute_witness(&this.witnesses, partition)?;
+            let compute = || prover.compute_witness(&this.witnesses, partition);
+            let mut proof = group.get_or_compute(partition, compute)?;
             let quotient = &this.quotients[partition];
             if quotient.get().is_none() {
-                prover.run_device(ProofPart::Quotient, std::slice::from_mut(&mut proof))?;
+                proof.sums = prover.run_device(ProofPart::Quotient, &[&proof.witness])?[0];
             }
-            let device = prover.event_template.device;
-            (proof.sums, _) = *quotient.get_or_init(|| (proof.sums, device));
+            (proof.sums, _) = *quotient.get_or_init(|| (proof.sums, prover.device));
             Ok(proof)
         };
         let mut outcome = self
             .on_worker(&permits, Some(partition), None, work)
             .await?;
-        if let Some(&(_, Some(device))) = self.quotients[partition].get() {
+        if let Some(&(_, device)) = self.quotients[partition].get() {
             outcome.device = device;
         }
         self.count_as_proved(partition);
@@ -444,6 +505,7 @@ impl JobProver {
                 key: &this.key,
                 loaded_key: &loaded_key,
                 permits: &permits,
+                device,
                 event_template,
                 timings: Timings::default(),
             };

@@ -11,6 +11,7 @@ use cuzk_gpu::{KeyShape, KeySource};
 use parking_lot::Mutex;
 
 use super::base_sums::BaseSumsSlot;
+use super::batching::SharingGroups;
 use super::devices::DevicePool;
 use super::key_cache::{CacheEntry, KeyCache};
 use super::semaphore::PrioritySemaphore;
@@ -75,6 +76,7 @@ pub(crate) struct ProvingKey {
     pub g2_location: G2Location,
     pub cached: Arc<CacheEntry>,
     pub base_sums: BaseSumsSlot,
+    pub(super) sharing_groups: SharingGroups,
     /// Jobs that wait for memory for this key take turns to sleep, so that they need one thread.
     pub(super) retries: PrioritySemaphore,
 }
@@ -282,6 +284,7 @@ fn new_key(
         g2_location,
         cached: cache.new_entry(name.into(), shape.form()),
         base_sums: BaseSumsSlot::new(),
+        sharing_groups: SharingGroups::default(),
         retries: PrioritySemaphore::new("retries", [1; 4]),
     })
 }

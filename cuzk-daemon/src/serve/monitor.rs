@@ -40,7 +40,7 @@ pub struct JobInfo {
     devices: Mutex<BTreeSet<usize>>,
 }
 
-/// Where a job's time went before its first witness began.
+/// Where a job's time went before its first worker began.
 #[derive(Clone, Copy, Default)]
 pub struct Waits {
     pub queued: Duration,
@@ -310,11 +310,13 @@ fn view(info: &JobInfo, admitted: f64) -> snapshot::Job {
 
 /// Updates a job's waits, devices and states. At the end of a stage, `length` is its duration.
 fn update_progress(info: &JobInfo, view: &mut snapshot::Job, event: &Event, length: Duration) {
+    // A job whose witnesses are computed ahead, with no worker, is still waiting.
+    let is_proving = event.worker.is_some();
     let waits = &mut *info.waits.lock();
     match event.stage {
         Stage::Check => waits.checking += length,
         Stage::Compile | Stage::LoadKey => waits.loading += length,
-        Stage::Witness if !view.has_started() => {
+        _ if is_proving && !view.has_started() => {
             waits.queued =
                 (event.at - info.admitted).saturating_sub(waits.checking + waits.loading);
         }
@@ -324,8 +326,7 @@ fn update_progress(info: &JobInfo, view: &mut snapshot::Job, event: &Event, leng
         info.devices.lock().extend(event.device);
     }
     view.state = match (event.stage, event.is_end) {
-        _ if view.has_started() => "proving",
-        (Stage::Witness, _) => "proving",
+        _ if is_proving || view.has_started() => "proving",
         (Stage::Check, false) => "checking",
         (Stage::Compile | Stage::LoadKey, false) => "loading key",
         _ => "waiting",
@@ -339,7 +340,8 @@ fn update_progress(info: &JobInfo, view: &mut snapshot::Job, event: &Event, leng
     };
     let milliseconds = Some(length.as_millis() as u64);
     match (event.stage, event.is_end, event.kernel_time) {
-        (Stage::Witness, false, _) => partition.state = State::Synthesizing,
+        (Stage::Witness, true, _) if !is_proving => partition.synth_ms = milliseconds,
+        (Stage::Witness, false, _) if is_proving => partition.state = State::Synthesizing,
         (Stage::Witness, true, _) => {
             partition.state = State::SynthDone;
             partition.synth_ms = milliseconds;

@@ -1,5 +1,6 @@
 //! A key on a GPU: it is placed by a `KeyPlan`, and each call plans its work for where the key then is.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -223,6 +224,11 @@ impl LoadedKey for CudaKey {
             times += spent;
         }
         Ok((sums, times))
+    }
+
+    fn best_batch_size(&self, most_wide: usize) -> NonZeroUsize {
+        let storage = self.storage.read();
+        BatchPlan::best_size(self.placed(&storage), most_wide, self.gpu.arena_bytes())
     }
 
     fn placement(&self) -> Placement {

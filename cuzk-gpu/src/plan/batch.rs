@@ -4,6 +4,8 @@
 //! sums would make one for each bit that is 1. The bases of wide values are gathered on the way, and
 //! multiplied afterwards. A streamed key crosses the bus once for all.
 
+use std::num::NonZeroUsize;
+
 use super::arena::{ArenaLayout, Choice, Phase, Region};
 use super::dimensions::ByQuery;
 use super::limits::Cost;
@@ -60,6 +62,25 @@ impl BatchPlan {
             .into_iter()
             .map(|size| Self::new(key, &wide_counts[..size], arena_bytes));
         plans.find(|plan| plan.layout.check().is_ok())
+    }
+
+    /// The size of the batch that fits in the arena and takes the least time for each witness. It is 1
+    /// for dense witnesses, whose time goes into the MSMs that each has of its own.
+    pub fn best_size(key: PlacedKey<'_>, most_wide: usize, arena_bytes: usize) -> NonZeroUsize {
+        if !key.dimensions.is_sparse(most_wide) {
+            return NonZeroUsize::MIN;
+        }
+        let wide_counts = [most_wide; MAX_BATCHED_WITNESSES];
+        let best = (2..=MAX_BATCHED_WITNESSES)
+            .map(|size| Self::new(key, &wide_counts[..size], arena_bytes))
+            .take_while(|plan| plan.layout.check().is_ok())
+            .min_by(|a, b| a.seconds_per_witness().total_cmp(&b.seconds_per_witness()));
+        best.and_then(|plan| NonZeroUsize::new(plan.witnesses.len()))
+            .unwrap_or(NonZeroUsize::MIN)
+    }
+
+    pub fn seconds_per_witness(&self) -> f64 {
+        self.cost.seconds / self.witnesses.len() as f64
     }
 
     /// The size of the arena that the regions' offsets refer to.

@@ -153,9 +153,15 @@ impl KeyDimensions {
         self.domain_size * SCALAR_BYTES
     }
 
-    /// Whether witnesses are nearly all bits, as those of circuits made of SHA-256 are.
+    /// Whether a witness with this many wide values is nearly all bits, as those of circuits made of
+    /// SHA-256 are.
+    pub fn is_sparse(&self, wide_values: usize) -> bool {
+        wide_values <= self.columns / 8
+    }
+
+    /// Whether every witness of the circuit is.
     pub fn has_sparse_witnesses(&self) -> bool {
-        self.most_wide <= self.columns / 8
+        self.is_sparse(self.most_wide)
     }
 
     /// The size of each of a query's chunks.

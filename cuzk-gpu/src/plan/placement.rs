@@ -211,7 +211,7 @@ impl ProvingNeeds {
             .then(|| BatchPlan::first(key, &wide_counts, arena_bytes));
         if let Some(batch) = batch.flatten() {
             let share = Cost {
-                seconds: batch.cost.seconds / batch.witnesses.len() as f64,
+                seconds: batch.seconds_per_witness(),
                 bus_bytes: batch.cost.bus_bytes / batch.witnesses.len(),
             };
             needed.arena_bytes = needed.arena_bytes.max(batch.arena_bytes());

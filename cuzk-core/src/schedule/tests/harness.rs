@@ -1,8 +1,9 @@
 //! Host devices that can be paused, made to fail, and watched.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::{mpsc, Arc, Mutex};
 use std::time::Duration;
 
 use bellpepper_core::Circuit;
@@ -45,6 +46,15 @@ pub struct DeviceControls {
     pub moves_paused: AtomicBool,
     /// While set, every MSM runs out of memory.
     pub msm_lacks_memory: AtomicBool,
+    /// The next proof of the job with this number keeps its worker, without the lease, until the
+    /// sender is dropped.
+    pub stall: Mutex<Option<(u64, mpsc::Receiver<()>)>>,
+    /// How many witnesses its keys best take in a pass over the L, A and B queries, if not 1.
+    pub best_batch_size: Mutex<Option<NonZeroUsize>>,
+    /// The number of witnesses in each such pass.
+    pub batches: Mutex<Vec<usize>>,
+    /// Runs when the next such pass is asked for.
+    pub before_batch: Mutex<Option<Box<dyn FnOnce() + Send>>>,
     /// The memory of the GPU that this device stands in for, if it does.
     pub card: Option<Arc<Card>>,
     /// The job for which each MSM and NTT ran, if it was one's.
@@ -196,6 +206,17 @@ impl LoadedKey for TestKey {
         if let Some(placed) = &self.placed {
             placed.lock().unwrap().check_proof_fits()?;
         }
+        let is_own = |(job, _): &mut (u64, _)| *job == token.number();
+        let stall = self.controls.stall.lock().unwrap().take_if(is_own);
+        if let Some((_, release)) = stall {
+            release.recv().unwrap_err();
+        }
+        if part == ProofPart::Witness {
+            self.controls.batches.lock().unwrap().push(witnesses.len());
+            if let Some(action) = self.controls.before_batch.lock().unwrap().take() {
+                action();
+            }
+        }
         let is_first = std::cell::Cell::new(true);
         let (mut sums, mut times) = self.inner.prove(witnesses, part, token, &|| {
             if !is_first.replace(false) {
@@ -209,7 +230,7 @@ impl LoadedKey for TestKey {
             );
         })?;
         if take_one(&self.controls.bit_flips) {
-            sums[0].c.as_mut().x.l[2] ^= 1;
+            sums[witnesses.len() - 1].c.as_mut().x.l[2] ^= 1;
         }
         if self.placed.is_some() {
             times = StageTimes::default();
@@ -220,6 +241,11 @@ impl LoadedKey for TestKey {
             sums.iter_mut().for_each(|sums| sums.c = sums.c.double());
         }
         Ok((sums, times))
+    }
+
+    fn best_batch_size(&self, _most_wide: usize) -> NonZeroUsize {
+        let size = self.controls.best_batch_size.lock().unwrap();
+        size.unwrap_or(NonZeroUsize::MIN)
     }
 
     fn placement(&self) -> Placement {
@@ -348,31 +374,35 @@ impl Harness {
         prover: &Prover,
         count: u64,
     ) -> Result<(), Error> {
+        let circuits: Vec<_> = (0..count).map(circuit).collect();
+        self.prove_circuits(token, prover, &circuits).await
+    }
+
+    /// The same for a job whose partitions are these.
+    pub async fn prove_circuits(
+        &self,
+        token: JobToken,
+        prover: &Prover,
+        circuits: &[Squares],
+    ) -> Result<(), Error> {
         let job = Job::admit_with(&self.engine.scheduler, token)?;
-        let witnesses = |k: usize, recycled| {
-            let circuit = circuit(k as u64);
+        let partitions = circuits.to_vec();
+        let witnesses = move |k: usize, recycled| {
             let mut trace = Trace::default();
-            circuit.synthesize(&mut trace).unwrap();
+            partitions[k].synthesize(&mut trace).unwrap();
             Ok((
                 Arc::new(Witness::join(vec![trace], recycled)),
-                circuit.inputs().to_vec(),
+                partitions[k].inputs().to_vec(),
             ))
         };
-        let proofs = prove_partitions(
-            &job,
-            &prover.circuit,
-            count as usize,
-            WitnessSource::repeatable(witnesses),
-        )
-        .await?
-        .results;
-        let proofs: Vec<_> = proofs.into_iter().map(Result::unwrap).collect();
-        assert_eq!(proofs.len() as u64, count);
-        for (k, proof) in (0..).zip(&proofs) {
+        let source = WitnessSource::repeatable(witnesses);
+        let proved = prove_partitions(&job, &prover.circuit, circuits.len(), source).await?;
+        assert_eq!(proved.results.len(), circuits.len());
+        for (circuit, proof) in circuits.iter().zip(proved.results) {
             assert!(groth16::verify(
                 prover.verifying_key(),
-                proof,
-                &circuit(k).inputs()
+                &proof.unwrap(),
+                &circuit.inputs()
             ));
         }
         Ok(())

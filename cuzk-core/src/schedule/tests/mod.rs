@@ -1,5 +1,6 @@
 //! The scheduler on host devices, with injected delays and faults.
 
+mod batching;
 mod card;
 mod derived;
 mod faults;

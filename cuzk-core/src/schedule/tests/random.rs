@@ -80,7 +80,8 @@ async fn seeded_mixes_of_jobs_priorities_and_cancellations() {
     }
 }
 
-/// Runs the test above in a process that has one CPU, and therefore pools of one thread.
+/// Runs the test above and its like in `batching` in a process that has one CPU, and therefore pools of
+/// one thread.
 #[test]
 fn nothing_deadlocks_on_one_cpu() {
     use rustix::thread::{sched_getcpu, sched_setaffinity, CpuSet};
@@ -94,7 +95,7 @@ fn nothing_deadlocks_on_one_cpu() {
         .output()
         .unwrap();
     assert!(
-        String::from_utf8_lossy(&output.stdout).contains("1 passed"),
+        String::from_utf8_lossy(&output.stdout).contains("2 passed"),
         "{output:?}"
     );
 }

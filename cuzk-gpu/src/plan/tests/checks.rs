@@ -47,12 +47,16 @@ pub fn check_key_plan(
     );
     if let Some(batch) = BatchPlan::first(key, &[dimensions.most_wide; 19], plan.arena_bytes) {
         assert!((2..=10).contains(&batch.witnesses.len()));
-        check_regions(&batch.layout, plan.arena_bytes);
-        for query in &batch.queries {
-            check_steps(key, &query.steps, None);
-            check_msm(&query.patterns, query.scratch);
-            check_msm(&query.wide, query.scratch);
-        }
+        check_batch_plan(key, plan.arena_bytes, &batch);
+    }
+}
+
+pub fn check_batch_plan(key: PlacedKey<'_>, arena_bytes: usize, plan: &BatchPlan) {
+    check_regions(&plan.layout, arena_bytes);
+    for query in &plan.queries {
+        check_steps(key, &query.steps, None);
+        check_msm(&query.patterns, query.scratch);
+        check_msm(&query.wide, query.scratch);
     }
 }
 

@@ -9,11 +9,11 @@ use cuzk_synth::{Sink, Trace, Witness};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use self::checks::{check_key_plan, check_proof_plan};
+use self::checks::{check_batch_plan, check_key_plan, check_proof_plan};
 use self::circuits::{production, random_key, ClusteredWitness, H100, RTX_2080_TI, RTX_3080};
 use super::dimensions::WideValues;
 use super::*;
-use crate::{KeyForm, ProofPart};
+use crate::{KeyForm, ProofPart, MAX_BATCHED_WITNESSES};
 
 const MIB: usize = 1 << 20;
 const GIB: usize = 1 << 30;
@@ -149,6 +149,35 @@ fn more_memory_buys_speed_until_the_key_is_resident() {
             }
             let resident = KeyPlan::placement(&key, &plans[cards.len() - 1].locations);
             assert_eq!(resident.host + resident.file, 0, "{name}");
+        }
+    }
+}
+
+#[test]
+fn the_best_batch_has_a_sound_plan_and_only_sparse_witnesses_share_one() {
+    for (name, dimensions) in &production() {
+        for (mib, limits) in [(7680, RTX_2080_TI), (23552, RTX_3080), (80896, H100)] {
+            let placed = KeyPlan::new(dimensions, limits, alone(on_card(mib), 96 * GIB)).unwrap();
+            let key = PlacedKey {
+                dimensions,
+                locations: &placed.locations,
+                limits,
+            };
+            let size = BatchPlan::best_size(key, dimensions.most_wide, placed.arena_bytes).get();
+            if !dimensions.has_sparse_witnesses() {
+                assert_eq!(size, 1, "{name}");
+                continue;
+            }
+            let plan = |count| {
+                BatchPlan::first(key, &vec![dimensions.most_wide; count], placed.arena_bytes)
+            };
+            let [best, alone] = [size, 10].map(|count| plan(count).unwrap());
+            assert_eq!(best.witnesses.len(), size, "{name}, {mib} MiB");
+            if name.starts_with("porep") && mib > 7680 {
+                assert_eq!(size, MAX_BATCHED_WITNESSES, "{name}, {mib} MiB");
+            }
+            assert!(best.seconds_per_witness() <= alone.seconds_per_witness());
+            check_batch_plan(key, placed.arena_bytes, &best);
         }
     }
 }
