@@ -127,6 +127,12 @@ void quotient(const Stream& stream, Region out, Region d, Region c, uint32_t log
               rust::Slice<const uint8_t> d_scale, rust::Slice<const uint8_t> c_scale);
 void pointwise(const Stream& stream, Region out, Region other, bool add);
 
+// launch/convolution.cu
+size_t twiddle_matrices_bytes();
+void write_twiddle_matrices(const Stream& stream, Region matrices, Region roots);
+void convolve(const Stream& stream, Region vector, Region roots, Region matrices,
+              uint32_t multiprocessors, bool differentiates);
+
 // launch/sparse.cu
 void pack(const Stream& stream, Region index, Region values, Region count, Region in);
 void add_packed(const Stream& stream, Region out, Region index, Region values);

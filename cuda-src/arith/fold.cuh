@@ -17,16 +17,40 @@ constexpr int kFoldThreads = 128;
 //         A tile yields 8 columns, two to each lane of four. They are dealt so that a lane ends up
 //         with 8 consecutive ones.
 struct alignas(16) FoldMatrix {
-  uint32_t registers[2][32][4] = {};
+  uint32_t registers[2 * 32 * 4] = {};
+
+  // Where a byte of C_k lies.
+  static constexpr __host__ __device__ int offset_of(int k, int byte) {
+    const int tile = byte % 8 / 2, lane = 4 * (byte / 8 * 2 + byte % 2) + k % 16 / 4;
+    return 16 * (tile / 2 * 32 + lane) + 4 * (tile % 2 * 2 + k / 16) + k % 4;
+  }
 
   constexpr FoldMatrix(Limbs<8> c, const Limbs<8>& modulus) {
     for (int k = 0; k < 32; k++, c = constant::shifted(c, 8, modulus)) {
       for (int byte = 0; byte < 32; byte++) {
-        const int tile = byte % 8 / 2, column = byte / 8 * 2 + byte % 2;
-        registers[tile / 2][4 * column + k % 16 / 4][tile % 2 * 2 + k / 16] |=
-            (c.at[byte / 4] >> byte % 4 * 8 & 0xff) << k % 4 * 8;
+        const int offset = offset_of(k, byte);
+        registers[offset / 4] |= (c.at[byte / 4] >> byte % 4 * 8 & 0xff) << offset % 4 * 8;
       }
     }
+  }
+
+  // Loads one of the two halves of this lane's registers.
+  CUZK_INLINE void load(uint32_t* v, int half) const {
+    asm volatile("ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3])
+                 : "l"(registers + 4 * (32 * half + threadIdx.x % 32)));
+  }
+};
+
+// A lane's registers of a matrix that is only known at run time.
+struct FoldColumns {
+  uint4 halves[2];
+
+  CUZK_INLINE void load(uint32_t* v, int half) const {
+    v[0] = halves[half].x;
+    v[1] = halves[half].y;
+    v[2] = halves[half].z;
+    v[3] = halves[half].w;
   }
 };
 
@@ -51,8 +75,26 @@ CUZK_INLINE void load_transposed(uint32_t* v, uint32_t address) {
                : "r"(address));
 }
 
-// sums += 16 rows of 32 bytes, times 8 columns. Turing multiplies 8 rows of 16 bytes at a time, and
-// deals each such quarter to the lanes in the same way.
+// sums += 16 rows of 16 bytes, times 8 columns. Turing multiplies 8 rows at a time, and deals them
+// to the lanes in the same way.
+CUZK_INLINE void multiply_half(uint32_t* sums, const uint32_t* rows, uint32_t columns) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile(
+      "mma.sync.aligned.m16n8k16.row.col.s32.u8.u8.s32 {%0, %1, %2, %3}, {%4, %5}, {%6}, "
+      "{%0, %1, %2, %3};"
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+      : "r"(rows[0]), "r"(rows[1]), "r"(columns));
+#else
+#pragma unroll
+  for (int i = 0; i < 2; i++) {
+    asm volatile("mma.sync.aligned.m8n8k16.row.col.s32.u8.u8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+                 : "+r"(sums[2 * i]), "+r"(sums[2 * i + 1])
+                 : "r"(rows[i]), "r"(columns));
+  }
+#endif
+}
+
+// The same for rows of 32 bytes.
 CUZK_INLINE void multiply(uint32_t* sums, const uint32_t* rows, const uint32_t* columns) {
 #if __CUDA_ARCH__ >= 800
   asm volatile(
@@ -61,26 +103,17 @@ CUZK_INLINE void multiply(uint32_t* sums, const uint32_t* rows, const uint32_t* 
       : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
       : "r"(rows[0]), "r"(rows[1]), "r"(rows[2]), "r"(rows[3]), "r"(columns[0]), "r"(columns[1]));
 #else
-#pragma unroll
-  for (int quarter = 0; quarter < 4; quarter++) {
-    asm volatile("mma.sync.aligned.m8n8k16.row.col.s32.u8.u8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
-                 : "+r"(sums[quarter % 2 * 2]), "+r"(sums[quarter % 2 * 2 + 1])
-                 : "r"(rows[quarter]), "r"(columns[quarter / 2]));
-  }
+  multiply_half(sums, rows, columns[0]);
+  multiply_half(sums, rows + 2, columns[1]);
 #endif
-}
-
-CUZK_INLINE void load_constants(uint32_t* v, const uint32_t* from) {
-  asm volatile("ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3])
-               : "l"(from));
 }
 
 }  // namespace tensor
 
 // Maths:  Σ x_k·C_k over the bytes of 8 limbs.
 // Layout: a warp's numbers pass through planes of 16 bytes a lane, offset against bank conflicts.
-CUZK_INLINE Limbs<9> fold(const uint32_t* x, const FoldMatrix& matrix) {
+template <class Matrix>
+CUZK_INLINE Limbs<9> fold(const uint32_t* x, const Matrix& matrix) {
   constexpr uint32_t kPlane = 544;
   __shared__ uint4 all_planes[kFoldThreads / 32][4 * kPlane / sizeof(uint4)];
   const uint32_t planes = __cvta_generic_to_shared(all_planes[threadIdx.x / 32]);
@@ -89,7 +122,7 @@ CUZK_INLINE Limbs<9> fold(const uint32_t* x, const FoldMatrix& matrix) {
 #pragma unroll
   for (int i = 0; i < 2; i++) {
     tensor::store(own + kPlane * i, x + 4 * i);
-    tensor::load_constants(columns + 4 * i, matrix.registers[i][lane]);
+    matrix.load(columns + 4 * i, i);
   }
   __syncwarp();
 #pragma unroll
@@ -170,7 +203,7 @@ constexpr FoldMatrix make_reduction_matrix() {
 template <class F>
 static __device__ constexpr FoldMatrix reduction_matrix = make_reduction_matrix<F>();
 
-// a·b. All 32 lanes call this together.
+// a·b, of which one may exceed p. All 32 lanes call this together.
 template <class F>
 CUZK_INLINE F times(const F& a, const F& b) {
   const Limbs<16> wide = wide_product(same_bytes<Limbs<8>>(a), same_bytes<Limbs<8>>(b));

@@ -1,4 +1,4 @@
-// The scalar fields' constants, and arithmetic on them at compile time.
+// The fields' constants, and arithmetic on them at compile time.
 #pragma once
 
 #include "arith/field.cuh"
@@ -9,6 +9,14 @@ namespace cuzk {
 template <class F>
 struct Constants;
 
+template <>
+struct Constants<Fp> {
+  static constexpr Limbs<12> kModulus{{0xffffaaab, 0xb9feffff, 0xb153ffff, 0x1eabfffe, 0xf6b0f624,
+                                       0x6730d2a0, 0xf38512bf, 0x64774b84, 0x434bacd7, 0x4b1ba7b6,
+                                       0x397fe69a, 0x1a0111ea}};
+  // −1/p modulo 2^32.
+  static constexpr uint32_t kNegatedInverse = 0xfffcfffd;
+};
 template <>
 struct Constants<Fr> {
   static constexpr Limbs<8> kModulus{{0x00000001, 0xffffffff, 0xfffe5bfe, 0x53bda402, 0x09a1d805,
@@ -77,6 +85,12 @@ constexpr Limbs<N> shifted(Limbs<N> a, int exponent, const Limbs<N>& modulus) {
 
 // Not const: knowing a limb to be 1 or −1, the assembler splits a wide product in two.
 template <class F>
-static __constant__ Limbs<8> modulus = Constants<F>::kModulus;
+static __constant__ Limbs<F::kLimbs> modulus = Constants<F>::kModulus;
+
+// An element below 2p, as a convolution leaves it, in its usual form.
+template <class F>
+CUZK_INLINE F reduced(const F& x) {
+  return same_bytes<F>(reduced_once(same_bytes<Limbs<F::kLimbs>>(x), modulus<F>));
+}
 
 }  // namespace cuzk

@@ -5,58 +5,17 @@
 // accumulate_kernel takes 10, at the price of keeping the sums in memory.
 #pragma once
 
+#include <type_traits>
+
 #include "arith/curve.cuh"
-#include "kernels/common.cuh"
+#include "arith/shared_factor.cuh"
+#include "kernels/runs.cuh"
 
 namespace cuzk {
-
-// An addend is an entry's value. This flag marks one whose key is not its predecessor's in the run.
-constexpr uint32_t kBreakFlag = 1u << 30, kNoBase = kBreakFlag - 1;
 
 // The most threads of run_sums_kernel's one block on a multiprocessor.
 template <class F>
 constexpr uint32_t kRunThreads = kPointBlocks<F> * kPointThreads;
-
-// Run r is entries [r·length, (r + 1)·length). The count is a multiple of the block size.
-struct Runs {
-  uint32_t length, count;
-  // On the device: how many of them do not consist of skipped entries alone.
-  uint32_t* live;
-};
-
-// The runs that one block of runs_kernel takes, which is a multiple of their length.
-constexpr uint32_t kRunsPerBlock = 128, kLongestRun = 32;
-
-// Maths:  addends[s·count + r] = entry s of run r. Each run's sum will be an entry in turn, with
-//         the run's last key. *live starts as zero.
-// Layout: a block transposes its runs in shared memory, so that warps read and write neighbours.
-//         A word of padding after each run avoids bank conflicts.
-// Bound:  memory, at 12 bytes per entry.
-static __global__ void __launch_bounds__(kRunsPerBlock)
-    runs_kernel(uint32_t* addends, uint32_t* run_keys, uint32_t* run_values,
-                const uint32_t* __restrict__ keys, const uint32_t* __restrict__ values,
-                uint32_t entries, Runs runs, uint32_t skip) {
-  __shared__ uint32_t staged[kRunsPerBlock][kLongestRun + 1];
-  const auto key_at = [&](uint32_t i) { return i < entries ? keys[i] : skip; };
-  const uint32_t place = threadIdx.x % runs.length, runs_at_once = kRunsPerBlock / runs.length;
-#pragma unroll 4
-  for (uint32_t pass = 0; pass < runs.length; pass++) {
-    const uint32_t run = pass * runs_at_once + threadIdx.x / runs.length;
-    const uint32_t i = (blockIdx.x * kRunsPerBlock + run) * runs.length + place;
-    const uint32_t key = key_at(i), before = key_at(place > 0 ? i - 1 : i);
-    const uint32_t value = i < entries ? values[i] : kNoBase;
-    staged[run][place] = (key == skip ? kNoBase : value) | (key != before ? kBreakFlag : 0);
-  }
-  __syncthreads();
-
-  const uint32_t r = thread_index();
-  if (r >= runs.count) return;
-  for (uint32_t s = 0; s < runs.length; s++) addends[s * runs.count + r] = staged[threadIdx.x][s];
-  const uint32_t end = (r + 1) * runs.length;
-  if (key_at(end - runs.length) != skip && key_at(end) == skip) *runs.live = r + 1;
-  run_keys[r] = key_at(end - 1);
-  run_values[r] = r;
-}
 
 // Layout: element `index` of an array in which each 32 elements are interleaved, 16 bytes at a
 //         time, so that a warp's accesses are contiguous.
@@ -138,6 +97,32 @@ CUZK_INLINE F loop_square(const F& a) {
   }
 }
 
+// The products that only other products read need not be reduced. In Fp, the product of the
+// divisors then stays below 1.2p, the inverses below 3.4p and a slope below 1.4p.
+template <class F>
+CUZK_INLINE F unreduced_product(const F& a, const F& b) {
+  if constexpr (std::is_same_v<F, Fp>) {
+    return SharedFactor<1>(a).times(b);
+  } else {
+    return loop_product(a, b);
+  }
+}
+
+// Takes a divisor off the inverse of a product, and returns the inverse of that divisor.
+// `others` holds the product of the other divisors.
+template <class F>
+CUZK_INLINE F peel_inverse(F& inverse, const F& divisor, Interleaved<F> others) {
+  if constexpr (std::is_same_v<F, Fp>) {
+    const SharedFactor<3> whole(inverse);
+    inverse = whole.times(divisor);
+    return whole.times(others.get());
+  } else {
+    const F own = loop_product(inverse, others.get());
+    inverse = loop_product(inverse, divisor);
+    return own;
+  }
+}
+
 // What the slope from a to a point at x is divided by. It is never zero, even where no slope
 // exists.
 template <class F>
@@ -163,7 +148,7 @@ CUZK_INLINE Affine<F> affine_sum(const Affine<F>& a, const Affine<F>& b, const F
     if (!rise.is_zero()) return {};
     rise = three_squares(a.x);
   }
-  const F slope = loop_product(rise, inverse);
+  const F slope = unreduced_product(rise, inverse);
   const F x = loop_square(slope) - a.x - b.x;
   return {x, loop_product(slope, a.x - x) - a.y};
 }
@@ -216,29 +201,34 @@ __global__ void __launch_bounds__(kRunThreads<F>, 1) run_sums_kernel(RunProblem<
     uint32_t addend = addends[r];
     __syncwarp();
     fetch(r, addend, rounds > 1);
-    F inverse = s > 0 ? product.inverse() : product;
+    // Adding zero reduces the product.
+    F inverse = s > 0 ? (product + F{}).inverse() : product;
     product = F::one();
 #pragma unroll 1
     for (uint32_t left = rounds; left-- > 0;) {
       // The scheduler favours some warps, and the rest alone would not keep the multiplier busy.
       if (left % 8 == 0) __syncthreads();
       prefetched.await();
-      Affine<F> sum = prefetched.bases[lane];
-      sum.y = sum.y.negated(addend & kSignFlag);
-      const Affine<F> before = sum_in.get();
-      const F partial_product = product_in.get();
+      const bool is_negative = addend & kSignFlag;
       const uint32_t next = prefetched.next[lane];
       addend = prefetched.following[lane];
       __syncwarp();
       gather_async(prefetched.next_xs, problem.bases, is_last ? kNoBase : next);
       copy_async(prefetched.keys + lane, problem.keys + r * runs.length + s, next & kBreakFlag);
-      if (left > 0) fetch(r + stride, addend, left > 1);
-
+      F own_inverse;
       if (s > 0) {
-        const F own_inverse = loop_product(inverse, partial_product);
-        inverse = loop_product(inverse, slope_divisor(before, sum.x));
-        sum = affine_sum(before, sum, own_inverse);
+        const F divisor = slope_divisor(sum_in.get(), prefetched.bases[lane].x);
+        own_inverse = peel_inverse(inverse, divisor, product_in);
       }
+
+      // The points are read only now, since those products have no registers to spare for them.
+      asm volatile("" ::: "memory");
+      Affine<F> sum = prefetched.bases[lane];
+      sum.y = sum.y.negated(is_negative);
+      const Affine<F> before = sum_in.get();
+      __syncwarp();
+      if (left > 0) fetch(r + stride, addend, left > 1);
+      if (s > 0) sum = affine_sum(before, sum, own_inverse);
       prefetched.await();
       if (is_last) {
         problem.sums[r] = sum;
@@ -249,7 +239,7 @@ __global__ void __launch_bounds__(kRunThreads<F>, 1) run_sums_kernel(RunProblem<
         }
         Interleaved<Affine<F>>(problem.sums, r).set(sum);
         Interleaved<F>(problem.partial_products, r).set(product);
-        product = loop_product(product, slope_divisor(sum, prefetched.next_xs[lane]));
+        product = unreduced_product(product, slope_divisor(sum, prefetched.next_xs[lane]));
       }
       if (left > 0) r += stride;
     }

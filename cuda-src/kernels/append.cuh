@@ -6,7 +6,7 @@
 namespace cuzk {
 
 // Kernels that append have blocks of this size.
-constexpr uint32_t kListThreads = 256;
+constexpr uint32_t kListThreads = kVisitThreads;
 
 // Returns an index in the list to each thread that wants one, and kNone to the others. All threads
 // of a block call this together. They share one atomic addition, and get consecutive indices.

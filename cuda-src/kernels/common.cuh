@@ -66,4 +66,26 @@ struct Columns {
   }
 };
 
+// Kernels that visit the members of a set have blocks of this size, each for kColumnsPerBlock
+// columns.
+constexpr uint32_t kVisitThreads = 256, kColumnsPerBlock = 32 * kVisitThreads;
+
+// Calls `action` with a column for each thread and its rank in the set, or kNone, until all members
+// among the block's columns have had their turn. All threads make the same calls. A sparse
+// witness's wide values lie in clusters, so most blocks make none.
+template <class Action>
+CUZK_INLINE void visit_members(RankedSet set, Columns columns, Action action) {
+  const size_t first = columns.first + size_t{blockIdx.x} * kColumnsPerBlock;
+  uint64_t members = 0;
+#pragma unroll
+  for (uint32_t offset = 0; offset < kVisitThreads; offset += 64) {
+    const size_t column = first + threadIdx.x % 32 * kVisitThreads + offset;
+    if (column < columns.end) members |= set.words[column / 64];
+  }
+  for (uint32_t turns = __ballot_sync(0xffffffff, members != 0); turns != 0; turns &= turns - 1) {
+    const size_t column = first + (__ffs(turns) - 1) * kVisitThreads + threadIdx.x;
+    action(column, column < columns.end ? set.rank(column) : kNone);
+  }
+}
+
 }  // namespace cuzk

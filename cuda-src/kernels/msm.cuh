@@ -10,26 +10,16 @@
 
 namespace cuzk {
 
-// Maths:  the entries of window `first` + blockIdx.y: a bucket, counted from the batch's first, and
-//         a base with its sign. The base of scalar i is i or listed[i]. A zero digit gets the key
-//         `skip`, which sorts last.
-// Layout: the n scalars lie in planes of `stride` limbs, as recode.cuh writes them.
+// Maths:  the entries of window blockIdx.y of a batch: a bucket, and a base with its sign. A zero
+//         digit gets the key that follows the last bucket.
 // Bound:  memory, at 20 bytes per entry.
-static __global__ void digits_kernel(uint32_t* keys, uint32_t* values, const uint32_t* planes,
-                                     size_t stride, size_t n, const uint32_t* listed,
-                                     Windows windows, uint32_t first, uint32_t skip) {
-  const size_t i = thread_index();
-  if (i >= n) return;
-  const uint32_t w = first + blockIdx.y, width = windows.width(w);
-  const uint32_t limb = windows.first_bit(w) / 32, shift = windows.first_bit(w) % 32;
-  const uint32_t above = shift + width > 32 ? planes[(limb + 1) * stride + i] : 0;
-  int32_t digit = __funnelshift_r(planes[limb * stride + i], above, shift) % (1u << width);
-  if (w + 1 < windows.count) digit -= 1 << (width - 1);
-
-  const uint32_t base = listed == nullptr ? i : listed[i];
-  const uint32_t bucket = windows.first_bucket(w) - windows.first_bucket(first) + abs(digit) - 1;
-  keys[blockIdx.y * n + i] = digit == 0 ? skip : min(bucket, skip);
-  values[blockIdx.y * n + i] = base | ((planes[7 * stride + i] ^ digit) & kSignFlag);
+static __global__ void digits_kernel(uint32_t* keys, uint32_t* values, BatchDigits digits) {
+  const size_t i = thread_index(), place = size_t{blockIdx.y} * digits.terms + i;
+  if (i >= digits.terms) return;
+  const uint2 entry = WindowDigits(digits, blockIdx.y).entry(i);
+  keys[place] = entry.x == kNone ? digits.first_bucket(digits.count)
+                                 : digits.first_bucket(blockIdx.y) + entry.x;
+  values[place] = entry.y;
 }
 
 // Maths:  an entry for each column that has a base. Bit k of its key is the column's bit in witness
@@ -49,15 +39,14 @@ static __global__ void patterns_kernel(uint32_t* keys, uint32_t* values, const u
 }
 
 // Maths:  out[j] = the base of the j-th wide value, if it has one among these columns.
-// Layout: a thread per column. A base takes `vectors` times 16 bytes, and `out` has room for
-// `count`.
+// Layout: a base takes `vectors` times 16 bytes, and `out` has room for `count`.
 static __global__ void gather_kernel(uint4* out, uint32_t count, const uint4* bases,
                                      uint32_t vectors, RankedSet wide, Columns columns) {
-  const size_t column = columns.first + thread_index();
-  const size_t rank = column < columns.end ? wide.rank(column) : kNone;
-  const size_t base = rank < count ? columns.base(column) : kNone;
-  if (base == kNone) return;
-  for (uint32_t i = 0; i < vectors; i++) out[rank * vectors + i] = bases[base * vectors + i];
+  visit_members(wide, columns, [&](size_t column, size_t rank) {
+    const size_t base = rank < count ? columns.base(column) : kNone;
+    if (base == kNone) return;
+    for (uint32_t i = 0; i < vectors; i++) out[rank * vectors + i] = bases[base * vectors + i];
+  });
 }
 
 // The sum with which a segment continues its predecessor's last bucket, if it does.
@@ -125,7 +114,7 @@ __global__ void __launch_bounds__(kPointThreads)
 // Maths:  for strip i of `length` buckets B_j: plain[i] = Σ B_j, weighted[i] = Σ (j + 1)·B_j.
 // Bound:  arithmetic, at two full additions per bucket.
 template <class F>
-__global__ void __launch_bounds__(kPointThreads)
+__global__ void __launch_bounds__(kPointThreads, kPointBlocks<F>)
     strip_sums_kernel(Point<F>* plain, Point<F>* weighted, const Point<F>* buckets, size_t strips,
                       uint32_t length) {
   const size_t i = thread_index();
@@ -139,23 +128,52 @@ __global__ void __launch_bounds__(kPointThreads)
   weighted[i] = total;
 }
 
-// Maths:  a window's sum is Σ weighted[i] + length·Σ i·plain[i]. Sum 0 is the first term; sum k + 1
-//         is that of the plain[i] whose i has bit k. The host does the doublings.
-// Layout: block (x, w) writes sum `first_sum` + x of window w.
+// The sums of the strips of all windows. The buckets of bit patterns have no weighted sums.
+template <class F>
+struct Strips {
+  Point<F>*plain, *weighted;
+  Windows windows;
+  // The buckets in a strip.
+  uint32_t length;
+
+  CUZK_INLINE uint32_t first(uint32_t w) const { return windows.first_bucket(w) / length; }
+  CUZK_INLINE uint32_t count(uint32_t w) const { return first(w + 1) - first(w); }
+};
+
+// Maths:  one step towards a window's Σ weighted[i], and for each bit the sum of the plain[i] whose
+//         i has it. Each sum so far has 2·half terms left, and adds their upper half to the lower.
+//         The terms of bit k start at plain[2^k]: they are the upper half that the sum of all
+//         plain[i] leaves behind. So all sums together take 3 additions a strip.
+// Layout: blockIdx.y is the window. It has `half` threads for weighted[0], for plain[0], and for
+// each
+//         plain[2^k] with 2^k > half.
+// Bound:  latency, at one addition a step.
 template <class F>
 __global__ void __launch_bounds__(kPointThreads)
-    window_sums_kernel(Jacobian<F>* out, const Point<F>* plain, const Point<F>* weighted,
-                       Windows windows, uint32_t length, uint32_t first_sum) {
-  const uint32_t first = windows.first_bucket(blockIdx.y) / length;
-  const uint32_t strips = windows.first_bucket(blockIdx.y + 1) / length - first;
-  const uint32_t bit = (1u << (first_sum + blockIdx.x)) / 2;
-  const uint32_t terms = bit == 0 ? strips : (bit < strips ? strips / 2 : 0);
+    halve_sums_kernel(Strips<F> strips, uint32_t half) {
+  const uint32_t sum = thread_index() / half, i = strips.first(blockIdx.y) + thread_index() % half;
+  if (sum >= 32 || (sum == 0 && strips.weighted == nullptr)) return;
+  const size_t start = sum < 2 ? 0 : size_t{half} << (sum - 1);
+  if (start + half >= strips.count(blockIdx.y)) return;
+  Point<F>* terms = (sum == 0 ? strips.weighted : strips.plain) + start;
+  Point<F> total = terms[i];
+  total.add(terms[i + half]);
+  terms[i] = total;
+}
+
+// Maths:  a window's sum is Σ weighted[i] + length·Σ i·plain[i]. Once those are halved to the end,
+//         this writes the first term, if there is one, and then the sum for each bit of i. The host
+//         does the doublings.
+// Layout: a block for each window, and a thread for each of its sums.
+template <class F>
+__global__ void window_sums_kernel(Jacobian<F>* out, Strips<F> strips) {
+  const uint32_t first = strips.first(blockIdx.x);
+  const uint32_t bit = (1u << (threadIdx.x + (strips.weighted == nullptr))) / 2;
   Point<F> sum{};
-  for (uint32_t j = threadIdx.x; j < terms; j += kPointThreads) {
-    sum.add(bit == 0 ? weighted[first + j] : plain[first + (j / bit * 2 + 1) * bit + j % bit]);
+  if (bit < strips.count(blockIdx.x)) {
+    sum = bit == 0 ? strips.weighted[first] : strips.plain[first + bit];
   }
-  sum = block_sum(sum);
-  if (threadIdx.x == 0) out[blockIdx.y * gridDim.x + blockIdx.x] = sum.jacobian();
+  out[thread_index()] = sum.jacobian();
 }
 
 }  // namespace cuzk

@@ -184,7 +184,7 @@ CUZK_INLINE void with_twiddles(Pass pass, Roots<F> roots, Action action) {
 
 // Maths:  one pass, unscaled. A DIF pass may first multiply by `factor`, element by element. The
 //         lowest DIF pass leaves its factor for the coset to quotient_kernel.
-// Layout: n Montgomery elements; `out` may be `in`.
+// Layout: n Montgomery elements; `out` may be `in`. With a factor, both may be up to 2p.
 // Bound:  arithmetic: for nine bits, 1.75 products per element and 1.9 with an eighth root; and 1
 //         or 2 for the joining twiddle.
 template <bool kDit, class F>
@@ -212,7 +212,7 @@ __global__ void __launch_bounds__(kTileThreads, 4)
 #pragma unroll 1
     for (uint32_t i = 0; i < kTileSize; i += kTileThreads) {
       const Pass::Element element = pass.element(threadIdx.x + i);
-      const F own_factor = factor[element.exists ? element.global : 0];
+      const F own_factor = reduced(factor[element.exists ? element.global : 0]);
       tile.set(element.in_tile, times(tile.get(element.in_tile), own_factor));
     }
   }
@@ -258,12 +258,12 @@ __global__ void __launch_bounds__(kTileThreads)
 }
 
 // Maths:  out[i] = out[i]·other[i], or their sum with `add`.
-// Bound:  memory, at 96 bytes per element.
+// Bound:  memory, at 96 bytes per element. Both may be up to 2p.
 template <class F>
 __global__ void pointwise_kernel(F* out, const F* other, size_t n, bool add) {
   const size_t i = thread_index();
   if (i >= n) return;
-  const F left = out[i], right = other[i];
+  const F left = reduced(out[i]), right = reduced(other[i]);
   out[i] = add ? left + right : left * right;
 }
 

@@ -70,16 +70,18 @@ static __global__ void __launch_bounds__(kListThreads)
 
 // Maths:  lists the wide value of each column that has a base. With `is_gathered`, the bases are in
 //         the order of the wide values, as gather_kernel leaves them.
-// Layout: a thread per column. `values` has `count` wide values, from that of rank `first_value`.
+// Layout: `values` has `count` wide values, from that of rank `first_value`.
 static __global__ void __launch_bounds__(kListThreads)
     recode_witness_kernel(TermList list, RankedSet wide, const Fr* values, uint32_t first_value,
                           uint32_t count, Columns columns, bool is_gathered) {
-  const size_t column = columns.first + thread_index();
-  const uint32_t rank = column < columns.end ? wide.rank(column) : kNone;
-  uint32_t base = rank != kNone && rank - first_value < count ? columns.base(column) : kNone;
-  if (is_gathered && base != kNone) base = rank;
-  const uint32_t index = list.append(base);
-  if (index != kNone) list.planes.set(index, values[rank - first_value].from_montgomery());
+  visit_members(wide, columns, [&](size_t column, uint32_t rank) {
+    uint32_t base = rank != kNone && rank - first_value < count ? columns.base(column) : kNone;
+    if (is_gathered && base != kNone) base = rank;
+    const uint32_t index = list.append(base);
+    if (index != kNone) list.planes.set(index, values[rank - first_value].from_montgomery());
+    // The next turn appends through the same shared memory.
+    __syncthreads();
+  });
 }
 
 }  // namespace cuzk

@@ -1,6 +1,7 @@
 // A block's matrix times a packed witness, for all the block's instances at once.
 #pragma once
 
+#include "arith/moduli.cuh"
 #include "kernels/common.cuh"
 
 namespace cuzk {
@@ -19,7 +20,7 @@ struct RowProblem {
   uint32_t short_limit;
   // Each instance takes `stride` words: its first row, its first column, then its links.
   const uint32_t* instances;
-  uint32_t stride;
+  uint32_t instance_count, stride;
   // The witness. After the first `linked_values` of its wide values, `omitted_values` are left out.
   const uint64_t* ones;
   RankedSet wide;
@@ -28,14 +29,23 @@ struct RowProblem {
   // If there is a reference, each row's is subtracted. It indexes a table of 256 field elements.
   const uint8_t* reference;
   const F* reference_values;
-  // The result, of `out_rows` elements. If there is a factor, each row is multiplied by its own.
+  // The result, of `out_rows` elements. If there is a factor, each row is multiplied by its own,
+  // which may be up to 2p.
   F* out;
   const F* factor;
   uint32_t out_rows;
   // Whether that product is added to `out`, and does not replace it.
   bool accumulates;
 
-  CUZK_INLINE const uint32_t* instance() const { return instances + size_t{blockIdx.y} * stride; }
+  // Blocks that follow each other take the same rows of different instances, and so find the matrix
+  // in the cache.
+  CUZK_INLINE const uint32_t* instance() const {
+    return instances + size_t{blockIdx.x % instance_count} * stride;
+  }
+
+  CUZK_INLINE size_t thread_in_instance() const {
+    return size_t{blockIdx.x / instance_count} * blockDim.x + threadIdx.x;
+  }
 
   // Sums every `step`-th term from `begin`.
   CUZK_INLINE F sum(uint32_t begin, uint32_t end, uint32_t step) const {
@@ -62,7 +72,7 @@ struct RowProblem {
     if (value.is_zero()) {
       if (accumulates) return;
     } else {
-      if (factor != nullptr) value = value * factor[index];
+      if (factor != nullptr) value = value * reduced(factor[index]);
       if (accumulates) value = value + out[index];
     }
     out[index] = value;
@@ -70,11 +80,11 @@ struct RowProblem {
 };
 
 // Maths:  stores row i · witness at the instance's first row + i, for the short rows.
-// Layout: a thread per row; blockIdx.y is the instance.
+// Layout: a thread per row.
 // Bound:  memory, at 32 bytes written per row.
 template <class F>
 __global__ void short_rows_kernel(RowProblem<F> problem) {
-  const size_t row = thread_index();
+  const size_t row = problem.thread_in_instance();
   if (row >= problem.rows) return;
   const uint32_t begin = problem.starts[row], end = problem.starts[row + 1];
   if (end - begin > problem.short_limit) return;
@@ -85,8 +95,8 @@ __global__ void short_rows_kernel(RowProblem<F> problem) {
 // Layout: a warp per row, so that one long row does not hold up 31 short ones.
 template <class F>
 __global__ void long_rows_kernel(RowProblem<F> problem, const uint32_t* rows, size_t count) {
-  if (thread_index() / 32 >= count) return;
-  const uint32_t row = rows[thread_index() / 32], lane = threadIdx.x % 32;
+  if (problem.thread_in_instance() / 32 >= count) return;
+  const uint32_t row = rows[problem.thread_in_instance() / 32], lane = threadIdx.x % 32;
   F total = problem.sum(problem.starts[row] + lane, problem.starts[row + 1], 32);
   for (int distance = 16; distance > 0; distance /= 2) {
     F other;

@@ -1,7 +1,8 @@
-// The windows of a multi-scalar multiplication. cuzk-gpu's planner chooses their number.
+// The windows of a multi-scalar multiplication, and their digits. cuzk-gpu's planner chooses their
+// number.
 #pragma once
 
-#include <cstdint>
+#include "kernels/common.cuh"
 
 namespace cuzk {
 
@@ -20,6 +21,53 @@ struct Windows {
   __host__ __device__ uint32_t first_bucket(uint32_t w) const {
     return (w + wide_before(w)) << (narrow_width - 1);
   }
+};
+
+// The digits of `count` windows from `first` on.
+// Layout: the terms' scalars lie in planes of `stride` limbs, as recode.cuh writes them. The base
+// of
+//         term i is i or listed[i].
+struct BatchDigits {
+  const uint32_t *planes, *listed;
+  size_t stride;
+  uint32_t terms;
+  Windows windows;
+  uint32_t first, count;
+
+  // Windows and buckets count from the batch's first.
+  __host__ __device__ uint32_t first_bucket(uint32_t window) const {
+    return windows.first_bucket(first + window) - windows.first_bucket(first);
+  }
+};
+
+// The digits of one window of a batch.
+class WindowDigits {
+ public:
+  CUZK_INLINE WindowDigits(const BatchDigits& batch, uint32_t window)
+      : listed_(batch.listed), signs_(batch.planes + 7 * batch.stride), terms_(batch.terms) {
+    const uint32_t w = batch.first + window, first_bit = batch.windows.first_bit(w);
+    const uint32_t width = batch.windows.width(w);
+    shift_ = first_bit % 32;
+    low_ = batch.planes + first_bit / 32 * batch.stride;
+    high_ = shift_ + width > 32 ? low_ + batch.stride : low_;
+    buckets_ = 1 << (width - 1);
+    bias_ = w + 1 < batch.windows.count ? buckets_ : 0;
+  }
+
+  // Term i's bucket in this window, and its base with its sign. The bucket is kNone for a zero
+  // digit and beyond the last term.
+  CUZK_INLINE uint2 entry(uint32_t i) const {
+    const uint32_t term = min(i, terms_ - 1);
+    const int32_t digit =
+        (__funnelshift_r(low_[term], high_[term], shift_) & (2 * buckets_ - 1)) - bias_;
+    const uint32_t bucket = abs(digit) - 1, base = listed_ == nullptr ? term : listed_[term];
+    return {i < terms_ && bucket < buckets_ ? bucket : kNone,
+            base | ((signs_[term] ^ digit) & kSignFlag)};
+  }
+
+ private:
+  const uint32_t *listed_, *signs_, *low_, *high_;
+  uint32_t terms_, shift_, buckets_, bias_;
 };
 
 }  // namespace cuzk

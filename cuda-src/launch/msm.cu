@@ -35,15 +35,32 @@ class Buckets {
                 batch.count <= windows_.count - batch.first && batch.terms <= layout_.step_terms,
             "a batch is not one of its multiplication's");
     const size_t entries = checked_entries(batch.terms * batch.count);
-    const uint32_t first = windows_.first_bucket(batch.first);
-    const uint32_t skip = windows_.first_bucket(batch.first + batch.count) - first;
-    const uint32_t* listed =
-        batch.is_listed ? scratch_.array<uint32_t>(layout_.listed_bases, batch.terms) : nullptr;
+    const BatchDigits digits{
+        scratch_.array<uint32_t>(layout_.planes, 8 * layout_.step_terms),
+        batch.is_listed ? scratch_.array<uint32_t>(layout_.listed_bases, batch.terms) : nullptr,
+        layout_.step_terms,
+        static_cast<uint32_t>(batch.terms),
+        windows_,
+        batch.first,
+        batch.count};
+    const Target target{buckets_ + windows_.first_bucket(batch.first),
+                        digits.first_bucket(batch.count), accumulation.has_content};
     as<Affine<F>>(bases, batch.is_listed ? 0 : batch.terms);
-    launch(stream_, {batch.terms, 256, batch.count}, digits_kernel, entries_[0].keys,
-           entries_[0].values, scratch_.array<uint32_t>(layout_.planes, 8 * layout_.step_terms),
-           layout_.step_terms, batch.terms, listed, windows_, batch.first, skip);
-    accumulate({buckets_ + first, skip, accumulation.has_content}, entries, bases, accumulation);
+    if (accumulation.sort_threads == 0 || entries == 0) {
+      launch(stream_, {batch.terms, 256, batch.count}, digits_kernel, entries_[0].keys,
+             entries_[0].values, digits);
+      return accumulate(target, entries, bases, accumulation);
+    }
+
+    const Entries sorted = entries_[0], spare = entries_[1];
+    const uint32_t* bucket_ends =
+        sort_by_counting(stream_, digits, sorted.values, reinterpret_cast<uint2*>(spare.keys),
+                         accumulation.sort_threads, scratch_.region(layout_.sort));
+    const Runs runs = checked_runs(entries, bases, accumulation);
+    launch(stream_, {runs.count, kRunsPerBlock}, counted_runs_kernel, spare.keys, spare.values,
+           spare.values + runs.count, sorted.keys,
+           CountedEntries{sorted.values, bucket_ends, target.count}, runs);
+    add_runs(target, runs, sorted.keys, spare, bases, accumulation.segment);
   }
 
   void add_patterns(Region bases, const ColumnRange& range, Region ones,
@@ -61,20 +78,16 @@ class Buckets {
   }
 
   void reduce(Region out) const {
-    if (layout_.witnesses > 0) {
-      launch(stream_, {layout_.witnesses * kPointThreads, kPointThreads}, window_sums_kernel<F>,
-             as<Jacobian<F>>(out, layout_.witnesses), buckets_, nullptr, windows_, 1, 1);
-      return;
-    }
+    if (layout_.witnesses > 0)
+      return sum_windows(out, {buckets_, nullptr, windows_, 1}, layout_.witnesses);
     const uint32_t log_strip = layout_.log_strip;
     require(log_strip < windows_.narrow_width, "a strip of buckets lies in one window");
-    const size_t strips = count_ >> log_strip, sums = windows_.width(0) - log_strip;
+    const size_t strips = count_ >> log_strip;
     Point<F>* plain = scratch_.array<Point<F>>(layout_.strip_sums, 2 * strips);
     launch(stream_, {strips, kPointThreads}, strip_sums_kernel<F>, plain, plain + strips, buckets_,
            strips, 1u << log_strip);
-    launch(stream_, {sums * kPointThreads, kPointThreads, windows_.count}, window_sums_kernel<F>,
-           as<Jacobian<F>>(out, sums * windows_.count), plain, plain + strips, windows_,
-           1u << log_strip, 0);
+    sum_windows(out, {plain, plain + strips, windows_, 1u << log_strip},
+                windows_.width(0) - 1 - log_strip);
   }
 
  private:
@@ -96,6 +109,18 @@ class Buckets {
     fill(stream_, {reinterpret_cast<size_t>(values), count * sizeof(T)}, 0);
   }
 
+  // The widest window has 2^bits strips.
+  void sum_windows(Region out, Strips<F> strips, uint32_t bits) const {
+    for (uint32_t step = 0; step < bits; step++) {
+      const size_t half = size_t{1} << (bits - 1 - step);
+      launch(stream_, {(step + 2) * half, kPointThreads, windows_.count}, halve_sums_kernel<F>,
+             strips, half);
+    }
+    const uint32_t sums = bits + (strips.weighted != nullptr);
+    launch(stream_, {sums * windows_.count, sums}, window_sums_kernel<F>,
+           as<Jacobian<F>>(out, sums * windows_.count), strips);
+  }
+
   // Sorts the entries in the first buffer, and adds them to their buckets.
   void accumulate(Target target, size_t entries, Region bases, const Accumulation& how) const {
     if (entries == 0) return;
@@ -105,6 +130,15 @@ class Buckets {
       return add_sorted(target, sorted, entries, as<Affine<F>>(bases), how.segment);
     }
 
+    const Runs runs = checked_runs(entries, bases, how);
+    const Entries spare = entries_[sorted.keys == entries_[0].keys];
+    launch(stream_, {runs.count, kRunsPerBlock}, runs_kernel, spare.keys, spare.values,
+           spare.values + runs.count, sorted.keys, sorted.values, entries, runs, target.count);
+    add_runs(target, runs, sorted.keys, spare, bases, how.segment);
+  }
+
+  // None of the runs is live yet.
+  Runs checked_runs(size_t entries, Region bases, const Accumulation& how) const {
     const uint32_t threads = layout_.run_threads;
     const size_t padded = checked_entries(size_t{how.runs} * how.run_length);
     require(threads > 0 && threads % 32 == 0 && how.runs % threads == 0 && how.run_length >= 2 &&
@@ -113,22 +147,27 @@ class Buckets {
     require(how.run_length <= kLongestRun && kRunsPerBlock % how.run_length == 0,
             "a run has 2, 4, 8, 16 or 32 entries");
     const Runs runs{how.run_length, how.runs, scratch_.array<uint32_t>(layout_.counters, 2) + 1};
+    clear(runs.live, 1);
+    return runs;
+  }
+
+  // The keys of `prepared` are the runs' addends. Its values are the runs' keys, and then their
+  // values.
+  void add_runs(Target target, Runs runs, const uint32_t* sorted_keys, Entries prepared,
+                Region bases, uint32_t segment) const {
+    const uint32_t threads = layout_.run_threads;
     Affine<F>* tails = scratch_.array<Affine<F>>(layout_.tails, target.count);
     Affine<F>* run_sums = scratch_.array<Affine<F>>(layout_.run_sums, runs.count);
-    const Entries spare = entries_[sorted.keys == entries_[0].keys];
-    const Entries sums{spare.values, spare.values + runs.count};
-    clear(runs.live, 1);
     clear(tails, target.count);
-    launch(stream_, {runs.count, kRunsPerBlock}, runs_kernel, spare.keys, sums.keys, sums.values,
-           sorted.keys, sorted.values, entries, runs, target.count);
     launch(stream_,
            {size_t{layout_.run_blocks} * threads, threads, 1, threads / 32 * sizeof(Prefetched<F>)},
            run_sums_kernel<F>,
-           RunProblem<F>{runs, spare.keys, sorted.keys, as<Affine<F>>(bases), run_sums, tails,
+           RunProblem<F>{runs, prepared.keys, sorted_keys, as<Affine<F>>(bases), run_sums, tails,
                          scratch_.array<F>(layout_.partial_products, runs.count)});
     launch(stream_, {target.count, kPointThreads}, add_tails_kernel<F>, target.buckets, tails,
            target.count);
-    add_sorted({target.buckets, target.count, true}, sums, runs.count, run_sums, how.segment);
+    add_sorted({target.buckets, target.count, true},
+               {prepared.values, prepared.values + runs.count}, runs.count, run_sums, segment);
   }
 
   void add_sorted(Target target, Entries sorted, size_t entries, const Affine<F>* bases,
@@ -186,7 +225,7 @@ void gather_bases(const Stream& stream, Curve curve, Region out, Region bases,
   with_key_field(curve, [&](auto coordinate) {
     using Base = Affine<decltype(coordinate)>;
     const Columns columns = columns_of(range, count_of<Base>(bases));
-    launch(stream, {columns.end - columns.first}, gather_kernel, as<uint4>(out),
+    launch(stream, visiting(columns), gather_kernel, as<uint4>(out),
            std::min<size_t>(count_of<Base>(out), kNone), as<uint4>(bases),
            sizeof(Base) / sizeof(uint4), ranked_set(wide, range.end_word), columns);
   });

@@ -55,9 +55,8 @@ void recode_witness(const Stream& stream, const MsmLayout& layout, Region scratc
                     bool is_gathered) {
   require(witness.linked_values == 0, "a multiplication's wide values are consecutive");
   const Columns columns = columns_of(range, bases);
-  launch(stream, {columns.end - columns.first, kListThreads}, recode_witness_kernel,
-         empty_list(stream, layout, scratch), ranked_set(witness.wide, range.end_word),
-         as<Fr>(witness.values), witness.omitted_values,
+  launch(stream, visiting(columns), recode_witness_kernel, empty_list(stream, layout, scratch),
+         ranked_set(witness.wide, range.end_word), as<Fr>(witness.values), witness.omitted_values,
          std::min<size_t>(count_of<Fr>(witness.values), kNone), columns, is_gathered);
 }
 

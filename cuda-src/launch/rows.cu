@@ -31,15 +31,16 @@ void evaluate_rows(const Stream& stream, const RowOutput& output, const BlockReg
   problem.accumulates = output.accumulates;
 
   const size_t long_rows = count_of<uint32_t>(block.long_rows);
-  constexpr size_t kMostCopies = 65535;
-  for (size_t left = count_of<uint32_t>(block.instances) / problem.stride; left > 0;) {
-    const size_t copies = std::min(left, kMostCopies);
-    launch(stream, {problem.rows, 256, copies}, short_rows_kernel<Fr>, problem);
-    launch(stream, {32 * long_rows, 256, copies}, long_rows_kernel<Fr>, problem,
-           as<uint32_t>(block.long_rows), long_rows);
-    problem.instances += copies * problem.stride;
-    left -= copies;
-  }
+  const size_t instances = count_of<uint32_t>(block.instances) / problem.stride;
+  require(instances < kNone, "a block has fewer than 2^32 instances");
+  problem.instance_count = instances;
+  const auto grid = [&](size_t threads_each) {
+    constexpr unsigned kThreads = 256;
+    return Grid{ceil_div(threads_each, kThreads) * kThreads * instances, kThreads};
+  };
+  launch(stream, grid(problem.rows), short_rows_kernel<Fr>, problem);
+  launch(stream, grid(32 * long_rows), long_rows_kernel<Fr>, problem, as<uint32_t>(block.long_rows),
+         long_rows);
 }
 
 }  // namespace cuzk

@@ -18,4 +18,9 @@ inline Columns columns_of(const ColumnRange& range, size_t bases) {
           static_cast<uint32_t>(range.first_base), static_cast<uint32_t>(bases)};
 }
 
+// The grid of a kernel that calls visit_members.
+inline Grid visiting(const Columns& columns) {
+  return {ceil_div(columns.end - columns.first, kColumnsPerBlock) * kVisitThreads, kVisitThreads};
+}
+
 }  // namespace cuzk

@@ -1,8 +1,32 @@
 #include "launch/sort.cuh"
 
+#include <algorithm>
 #include <cub/device/device_radix_sort.cuh>
 
+#include "kernels/counting_sort.cuh"
+
 namespace cuzk {
+namespace {
+
+template <uint32_t kThreads>
+void run_passes(const Stream& stream, const CountingSort& sort, size_t tiles) {
+  constexpr size_t kTileEntries = kThreads * kSortEntries;
+  const size_t windows = sort.digits.count,
+               window_tiles = ceil_div(sort.digits.terms, kTileEntries);
+  // Each block adds its counts to the totals, so there are only enough to fill a device.
+  const size_t counting_blocks = windows * std::min(window_tiles, ceil_div(1024, windows));
+  const auto scattering = [](size_t blocks) {
+    return Grid{blocks * kThreads, kThreads, 1, kTileEntries * sizeof(uint2)};
+  };
+  launch(stream, {counting_blocks * kSortThreads, kSortThreads}, count_groups_kernel, sort);
+  launch(stream, {kSortThreads, kSortThreads}, place_groups_kernel, sort, kTileEntries);
+  launch(stream, scattering(windows * window_tiles), scatter_groups_kernel<kThreads>, sort);
+  launch(stream, {tiles * kThreads, kThreads}, buckets_pass_kernel<kThreads, true>, sort);
+  launch(stream, {size_t{sort.groups} * kSortThreads, kSortThreads}, place_buckets_kernel, sort);
+  launch(stream, scattering(tiles), buckets_pass_kernel<kThreads, false>, sort);
+}
+
+}  // namespace
 
 Entries sort_entries(const Stream& stream, Entries entries, Entries spare, size_t count,
                      uint32_t key_bits, Region scratch) {
@@ -14,6 +38,26 @@ Entries sort_entries(const Stream& stream, Entries entries, Entries spare, size_
                                         static_cast<uint32_t>(count), 0, key_bits, stream.handle()),
         "sorting");
   return {keys.Current(), values.Current()};
+}
+
+const uint32_t* sort_by_counting(const Stream& stream, const BatchDigits& digits, uint32_t* values,
+                                 uint2* spare, uint32_t threads, Region scratch) {
+  require(threads == 512 || threads == 1024, "a tile of the sort has 512 or 1024 threads");
+  const uint32_t width = digits.windows.narrow_width, low_bits = (width + 1) / 2;
+  require(low_bits < width && 1u << low_bits <= kSortBins, "the sort takes 2 to 23 bits a window");
+  const uint32_t buckets = digits.first_bucket(digits.count), groups = buckets >> low_bits;
+  // Each group's last tile may be short.
+  const size_t tiles = size_t{digits.terms} * digits.count / (threads * kSortEntries) + groups;
+
+  const size_t bytes = tiles * sizeof(SortTile) + (size_t{groups} + buckets) * sizeof(uint32_t);
+  as<uint8_t>(scratch, bytes);
+  fill(stream, {scratch.address, bytes}, 0);
+  SortTile* tile_list = as<SortTile>(scratch);
+  uint32_t* cursors = reinterpret_cast<uint32_t*>(tile_list + tiles);
+  const CountingSort sort{digits,           low_bits,  groups, cursors,
+                          cursors + groups, tile_list, spare,  values};
+  (threads == 512 ? run_passes<512> : run_passes<1024>)(stream, sort, tiles);
+  return sort.bucket_cursors;
 }
 
 }  // namespace cuzk

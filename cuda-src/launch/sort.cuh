@@ -1,6 +1,7 @@
 // Sorting of MSM entries. It has a file of its own because CUB is slow to compile.
 #pragma once
 
+#include "kernels/windows.cuh"
 #include "launch/launch.cuh"
 
 namespace cuzk {
@@ -13,5 +14,11 @@ struct Entries {
 // Sorts by the lowest `key_bits` bits, and returns whichever of the two buffers holds the result.
 Entries sort_entries(const Stream& stream, Entries entries, Entries spare, size_t count,
                      uint32_t key_bits, Region scratch);
+
+// Writes the values of a batch's entries in the order of their buckets, and returns where each
+// bucket ends, which lies in `scratch`. `spare` has room for a pair of words for each entry. A tile
+// has `threads`, which are 512 or 1024.
+const uint32_t* sort_by_counting(const Stream& stream, const BatchDigits& digits, uint32_t* values,
+                                 uint2* spare, uint32_t threads, Region scratch);
 
 }  // namespace cuzk

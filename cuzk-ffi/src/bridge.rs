@@ -168,6 +168,9 @@ pub(crate) mod ffi {
         run_length: u32,
         /// The entries, or sums of runs, that one thread then adds.
         segment: u32,
+        /// The threads of a tile of the counting sort, which serves only the runs of digits, or 0 for
+        /// the radix sort.
+        sort_threads: u32,
         /// Whether an earlier step has added to these buckets.
         has_content: bool,
     }
@@ -238,6 +241,17 @@ pub(crate) mod ffi {
             c_scale: &[u8],
         ) -> Result<()>;
         fn pointwise(stream: &Stream, out: Region, other: Region, add: bool) -> Result<()>;
+
+        fn twiddle_matrices_bytes() -> usize;
+        fn write_twiddle_matrices(stream: &Stream, matrices: Region, roots: Region) -> Result<()>;
+        fn convolve(
+            stream: &Stream,
+            vector: Region,
+            roots: Region,
+            matrices: Region,
+            multiprocessors: u32,
+            differentiates: bool,
+        ) -> Result<()>;
 
         fn pack(
             stream: &Stream,

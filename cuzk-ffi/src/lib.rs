@@ -20,7 +20,7 @@ pub use error::{CudaError, CudaErrorKind};
 #[cfg(feature = "cuda")]
 pub use {
     bridge::ffi::{Accumulation, Curve, DeviceInfo, Extent, MsmLayout, WindowBatch},
-    kernels::{BlockRows, ColumnRange, ColumnSet, DeviceWitness, Msm, RowOutput},
+    kernels::{BlockRows, ColumnRange, ColumnSet, DeviceWitness, Msm, RowOutput, TwiddleMatrices},
     runtime::{
         device_count, device_info, free_memory, reserve_stacks, DeviceBuffer, DeviceSlice, Event,
         PinnedBuffer, Stream, ARCHITECTURES,

@@ -1,6 +1,7 @@
 //! The kernels. Field elements are in Montgomery form; `cuda-src/kernels` gives the layouts.
 
 mod columns;
+mod convolution;
 mod g1_ntt;
 mod key;
 mod msm;
@@ -9,5 +10,6 @@ mod rows;
 mod sparse;
 
 pub use columns::{ColumnRange, ColumnSet, DeviceWitness};
+pub use convolution::TwiddleMatrices;
 pub use msm::Msm;
 pub use rows::{BlockRows, RowOutput};

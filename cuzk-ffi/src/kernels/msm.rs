@@ -123,7 +123,7 @@ impl Msm<'_> {
         )?)
     }
 
-    /// Reduces the buckets to Jacobian points: one for each witness, or else the partial sums that
+    /// Uses up the buckets, and writes Jacobian points: one for each witness, or else the partial sums that
     /// `window_sums_kernel` describes.
     pub fn reduce(&self, out: DeviceSlice<'_>) -> Result<(), CudaError> {
         Ok(ffi::reduce_buckets(

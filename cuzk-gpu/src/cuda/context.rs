@@ -1,7 +1,7 @@
 //! What any work with a key has while it holds a lane, and the results that it leaves.
 
 use blstrs::{G1Affine, G2Affine};
-use cuzk_ffi::{ColumnRange, CudaError, DeviceSlice, Stream};
+use cuzk_ffi::{ColumnRange, CudaError, DeviceSlice, Stream, TwiddleMatrices};
 
 use super::circuit::DeviceCircuit;
 use super::lane::locate;
@@ -19,6 +19,7 @@ pub(super) struct ProveContext<'a> {
     pub circuit: &'a DeviceCircuit,
     pub bases: BaseSource<'a>,
     pub roots: DeviceSlice<'a>,
+    pub twiddle_matrices: Option<&'a TwiddleMatrices>,
     /// The pinned memory for the part of a spilled vector that the arena has no room for.
     pub spill: &'a mut GrowingHostBuffer,
     pub results: Vec<PendingSums<'a>>,

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use cuzk_ffi::{reserve_stacks, DeviceBuffer, DeviceInfo, Stream};
+use blstrs::Scalar;
+use cuzk_ffi::{reserve_stacks, DeviceBuffer, DeviceInfo, Stream, TwiddleMatrices};
 use parking_lot::Mutex;
 
 use super::lane::Lane;
@@ -39,6 +40,8 @@ pub(super) struct Gpu {
     pub main: Leased<Lane>,
     /// For small critical proofs. Its kernels overtake the main lane's as blocks of those end.
     pub express: Leased<Lane>,
+    /// Present if the device has fast convolutions. Both lanes read them.
+    pub twiddle_matrices: Option<TwiddleMatrices>,
     /// For small copies; no kernel runs on it.
     pub copies: Stream,
     /// The idle buffers for witnesses and tiles that are uploaded while another caller has the lane.
@@ -85,7 +88,7 @@ impl Gpu {
         let lane = |compute| {
             let mut lane = Lane::new(ordinal, compute)?;
             lane.arena.resize(&memory, fixed.small_arena_bytes)?;
-            Ok::<_, DeviceError>(Leased::new(lane))
+            Ok::<_, DeviceError>(lane)
         };
         let upload_buffer = |_| {
             Ok((
@@ -95,9 +98,15 @@ impl Gpu {
         };
         let upload_buffers: Result<_, DeviceError> =
             (0..fixed.upload_buffers).map(upload_buffer).collect();
+        let main = lane(Stream::new(ordinal)?)?;
+        let twiddle_matrices = limits.has_fast_convolutions().then(|| {
+            let roots = main.roots.get::<Scalar>();
+            TwiddleMatrices::new(ordinal, &main.compute, roots, limits.multiprocessors as u32)
+        });
         Ok(Self {
-            main: lane(Stream::new(ordinal)?)?,
-            express: lane(Stream::urgent(ordinal)?)?,
+            twiddle_matrices: twiddle_matrices.transpose()?,
+            main: Leased::new(main),
+            express: Leased::new(lane(Stream::urgent(ordinal)?)?),
             copies: Stream::new(ordinal)?,
             upload_buffers: Mutex::new(upload_buffers?),
             placing: Mutex::default(),

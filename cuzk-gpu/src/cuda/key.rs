@@ -362,6 +362,7 @@ impl ProveCall<'_> {
                 arena: lane.arena.slice(),
             },
             roots: lane.roots.get::<Scalar>(),
+            twiddle_matrices: gpu.twiddle_matrices.as_ref(),
             results: Vec::new(),
         }
     }

@@ -127,6 +127,7 @@ impl<'a> PlannedMsm<'a> {
             runs: planned.runs as u32,
             run_length: planned.run_length as u32,
             segment: planned.segment as u32,
+            sort_threads: planned.sort_threads as u32,
             has_content,
         }
     }

@@ -1,7 +1,7 @@
 //! Follows a sequence of row evaluations and NTTs from `plan::quotient`.
 
 use blstrs::Scalar;
-use cuzk_ffi::{CudaError, DeviceSlice, DeviceWitness, RowOutput, Stream};
+use cuzk_ffi::{CudaError, DeviceSlice, DeviceWitness, RowOutput, Stream, TwiddleMatrices};
 use ff::Field;
 
 use super::context::ProveContext;
@@ -10,7 +10,8 @@ use super::queue::Timed;
 use super::spill::{restore, spill};
 use crate::groups::{inverse_power_of_two, quotient_scales};
 use crate::plan::{
-    Combination, QuotientPlan, QuotientStep, RowEvaluation, RowMode, Vector, SCALAR_BYTES,
+    Combination, Convolution, QuotientPlan, QuotientStep, RowEvaluation, RowMode, Vector,
+    SCALAR_BYTES,
 };
 use crate::DeviceError;
 
@@ -40,6 +41,7 @@ pub(super) fn compute_h_scalars<'a>(
     };
     let [x, y, z] = transforms.vectors;
     let roots = transforms.roots;
+    let twiddle_matrices = context.twiddle_matrices.filter(|_| plan.uses_tensor_cores);
     let get = |vector| transforms.get(vector);
 
     let mut kept_bytes = 0;
@@ -58,11 +60,8 @@ pub(super) fn compute_h_scalars<'a>(
             QuotientStep::InterpolateOnCoset(factor) => queue.submit(Timed::Ntt, |stream| {
                 stream.interpolate(x, x, factor.map(get), roots, true)
             })?,
-            QuotientStep::EvaluateOnCoset(vector) => queue.submit(Timed::Ntt, |stream| {
-                stream.evaluate_on_coset(get(vector), roots)
-            })?,
-            QuotientStep::EvaluateDerivative(vector) => queue.submit(Timed::Ntt, |stream| {
-                stream.evaluate_derivative(get(vector), roots)
+            QuotientStep::Convolve(convolution, vector) => queue.submit(Timed::Ntt, |stream| {
+                convolve(stream, convolution, get(vector), roots, twiddle_matrices)
             })?,
             QuotientStep::DivideWith(c) => queue.submit(Timed::Ntt, |stream| {
                 transforms.divide(stream, x, [x, get(c)])
@@ -79,6 +78,27 @@ pub(super) fn compute_h_scalars<'a>(
         }
     }
     Ok(x)
+}
+
+/// On the tensor cores if their matrices are given, and else with two plain NTTs.
+pub(super) fn convolve(
+    stream: &Stream,
+    convolution: Convolution,
+    vector: DeviceSlice<'_>,
+    roots: DeviceSlice<'_>,
+    twiddle_matrices: Option<&TwiddleMatrices>,
+) -> Result<(), CudaError> {
+    if let Some(matrices) = twiddle_matrices {
+        return match convolution {
+            Convolution::ToCoset => matrices.extend_to_coset(stream, vector, roots),
+            Convolution::Derivative => matrices.differentiate(stream, vector, roots),
+        };
+    }
+    stream.interpolate(vector, vector, None, roots, false)?;
+    match convolution {
+        Convolution::ToCoset => stream.evaluate_on_coset(vector, roots),
+        Convolution::Derivative => stream.evaluate_derivative(vector, roots),
+    }
 }
 
 /// The vectors, and the constants that their kernels take.

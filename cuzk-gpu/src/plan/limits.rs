@@ -29,6 +29,18 @@ impl DeviceLimits {
         (2.0 * limbs * limbs + limbs) / (32.0 * self.multiprocessors as f64 * self.hertz)
     }
 
+    /// Whether convolutions on the tensor cores pay. Their kernels need a tile of 96 KiB and as much
+    /// cache for its twiddles. The data-centre cards that have both also have the fast memory that
+    /// nine passes over the vector need, where plain NTTs make six.
+    pub fn has_fast_convolutions(&self) -> bool {
+        self.shared_bytes >= 160 << 10
+    }
+
+    /// Whether the convolutions of a domain run on the tensor cores. Kernels exist for two sizes.
+    pub fn convolves_on_tensor_cores(&self, domain_size: usize) -> bool {
+        self.has_fast_convolutions() && [1 << 20, 1 << 27].contains(&domain_size)
+    }
+
     /// A copy between the device and pinned memory.
     pub fn pinned_copy(&self, bytes: usize) -> Cost {
         Cost::of_copy(bytes, self.bus_bytes_per_second)
@@ -114,7 +126,7 @@ impl FixedMemory {
     /// fits.
     pub const CRITICAL_RESERVE: usize = 192 * MIB;
     /// What is never planned for: the buffers of a key's loading, the kernels' code, the tables of
-    /// roots, and the driver's rounding of each allocation.
+    /// roots and twiddles, and the driver's rounding of each allocation.
     pub const MARGIN: usize = 160 * MIB;
 
     /// On a small card, the memory is worth more to the main arena.

@@ -29,7 +29,7 @@ pub(crate) use msm::{MsmDemand, MsmPlan, MOST_PARTIAL_SUMS};
 pub(crate) use placement::{KeyBudgets, KeyPlan, ProvingNeeds};
 pub(crate) use proof::{ProofPlan, QuotientPlan, WitnessRegions, WitnessSource};
 pub(crate) use query::{MsmStep, PlacedKey, QueryPlan, SlotSteps};
-pub(crate) use quotient::{Combination, QuotientStep, RowEvaluation, RowMode, Vector};
+pub(crate) use quotient::{Combination, Convolution, QuotientStep, RowEvaluation, RowMode, Vector};
 pub(crate) use spill::{Spill, BYTES_PER_INDEX_BYTE, SPILL_UNIT_BYTES};
 
 /// A refusal: the work does not fit, but would in this many bytes.

@@ -25,11 +25,19 @@ pub(crate) const MOST_PARTIAL_SUMS: usize = SCALAR_BITS + MOST_WINDOWS;
 const POINT_THREADS: usize = 128;
 const MOST_WAVES: usize = 8;
 const SHORTEST_SEGMENT: usize = 8;
+const STRIP_WAVES: usize = 4;
+const SHORTEST_STRIP: usize = 8;
 const RUN_LENGTHS: [usize; 4] = [4, 8, 16, 32];
 /// The affine stage keeps two flags in a base's index.
 const MOST_RUN_BASES: usize = (1 << 30) - 1;
 /// The kernels count entries in 31 bits, and runs reach beyond the last.
 const MOST_BATCH_ENTRIES: usize = 1 << 30;
+
+/// The shared memory of `kernels/counting_sort.cuh`: for a thread's entries, and for a block's bins.
+const SORT_BYTES_PER_THREAD: usize = 128;
+const SORT_BIN_BYTES: usize = 17 << 10;
+/// With this many entries a bucket, that sort's counters fit in the radix sort's scratch memory.
+const LEAST_COUNTED_ENTRIES: usize = 16;
 
 const PRODUCTS_PER_ADDITION: f64 = 10.7;
 const AFFINE_ADDITION_COST: f64 = 2.0 / 3.0;
@@ -114,7 +122,7 @@ impl Windows {
     }
 
     /// Digits are signed, so a window has half as many buckets as its width can count.
-    fn buckets(self, windows: Range<usize>) -> usize {
+    pub(super) fn buckets(self, windows: Range<usize>) -> usize {
         let before = |w: usize| (w + w.min(self.wide_count)) << (self.narrow_width - 1);
         before(windows.end) - before(windows.start)
     }
@@ -132,6 +140,8 @@ pub(crate) struct Accumulation {
     pub run_length: usize,
     /// The entries, or sums of runs, that one thread then adds.
     pub segment: usize,
+    /// The threads of a tile of the counting sort, or 0 for the radix sort.
+    pub sort_threads: usize,
     /// The cost of each entry.
     cost: f64,
 }
@@ -267,9 +277,11 @@ impl MsmPlan {
         (self.resident() / self.run_blocks()).min(self.limits.shared_bytes / warp_bytes * 32)
     }
 
-    /// The logarithm of the number of buckets that one thread reduces.
+    /// The logarithm of the number of buckets that one thread reduces. The threads come in several
+    /// waves, so that the last, which is not full, counts for little.
     pub fn log_strip(&self) -> usize {
-        let per_thread = (self.windows.all_buckets() / self.resident()).max(4);
+        let per_thread =
+            (self.windows.all_buckets() / (STRIP_WAVES * self.resident())).max(SHORTEST_STRIP);
         (per_thread.ilog2() as usize).min(self.windows.narrow_width - 1)
     }
 
@@ -309,7 +321,25 @@ impl MsmPlan {
         windows: Range<usize>,
         has_content: bool,
     ) -> Accumulation {
-        self.cheapest_accumulation(terms, windows, has_content, self.most_runs)
+        let mut best = self.cheapest_accumulation(terms, windows, has_content, self.most_runs);
+        if best.runs > 0 {
+            best.sort_threads = self.counting_sort_threads();
+        }
+        best
+    }
+
+    /// The threads of the largest tile of the counting sort that fits in shared memory. It sorts only
+    /// digits, and needs a counter for each bucket.
+    fn counting_sort_threads(&self) -> usize {
+        let has_full_buckets =
+            self.demand.step_terms >= LEAST_COUNTED_ENTRIES * self.windows.buckets(0..1);
+        let fits = |&threads: &usize| {
+            threads * SORT_BYTES_PER_THREAD + SORT_BIN_BYTES <= self.limits.shared_bytes
+        };
+        let threads = [1024, 512].into_iter().find(fits);
+        threads
+            .filter(|_| self.demand.witnesses == 0 && has_full_buckets)
+            .unwrap_or(0)
     }
 
     fn cheapest_accumulation(
@@ -341,8 +371,8 @@ impl MsmPlan {
                 best = Accumulation {
                     runs,
                     run_length,
-                    segment: 0,
                     cost,
+                    ..best
                 };
             }
         }
@@ -393,9 +423,12 @@ impl MsmPlan {
         };
         let batch_seconds = |windows: Range<usize>, has_content| {
             let entries = (step_terms * windows.len()) as f64;
-            let sort_passes = 2 + self.windows.buckets(windows.clone()).ilog2() / 8;
-            let cost = self.accumulation(step_terms, windows, has_content).cost;
-            latency + entries * (cost * addition + f64::from(sort_passes) * sort_pass)
+            let accumulation = self.accumulation(step_terms, windows.clone(), has_content);
+            let sort_passes = match accumulation.sort_threads {
+                0 => 2 + self.windows.buckets(windows).ilog2() / 8,
+                _ => 3,
+            };
+            latency + entries * (accumulation.cost * addition + f64::from(sort_passes) * sort_pass)
         };
         // Most batches are like the one before, and the planner estimates very many of them.
         let step_seconds = |has_content| {

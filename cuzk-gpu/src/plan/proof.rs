@@ -18,6 +18,8 @@ const PRODUCTS_PER_ROW: f64 = 1.8;
 const PRODUCTS_PER_WIDE_VALUE: f64 = 10.0;
 /// The products in Fr for each element and level of an NTT, with all its overheads.
 const PRODUCTS_PER_NTT_LEVEL: f64 = 0.62;
+/// The same for each of the two NTTs of a convolution on the tensor cores.
+const PRODUCTS_PER_TENSOR_LEVEL: f64 = 0.33;
 
 /// Where a witness lies, in the arena or in an upload buffer.
 #[derive(Clone, Copy, Debug, Default)]
@@ -111,6 +113,8 @@ impl RowGroups {
 #[derive(Clone, Debug)]
 pub(crate) struct QuotientPlan {
     pub steps: &'static [QuotientStep],
+    /// Whether the convolutions among them run on the tensor cores, and not as two plain NTTs.
+    pub uses_tensor_cores: bool,
     /// X, Y and Z, of which those that the steps do not use are empty.
     pub vectors: [Region; 3],
     pub spill: Spill,
@@ -280,6 +284,11 @@ impl Planner<'_> {
         matches!(self.values_in, ValuesIn::HostMemory)
     }
 
+    fn uses_tensor_cores(&self) -> bool {
+        let domain_size = self.key.dimensions.domain_size;
+        self.key.limits.convolves_on_tensor_cores(domain_size)
+    }
+
     /// Three vectors need the rows only once, so the third can lie where the witness did.
     fn last_phase_with_rows(&self) -> Phase {
         let is_rows = |step: &QuotientStep| matches!(step, QuotientStep::Rows(_));
@@ -334,6 +343,7 @@ impl Planner<'_> {
         let (h, prefetches_h) = choice.adopt(layout);
         let plan = QuotientPlan {
             steps: self.steps,
+            uses_tensor_cores: self.uses_tensor_cores(),
             vectors,
             spill,
             row_groups,
@@ -347,6 +357,7 @@ impl Planner<'_> {
         let limits = self.key.limits;
         let n = self.key.dimensions.domain_size;
         let products = |count: f64| Cost::of_kernels(count * limits.product_seconds(SCALAR_BYTES));
+        let ntt = |per_level: f64| products(per_level * n as f64 * f64::from(n.ilog2()));
         let values = self.wide.count();
         match step {
             QuotientStep::Rows(evaluations) => {
@@ -359,7 +370,13 @@ impl Planner<'_> {
             QuotientStep::Spill | QuotientStep::Restore(_) => {
                 products(2.0 * n as f64) + limits.pinned_copy(spill.host_bytes)
             }
-            _ => products(PRODUCTS_PER_NTT_LEVEL * n as f64 * f64::from(n.ilog2())),
+            QuotientStep::Convolve(..) if self.uses_tensor_cores() => {
+                ntt(PRODUCTS_PER_TENSOR_LEVEL) * 2
+            }
+            QuotientStep::Convolve(..) => ntt(PRODUCTS_PER_NTT_LEVEL) * 2,
+            QuotientStep::Interpolate(_)
+            | QuotientStep::InterpolateProduct
+            | QuotientStep::InterpolateOnCoset(_) => ntt(PRODUCTS_PER_NTT_LEVEL),
         }
     }
 }

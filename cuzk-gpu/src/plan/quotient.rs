@@ -12,6 +12,7 @@
 use cuzk_synth::Side::{self, A, B};
 
 use self::Combination::{Product, Quotient, Sum};
+use self::Convolution::{Derivative, ToCoset};
 use self::QuotientStep::*;
 use self::RowMode::{AddTimes, Multiply, Write};
 use self::Vector::{X, Y, Z};
@@ -40,6 +41,15 @@ pub(crate) enum RowMode {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct RowEvaluation(pub Side, pub RowMode, pub Vector);
 
+/// What becomes of the values of a polynomial p on the domain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Convolution {
+    /// Its values on the coset.
+    ToCoset,
+    /// The values of `X·p′` on the domain.
+    Derivative,
+}
+
 /// How a spilled vector is combined with X.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Combination {
@@ -59,10 +69,8 @@ pub(crate) enum QuotientStep {
     InterpolateProduct,
     /// An inverse NTT of X, first multiplied by a vector if one is named, from values on the coset.
     InterpolateOnCoset(Option<Vector>),
-    /// An NTT, from coefficients to values on the coset.
-    EvaluateOnCoset(Vector),
-    /// An NTT, from the coefficients of p to the values of `X·p′` on the domain.
-    EvaluateDerivative(Vector),
+    /// An inverse NTT and an NTT. The result is not always reduced, so a product must follow.
+    Convolve(Convolution, Vector),
     /// Turns X, which is d, into the quotient. This vector is c.
     DivideWith(Vector),
     /// Copies X aside.
@@ -76,20 +84,16 @@ const A_AND_B: QuotientStep = Rows(&[RowEvaluation(A, Write, X), RowEvaluation(B
 const STOCK_IN_THREE: &[QuotientStep] = &[
     A_AND_B,
     InterpolateProduct,
-    Interpolate(X),
-    EvaluateOnCoset(X),
-    Interpolate(Y),
-    EvaluateOnCoset(Y),
+    Convolve(ToCoset, X),
+    Convolve(ToCoset, Y),
     InterpolateOnCoset(Some(Y)),
     DivideWith(Z),
 ];
 
 const STOCK_IN_TWO: &[QuotientStep] = &[
     A_AND_B,
-    Interpolate(X),
-    EvaluateOnCoset(X),
-    Interpolate(Y),
-    EvaluateOnCoset(Y),
+    Convolve(ToCoset, X),
+    Convolve(ToCoset, Y),
     InterpolateOnCoset(Some(Y)),
     Rows(&[RowEvaluation(A, Write, Y), RowEvaluation(B, Multiply, Y)]),
     Interpolate(Y),
@@ -98,12 +102,10 @@ const STOCK_IN_TWO: &[QuotientStep] = &[
 
 const STOCK_IN_ONE: &[QuotientStep] = &[
     Rows(&[RowEvaluation(A, Write, X)]),
-    Interpolate(X),
-    EvaluateOnCoset(X),
+    Convolve(ToCoset, X),
     Spill,
     Rows(&[RowEvaluation(B, Write, X)]),
-    Interpolate(X),
-    EvaluateOnCoset(X),
+    Convolve(ToCoset, X),
     Restore(Product),
     InterpolateOnCoset(None),
     Spill,
@@ -114,10 +116,8 @@ const STOCK_IN_ONE: &[QuotientStep] = &[
 
 const DERIVED_IN_TWO: &[QuotientStep] = &[
     A_AND_B,
-    Interpolate(X),
-    EvaluateDerivative(X),
-    Interpolate(Y),
-    EvaluateDerivative(Y),
+    Convolve(Derivative, X),
+    Convolve(Derivative, Y),
     Rows(&[
         RowEvaluation(B, Multiply, X),
         RowEvaluation(A, AddTimes(Y), X),
@@ -126,13 +126,11 @@ const DERIVED_IN_TWO: &[QuotientStep] = &[
 
 const DERIVED_IN_ONE: &[QuotientStep] = &[
     Rows(&[RowEvaluation(A, Write, X)]),
-    Interpolate(X),
-    EvaluateDerivative(X),
+    Convolve(Derivative, X),
     Rows(&[RowEvaluation(B, Multiply, X)]),
     Spill,
     Rows(&[RowEvaluation(B, Write, X)]),
-    Interpolate(X),
-    EvaluateDerivative(X),
+    Convolve(Derivative, X),
     Rows(&[RowEvaluation(A, Multiply, X)]),
     Restore(Sum),
 ];

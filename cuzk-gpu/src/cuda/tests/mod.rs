@@ -1,6 +1,7 @@
 //! Tests on a GPU whose limits they choose themselves.
 
 mod case;
+mod convolutions;
 mod memory;
 mod plans;
 

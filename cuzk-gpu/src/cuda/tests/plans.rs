@@ -9,7 +9,7 @@ use crate::cuda::msm::{multiply, Terms};
 use crate::cuda::plain::CudaGroup;
 use crate::plan::{MsmDemand, MsmPlan, ProofPlan, QuotientPlan, QuotientStep};
 
-fn resize_arena(key: &CudaKey, case: &Case, bytes: usize) {
+pub fn resize_arena(key: &CudaKey, case: &Case, bytes: usize) {
     let mut needs = key.claim.needs();
     needs.wanted_bytes = bytes;
     key.claim
@@ -25,11 +25,11 @@ fn load_in_thirds(case: &mut Case) -> CudaKey {
 }
 
 /// Arenas from the smallest up, each with its plan for the quotient of the dense witness.
-fn plans_by_arena(key: &CudaKey, case: &Case, part: ProofPart) -> Vec<(usize, QuotientPlan)> {
+pub fn plans_by_arena(key: &CudaKey, case: &Case, part: ProofPart) -> Vec<(usize, QuotientPlan)> {
     let least_bytes = key.claim.needs().least_bytes;
     let storage = key.storage.read();
     let plan = |step: usize| {
-        let arena_bytes = least_bytes + step * step * (MIB / 64);
+        let arena_bytes = least_bytes + step * step * case.key.shape.circuit().domain_size() / 8;
         let placed = key.placed(&storage);
         let plan = ProofPlan::new(placed, part, &case.witnesses[0], None, arena_bytes);
         Some((arena_bytes, plan.ok()?.quotient?))

@@ -185,7 +185,15 @@ fn check_msm(msm: &MsmPlan, region: Region) {
     {
         for (windows, has_content) in msm.batches().zip([true, false].into_iter().cycle()) {
             let entries = terms * windows.len();
-            let how = msm.accumulation(terms, windows, has_content);
+            let how = msm.accumulation(terms, windows.clone(), has_content);
+            if how.sort_threads > 0 {
+                // A word for each bucket, and five for each group of at least eight and for each tile.
+                let buckets = msm.windows.buckets(windows);
+                let words = buckets + 5 * (buckets / 8 + entries / (16 * how.sort_threads));
+                assert!(
+                    how.runs > 0 && msm.demand.witnesses == 0 && 4 * words <= scratch.sort.bytes
+                );
+            }
             let addends = if how.runs > 0 { how.runs } else { entries };
             assert!(16 * entries.max(how.runs * how.run_length) <= scratch.entries.bytes);
             assert!(

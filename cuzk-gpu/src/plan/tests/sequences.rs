@@ -7,7 +7,7 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
 use crate::plan::quotient::sequences;
-use crate::plan::{Combination, QuotientStep, RowEvaluation, RowMode};
+use crate::plan::{Combination, Convolution, QuotientStep, RowEvaluation, RowMode};
 use crate::{root_of_unity, KeyForm};
 
 const LOG_N: u32 = 3;
@@ -78,8 +78,13 @@ fn run(steps: &[QuotientStep], vector_count: usize, a: Values, b: Values) -> Val
             QuotientStep::InterpolateOnCoset(factor) => {
                 v[0] = interpolate(factor.map_or(v[0], |y| product(v[0], v[y as usize])), g)
             }
-            QuotientStep::EvaluateOnCoset(x) => v[x as usize] = evaluate(v[x as usize], g),
-            QuotientStep::EvaluateDerivative(x) => v[x as usize] = derivative(v[x as usize]),
+            QuotientStep::Convolve(convolution, x) => {
+                let coefficients = interpolate(v[x as usize], one);
+                v[x as usize] = match convolution {
+                    Convolution::ToCoset => evaluate(coefficients, g),
+                    Convolution::Derivative => derivative(coefficients),
+                }
+            }
             QuotientStep::DivideWith(c) => v[0] = divide(v[0], v[c as usize]),
             QuotientStep::Spill => spilled = Some(v[0]),
             QuotientStep::Restore(Combination::Product) => {

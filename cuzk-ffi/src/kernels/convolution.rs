@@ -1,0 +1,69 @@
+//! An inverse NTT and an NTT in one, on the tensor cores, for 2^20 or 2^27 scalars of BLS12-381.
+//!
+//! The results are those of the separate transforms modulo p, but may be up to 2p. They can serve as
+//! the operands of a product: see [`Stream::multiply`], [`Stream::interpolate`] and [`crate::RowOutput`].
+
+use crate::bridge::ffi;
+use crate::{CudaError, DeviceBuffer, DeviceSlice, Stream};
+
+/// The twiddles of a convolution, as the byte matrices that the tensor cores multiply with.
+pub struct TwiddleMatrices {
+    matrices: DeviceBuffer,
+    multiprocessors: u32,
+}
+
+impl TwiddleMatrices {
+    /// Computes them from the table of `roots`, and waits for the stream. The kernels that use them
+    /// will have a block for each of so many multiprocessors.
+    pub fn new(
+        device: u32,
+        stream: &Stream,
+        roots: DeviceSlice<'_>,
+        multiprocessors: u32,
+    ) -> Result<Self, CudaError> {
+        let matrices = DeviceBuffer::new(device, ffi::twiddle_matrices_bytes())?;
+        ffi::write_twiddle_matrices(&stream.0, matrices.slice().0, roots.0)?;
+        stream.spin()?;
+        Ok(Self {
+            matrices,
+            multiprocessors,
+        })
+    }
+
+    /// [`Stream::interpolate`] on the domain, and then [`Stream::evaluate_on_coset`].
+    pub fn extend_to_coset(
+        &self,
+        stream: &Stream,
+        vector: DeviceSlice<'_>,
+        roots: DeviceSlice<'_>,
+    ) -> Result<(), CudaError> {
+        self.convolve(stream, vector, roots, false)
+    }
+
+    /// [`Stream::interpolate`] on the domain, and then [`Stream::evaluate_derivative`].
+    pub fn differentiate(
+        &self,
+        stream: &Stream,
+        vector: DeviceSlice<'_>,
+        roots: DeviceSlice<'_>,
+    ) -> Result<(), CudaError> {
+        self.convolve(stream, vector, roots, true)
+    }
+
+    fn convolve(
+        &self,
+        stream: &Stream,
+        vector: DeviceSlice<'_>,
+        roots: DeviceSlice<'_>,
+        differentiates: bool,
+    ) -> Result<(), CudaError> {
+        Ok(ffi::convolve(
+            &stream.0,
+            vector.0,
+            roots.0,
+            self.matrices.slice().0,
+            self.multiprocessors,
+            differentiates,
+        )?)
+    }
+}
