@@ -21,8 +21,8 @@ use crate::{Error, Priority};
 pub(super) struct SharingGroups(Mutex<Vec<(QueueOrder, Weak<GroupWitnesses>)>>);
 
 impl SharingGroups {
-    /// Starts a group of this job. That of a high or critical job stays out of the list, so that
-    /// nothing is added to its work.
+    /// Starts a group of this job. The group of a high or critical job stays out of the list, so that
+    /// no other job's witness is added to its work.
     pub fn start(&self, token: &JobToken, permits: &Arc<GroupPermits>) -> Arc<GroupWitnesses> {
         let group = Arc::new(GroupWitnesses {
             priority: token.priority(),
@@ -39,8 +39,8 @@ impl SharingGroups {
         group
     }
 
-    /// The other groups of this one's priority.
-    pub fn beside(&self, group: &Arc<GroupWitnesses>) -> Vec<Arc<GroupWitnesses>> {
+    /// The other groups that have this group's priority, and so may share a pass with it.
+    pub fn peers_of(&self, group: &Arc<GroupWitnesses>) -> Vec<Arc<GroupWitnesses>> {
         let groups = self.0.lock();
         let living = groups.iter().filter_map(|(_, group)| group.upgrade());
         living
@@ -48,9 +48,9 @@ impl SharingGroups {
             .collect()
     }
 
-    /// What those groups offer, from the job that is served first.
+    /// The witnesses that a group's peers offer, in the order in which their jobs are served.
     pub fn offers_to(&self, group: &Arc<GroupWitnesses>) -> Vec<OfferedWitness> {
-        let others = self.beside(group);
+        let others = self.peers_of(group);
         others.iter().flat_map(GroupWitnesses::offers).collect()
     }
 }
@@ -68,7 +68,7 @@ pub(super) struct GroupWitnesses {
     /// Locked while a witness is computed ahead. A worker waits for that one, so the group never has
     /// more traces than its memory was reserved for.
     has_worker: Mutex<bool>,
-    /// By partition.
+    /// The witnesses that have been computed, by the index of their partition.
     computed: Mutex<BTreeMap<usize, ComputedWitness>>,
     /// Another group's pass may hold a witness after this group has ended, and so holds these too.
     _permits: Arc<GroupPermits>,
@@ -81,8 +81,8 @@ struct ComputedWitness {
 }
 
 impl GroupWitnesses {
-    /// Computes a partition's witness while the group waits for its first worker. Returns false
-    /// once it has had one.
+    /// Computes a partition's witness while the group waits for its first worker. Once the group
+    /// has had a worker, this computes nothing and returns false.
     pub fn compute_ahead(
         &self,
         compute: impl FnOnce() -> Result<PartialProof, Error>,

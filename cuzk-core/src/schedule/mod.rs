@@ -7,8 +7,8 @@
 //! 3. `registry` supplies its compiled circuit and its key file.
 //! 4. `proving` splits its partitions into groups. Each group takes a permit and memory for its
 //!    witnesses.
-//! 5. For each partition, `devices` picks a device, `key_loader` finds the key in `key_cache` or
-//!    loads it, and `devices` supplies a worker.
+//! 5. For each partition, `dispatch` has `devices` pick a device, `key_loader` find the key in
+//!    `key_cache` or load it, and `devices` supply a worker.
 //! 6. `partition` computes the witness, runs the device and verifies the proof. Through `batching`,
 //!    groups of different jobs share passes over the key.
 //! 7. `self_test` tests a device whose proof failed.
@@ -25,6 +25,7 @@ mod base_sums;
 mod batching;
 mod blocked_loads;
 mod devices;
+mod dispatch;
 mod fallback;
 #[cfg(feature = "filecoin")]
 mod forecast;

@@ -90,7 +90,7 @@ pub(super) struct PartialProof {
     pub witness: Arc<Witness<Scalar>>,
     inputs: Vec<Scalar>,
     pub sums: QuerySums,
-    /// In a group, the device that has multiplied the L, A and B queries with the witness, once one has.
+    /// The device that ran the MSMs over the L, A and B queries, once a batch has included the witness.
     pub multiplied_on: Option<usize>,
 }
 
@@ -107,7 +107,8 @@ impl PartialProof {
         let (witness, inputs) = job
             .token
             .compute(|| (source.compute)(partition, recycled))?;
-        // A device refuses a whole batch for one such witness, and the batch may be another job's.
+        // One witness of the wrong shape makes a device refuse its whole batch, which may be another
+        // job's.
         circuit.check_shape(&witness).map_err(DeviceError::from)?;
         Ok(Self {
             partition,
@@ -148,19 +149,6 @@ impl PartitionProver<'_> {
         self.job.scheduler.config.timeline.start(event)
     }
 
-    pub fn compute_witness(
-        &mut self,
-        source: &WitnessSource,
-        partition: usize,
-    ) -> Result<PartialProof, Error> {
-        self.token.check_may_start()?;
-        let start = Instant::now();
-        let _stage = self.start_stage(Stage::Witness);
-        let proof = PartialProof::compute(self.job, self.key, source, partition)?;
-        self.timings.witness += start.elapsed();
-        Ok(proof)
-    }
-
     /// Proves one partition from its witness to its verified proof. The outer error says that there
     /// is no proof to verify.
     ///
@@ -168,8 +156,7 @@ impl PartitionProver<'_> {
     /// them, because they may be what made the first attempt fail.
     pub fn prove_whole(
         &mut self,
-        source: &WitnessSource,
-        partition: usize,
+        mut proof: PartialProof,
         is_retry: bool,
     ) -> Result<ProofResult, Error> {
         let Self {
@@ -178,7 +165,6 @@ impl PartitionProver<'_> {
             loaded_key,
             ..
         } = *self;
-        let mut proof = self.compute_witness(source, partition)?;
         let padding = proof.witness.padding().filter(has_enough_copies);
         let base_sums = padding
             .filter(|_| !is_retry)

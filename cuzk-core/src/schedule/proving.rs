@@ -21,13 +21,13 @@ use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::batching::GroupWitnesses;
+use super::dispatch::{may_be_device_fault, DeviceOutcome, Dispatcher};
 use super::fallback::with_stock_fallback;
 use super::job::{blocking, Job};
 use super::key_loader::acquire_key;
 use super::memory::GroupPermits;
-use super::memory_wait::{is_lack_of_memory, more_hopeful, retry_while_memory_is_taken};
+use super::memory_wait::retry_while_memory_is_taken;
 use super::partition::{PartialProof, PartitionProver, ProofResult, WitnessSource};
-use super::reclaim::Shortage;
 use super::registry::{ProvingKey, RegisteredCircuit};
 use super::self_test::spawn_self_test;
 use crate::config::Task;
@@ -69,19 +69,24 @@ pub(crate) async fn prove_with_key(
     count: usize,
     witnesses: WitnessSource,
 ) -> Result<Proved, Error> {
-    let prover = Arc::new(JobProver {
+    let dispatcher = Dispatcher {
         job: job.clone(),
         token: match witnesses.is_repeatable {
             true => preemptible_token(job),
             false => job.token.clone(),
         },
-        quotients: (0..count).map(|_| OnceLock::new()).collect(),
         circuit: circuit.clone(),
+        key: key.clone(),
+        timings: Mutex::default(),
+    };
+    let prover = Arc::new(JobProver {
+        job: job.clone(),
         key,
+        dispatcher: Arc::new(dispatcher),
+        quotients: (0..count).map(|_| OnceLock::new()).collect(),
         witnesses,
         progress: job.scheduler.config.task("proving", count as u64),
         is_counted: (0..count).map(|_| AtomicBool::new(false)).collect(),
-        timings: Mutex::default(),
     });
     let groups = count.div_ceil(prover.largest_group()?);
     prover.progress.advance(0);
@@ -91,7 +96,7 @@ pub(crate) async fn prove_with_key(
         prover.clone().prove_group(partitions)
     };
     let results = run_concurrently(prover.concurrency(), (0..groups).map(prove_group)).await?;
-    let timings = *prover.timings.lock();
+    let timings = *prover.dispatcher.timings.lock();
     Ok(Proved {
         results: results.into_iter().flatten().collect(),
         timings,
@@ -122,19 +127,6 @@ async fn run_concurrently<T: Send + 'static>(
     Ok(results.into_values().collect())
 }
 
-fn may_be_device_fault(error: &Error) -> bool {
-    matches!(
-        error,
-        Error::Rejected { .. } | Error::Device(DeviceError::Cuda(_))
-    )
-}
-
-/// The outcome of some work on one device. An error in it may be that device's fault.
-struct DeviceOutcome<T> {
-    result: Result<T, Error>,
-    device: usize,
-}
-
 /// One attempt to prove a partition, and the devices that worked on it.
 struct Attempt {
     /// `None` if a device failed in the work that the partition shared with others.
@@ -145,17 +137,14 @@ struct Attempt {
 /// What all of a job's groups share.
 struct JobProver {
     job: Arc<Job>,
-    /// The token for the work on devices.
-    token: JobToken,
+    key: Arc<ProvingKey>,
+    dispatcher: Arc<Dispatcher>,
     /// Each partition's MSM over the H query and the device that computed it, once that is done.
     quotients: Vec<OnceLock<(QuerySums, usize)>>,
-    circuit: Arc<RegisteredCircuit>,
-    key: Arc<ProvingKey>,
     witnesses: WitnessSource,
     progress: Task,
     /// For each partition, whether the progress counts it.
     is_counted: Vec<AtomicBool>,
-    timings: Mutex<Timings>,
 }
 
 impl JobProver {
@@ -236,13 +225,32 @@ impl JobProver {
         // that a job whose key is ready could use.
         let load =
             |device| async move { acquire_key(&self.job, &self.key, device).await.map(drop) };
-        self.on_any_device(None, load).await?;
+        self.dispatcher.on_any_device(None, load).await?;
         let groups = &scheduler.groups[token.priority() as usize];
         let bytes = self.group_bytes(partitions);
         Ok(GroupPermits {
             _group: groups.acquire(1, token).await?,
             _memory: scheduler.memory.witnesses.acquire(bytes, token).await?,
         })
+    }
+
+    /// Computes a partition's witness as a stage of the timeline. `event_template` names the worker
+    /// and the device, if the partition has them yet.
+    fn compute_witness(
+        &self,
+        partition: usize,
+        event_template: Event,
+    ) -> Result<PartialProof, Error> {
+        self.dispatcher.token.check_may_start()?;
+        let start = Instant::now();
+        let _stage = self.job.scheduler.config.timeline.start(Event {
+            stage: Stage::Witness,
+            partition: Some(partition),
+            ..event_template
+        });
+        let proof = PartialProof::compute(&self.job, &self.key, &self.witnesses, partition)?;
+        self.dispatcher.timings.lock().witness += start.elapsed();
+        Ok(proof)
     }
 
     /// Proves one partition from start to end on one device. A retry names a device to `avoid`.
@@ -252,15 +260,17 @@ impl JobProver {
         partition: usize,
         avoid: Option<usize>,
     ) -> Result<Attempt, Error> {
-        let witnesses = self.witnesses.clone();
+        let this = self.clone();
         let work = move |prover: &mut PartitionProver<'_>| {
             let is_retry = avoid.is_some();
-            match prover.prove_whole(&witnesses, partition, is_retry)? {
+            let proof = this.compute_witness(partition, prover.event_template)?;
+            match prover.prove_whole(proof, is_retry)? {
                 Err(error) if may_be_device_fault(&error) => Err(error),
                 result => Ok(result),
             }
         };
         let outcome = self
+            .dispatcher
             .on_worker(permits, Some(partition), avoid, work)
             .await?;
         Ok(Attempt {
@@ -300,7 +310,7 @@ impl JobProver {
             let results = prover.finish(std::mem::take(&mut batch));
             Ok(results.into_iter().zip(devices).collect::<Vec<_>>())
         };
-        let batched = self.on_worker(permits, None, None, work).await?;
+        let batched = self.dispatcher.on_worker(permits, None, None, work).await?;
 
         // There is one result for each quotient that succeeded, or none if the whole batch failed.
         let mut results = batched.result.unwrap_or_default().into_iter();
@@ -323,8 +333,8 @@ impl JobProver {
     }
 
     /// While a group waits for its first worker, computes its witnesses one after another, so that
-    /// the pass of a group before it finds them. Only GPUs gain from that, and only if that group
-    /// leaves room in a batch, which it does if it is like this one.
+    /// an earlier group can add them to its batch. Only GPUs gain from that. A group of the largest
+    /// size computes nothing ahead, because earlier groups of its key probably fill their batches too.
     async fn compute_witnesses_ahead(
         self: &Arc<Self>,
         group: &Arc<GroupWitnesses>,
@@ -333,7 +343,7 @@ impl JobProver {
         let devices = &self.job.scheduler.devices;
         if partitions.len() == MAX_BATCHED_WITNESSES
             || devices.iter().all(|state| state.device.memory().is_none())
-            || self.key.sharing_groups.beside(group).is_empty()
+            || self.key.sharing_groups.peers_of(group).is_empty()
         {
             return Ok(());
         }
@@ -344,25 +354,14 @@ impl JobProver {
             let this = this;
             let group = group;
             for partition in partitions {
-                if !group.compute_ahead(|| this.compute_witness_without_worker(partition))? {
+                let compute = || this.compute_witness(partition, this.job.event(Stage::Witness));
+                if !group.compute_ahead(compute)? {
                     break;
                 }
             }
             Ok(())
         })
         .await
-    }
-
-    fn compute_witness_without_worker(&self, partition: usize) -> Result<PartialProof, Error> {
-        self.token.check_may_start()?;
-        let start = Instant::now();
-        let _stage = self.job.scheduler.config.timeline.start(Event {
-            partition: Some(partition),
-            ..self.job.event(Stage::Witness)
-        });
-        let proof = PartialProof::compute(&self.job, &self.key, &self.witnesses, partition)?;
-        self.timings.lock().witness += start.elapsed();
-        Ok(proof)
     }
 
     async fn prove_quotient(
@@ -373,7 +372,7 @@ impl JobProver {
     ) -> Result<DeviceOutcome<PartialProof>, Error> {
         let this = self.clone();
         let work = move |prover: &mut PartitionProver<'_>| {
-            let compute = || prover.compute_witness(&this.witnesses, partition);
+            let compute = || this.compute_witness(partition, prover.event_template);
             let mut proof = group.get_or_compute(partition, compute)?;
             let quotient = &this.quotients[partition];
             if quotient.get().is_none() {
@@ -383,6 +382,7 @@ impl JobProver {
             Ok(proof)
         };
         let mut outcome = self
+            .dispatcher
             .on_worker(&permits, Some(partition), None, work)
             .await?;
         if let Some(&(_, device)) = self.quotients[partition].get() {
@@ -411,7 +411,7 @@ impl JobProver {
             }
             let test = |&device| spawn_self_test(self.job.clone(), device);
             let tests: Vec<_> = attempt.devices.iter().map(test).collect();
-            if attempts > 1 && self.token.priority() != Priority::Critical {
+            if attempts > 1 && self.dispatcher.token.priority() != Priority::Critical {
                 try_join_all(tests).await?;
             }
             if let Some(result) = attempt.result.filter(|_| attempts >= MOST_ATTEMPTS) {
@@ -422,105 +422,5 @@ impl JobProver {
             let avoid = attempt.devices.pop();
             attempt = self.prove_alone(permits, partition, avoid).await?;
         }
-    }
-
-    /// Runs `work` for the best device, and for the next best whenever one lacks the memory. The
-    /// outer error is one that no device is to blame for, and it ends the group.
-    async fn on_any_device<T, Work: Future<Output = Result<T, Error>>>(
-        &self,
-        avoid: Option<usize>,
-        work: impl Fn(usize) -> Work,
-    ) -> Result<DeviceOutcome<T>, Error> {
-        let scheduler = &self.job.scheduler;
-        let mut too_full = Vec::new();
-        let mut failure = Error::NoDevice;
-        while let Some(assignment) = scheduler.devices.assign(
-            &self.key.cached,
-            &self.job.token,
-            &scheduler.blocked_loads,
-            avoid,
-            |device| !too_full.contains(&device),
-        ) {
-            let device = assignment.device;
-            match work(device).await {
-                Err(error) if is_lack_of_memory(&error) => {
-                    self.key.avoid_device(device, &error);
-                    too_full.push(device);
-                    failure = more_hopeful(failure, error);
-                }
-                Err(error) if !may_be_device_fault(&error) => return Err(error),
-                result => return Ok(DeviceOutcome { result, device }),
-            }
-        }
-        Err(failure)
-    }
-
-    /// Picks a device, waits for the key and a worker there, and runs `work` on a blocking thread.
-    async fn on_worker<T: Send + 'static>(
-        self: &Arc<Self>,
-        permits: &Arc<GroupPermits>,
-        partition: Option<usize>,
-        avoid: Option<usize>,
-        work: impl Fn(&mut PartitionProver<'_>) -> Result<T, Error> + Send + Sync + 'static,
-    ) -> Result<DeviceOutcome<T>, Error> {
-        let work = Arc::new(work);
-        let on_device = |device| self.on_worker_of(device, permits, partition, work.clone());
-        self.on_any_device(avoid, on_device).await
-    }
-
-    async fn on_worker_of<T: Send + 'static>(
-        self: &Arc<Self>,
-        device: usize,
-        permits: &Arc<GroupPermits>,
-        partition: Option<usize>,
-        work: Arc<impl Fn(&mut PartitionProver<'_>) -> Result<T, Error> + Send + Sync + 'static>,
-    ) -> Result<T, Error> {
-        let job = &self.job;
-        let loaded_key = acquire_key(job, &self.key, device).await?;
-        let slot = self.key.cached.slots[device].clone();
-        let worker = job.scheduler.devices[device]
-            .acquire_worker(&job.token, &slot)
-            .await?;
-        let event_template = Event {
-            partition,
-            worker: Some(worker.number),
-            device: Some(device),
-            ..job.event(Stage::Witness)
-        };
-        let this = self.clone();
-        let permits = permits.clone();
-        blocking(move || {
-            // Locals drop in reverse order. The job goes last, so that an engine that has drained
-            // holds no key, worker or permit.
-            let this = this;
-            let slot = slot;
-            let permits = permits;
-            let work = work;
-            let loaded_key = loaded_key;
-            let worker = worker;
-            let mut prover = PartitionProver {
-                job: &this.job,
-                token: &this.token,
-                circuit: &this.circuit,
-                key: &this.key,
-                loaded_key: &loaded_key,
-                permits: &permits,
-                device,
-                event_template,
-                timings: Timings::default(),
-            };
-            let result = work(&mut prover);
-            *this.timings.lock() += prover.timings;
-            // Making room may move this very key, which waits for its workers.
-            drop(worker);
-            drop(loaded_key);
-            result.map_err(
-                |error| match Shortage::new(&this.job, &slot, device, error) {
-                    Ok(shortage) => shortage.relieve_after_proof(),
-                    Err(other) => other,
-                },
-            )
-        })
-        .await
     }
 }

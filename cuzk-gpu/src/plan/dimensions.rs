@@ -159,7 +159,7 @@ impl KeyDimensions {
         wide_values <= self.columns / 8
     }
 
-    /// Whether every witness of the circuit is.
+    /// Whether every witness of the circuit is sparse.
     pub fn has_sparse_witnesses(&self) -> bool {
         self.is_sparse(self.most_wide)
     }

@@ -80,8 +80,8 @@ async fn seeded_mixes_of_jobs_priorities_and_cancellations() {
     }
 }
 
-/// Runs the test above and its like in `batching` in a process that has one CPU, and therefore pools of
-/// one thread.
+/// Runs the seeded mixes of jobs, the one above and the one in `batching`, in a process that has one
+/// CPU, and therefore pools of one thread.
 #[test]
 fn nothing_deadlocks_on_one_cpu() {
     use rustix::thread::{sched_getcpu, sched_setaffinity, CpuSet};
