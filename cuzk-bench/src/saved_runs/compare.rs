@@ -1,11 +1,11 @@
 //! Two saved runs side by side, with the ratio of each figure.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 
 use anyhow::{ensure, Result};
 use cuzk_bench::table::{print, Figure};
 
+use super::pairing::{all_keys, FigureKey, KeyedFigures};
 use super::{amount, read};
 
 #[derive(clap::Args)]
@@ -38,13 +38,12 @@ pub fn compare(CompareArguments { before, after }: &CompareArguments) -> Result<
     Ok(())
 }
 
-/// A line for each figure of either run. Figures of one name are paired in their order.
+/// A line for each figure of either run.
 fn comparison(before: &[Figure], after: &[Figure]) -> Vec<String> {
-    let mut unpaired = HashMap::<&str, Vec<&Figure>>::new();
-    for figure in after.iter().rev() {
-        unpaired.entry(&figure.name).or_default().push(figure);
-    }
-    let line = |name: &str, pair: [Option<&Figure>; 2]| {
+    let runs = KeyedFigures::of_runs(&[before, after]);
+    let line = |key: FigureKey<'_>| {
+        let name = key.name;
+        let pair = [runs[0].get(key), runs[1].get(key)];
         let [old, new] = pair.map(|figure| figure.map_or("-".into(), amount));
         let ratio = match pair.map(|figure| figure.and_then(in_base_unit)) {
             [Some(old), Some(new)] if old != 0.0 => format!("{:.2}×", new / old),
@@ -54,17 +53,7 @@ fn comparison(before: &[Figure], after: &[Figure]) -> Vec<String> {
             .trim_end()
             .to_owned()
     };
-    let mut lines = Vec::new();
-    for old in before {
-        let new = unpaired.get_mut(&*old.name).and_then(Vec::pop);
-        lines.push(line(&old.name, [Some(old), new]));
-    }
-    for figure in after {
-        if let Some(new) = unpaired.get_mut(&*figure.name).and_then(Vec::pop) {
-            lines.push(line(&new.name, [None, Some(new)]));
-        }
-    }
-    lines
+    all_keys(&runs).into_iter().map(line).collect()
 }
 
 /// A size's unit depends on its value.

@@ -4,6 +4,7 @@ use cuzk_bench::context::Context;
 use cuzk_bench::table::Table;
 
 use super::amount;
+use super::pairing::{all_keys, KeyedFigures};
 
 /// One run's table among others.
 pub struct Column {
@@ -17,14 +18,6 @@ impl Column {
         let (subject, _) = subject_and_devices(&table);
         let heading = escape(heading.unwrap_or(subject));
         Self { heading, table }
-    }
-
-    /// The value of the figure that has this name after `earlier` others with it, or nothing.
-    fn cell(&self, (name, earlier): (&str, usize)) -> String {
-        let mut figures = self.table.figures.iter().filter(|f| f.name == name);
-        figures
-            .nth(earlier)
-            .map_or(String::new(), |f| escape(&amount(f)))
     }
 }
 
@@ -77,33 +70,32 @@ pub fn whole_table(table: &Table) -> String {
 
 /// One table for several runs, which become its rows if they outnumber the figures.
 pub fn side_by_side(columns: &[Column]) -> String {
-    // Figures of one name are paired in their order.
-    let mut figures = Vec::new();
-    for Column { table, .. } in columns {
-        for (position, figure) in table.figures.iter().enumerate() {
-            let earlier = table.figures[..position].iter();
-            let key = (
-                &*figure.name,
-                earlier.filter(|f| f.name == figure.name).count(),
-            );
-            if !figures.contains(&key) {
-                figures.push(key);
-            }
-        }
-    }
+    let runs: Vec<_> = columns
+        .iter()
+        .map(|column| &*column.table.figures)
+        .collect();
+    let runs = KeyedFigures::of_runs(&runs);
+    let figures = all_keys(&runs);
+    let cell =
+        |run: &KeyedFigures<'_>, key| run.get(key).map_or(String::new(), |f| escape(&amount(f)));
 
     let mut rows = vec![vec![String::new()]];
     if columns.len() > figures.len() {
-        rows[0].extend(figures.iter().map(|(name, _)| escape(name.trim())));
-        for column in columns {
-            let cells = figures.iter().map(|&figure| column.cell(figure));
+        rows[0].extend(figures.iter().map(|key| escape(key.name.trim())));
+        for (column, run) in columns.iter().zip(&runs) {
+            let cells = figures.iter().map(|&figure| cell(run, figure));
             rows.push([column.heading.clone()].into_iter().chain(cells).collect());
         }
     } else {
         rows[0].extend(columns.iter().map(|column| column.heading.clone()));
         for figure in figures {
-            let cells = columns.iter().map(|column| column.cell(figure));
-            rows.push([row_heading(figure.0)].into_iter().chain(cells).collect());
+            let cells = runs.iter().map(|run| cell(run, figure));
+            rows.push(
+                [row_heading(figure.name)]
+                    .into_iter()
+                    .chain(cells)
+                    .collect(),
+            );
         }
     }
     format!("\n{}{}", grid(&rows), sources(columns))

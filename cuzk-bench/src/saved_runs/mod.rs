@@ -3,6 +3,7 @@
 mod compare;
 mod markdown;
 mod page;
+mod pairing;
 
 use std::fs;
 use std::path::Path;
