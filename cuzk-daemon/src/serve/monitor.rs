@@ -355,3 +355,50 @@ fn update_progress(info: &JobInfo, view: &mut snapshot::Job, event: &Event, leng
         _ => {}
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use cuzk_core::{Config, DeviceChoice, Engine};
+
+    use super::*;
+
+    /// Only an engine can make an event, so this takes the first of a request that it cannot prove.
+    async fn some_event(mut request: Request) -> Event {
+        let (sender, events) = std::sync::mpsc::channel();
+        let config = Config::default().device(DeviceChoice::Cpu);
+        let engine = Engine::new(config.timeline(move |event| _ = sender.send(event))).unwrap();
+        request.vanilla_proofs.clear();
+        engine.prove_filecoin(request).await.unwrap_err();
+        events.try_recv().unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_job_whose_witness_is_computed_ahead_waits_until_it_has_a_worker() {
+        let request = Request::sample("wpost-2k".parse().unwrap(), 1);
+        let info = JobInfo::new("job".into(), &request);
+        let mut view = view(&info, 0.0);
+        let mut event = some_event(request).await;
+        (event.stage, event.partition) = (Stage::Witness, Some(0));
+        for (is_end, milliseconds) in [(false, 0), (true, 40)] {
+            event.is_end = is_end;
+            update_progress(
+                &info,
+                &mut view,
+                &event,
+                Duration::from_millis(milliseconds),
+            );
+            assert_eq!((&*view.state, view.has_started()), ("waiting", false));
+        }
+        assert_eq!(view.partitions[0].synth_ms, Some(40));
+
+        (event.stage, event.is_end) = (Stage::Device, false);
+        (event.device, event.worker) = (Some(0), Some(1));
+        event.at = info.admitted + Duration::from_secs(3);
+        update_progress(&info, &mut view, &event, Duration::ZERO);
+        assert_eq!(
+            (&*view.state, view.partitions[0].state),
+            ("proving", State::Gpu)
+        );
+        assert_eq!(info.waits().queued, Duration::from_secs(3));
+    }
+}
