@@ -175,7 +175,8 @@ struct StridedPass {
 //         counts as block 0.
 // Layout: a block of threads on each multiprocessor takes tile after tile. A warp takes the upper
 //         four levels of 16 positions, and then the lower three of twice 8.
-// Bound:  instruction issue, at 11 to 14 instructions an element; it moves 64 bytes.
+// Bound:  instruction issue, at 11 to 14 instructions of a warp for each element, which moves 64
+// bytes.
 template <bool kIsBlockZero>
 __global__ void __launch_bounds__(kConvolutionThreads, 1) downward_pass_kernel(StridedPass pass) {
   auto& shared = SharedTile<kStridedPassBits>::of_block();
@@ -240,7 +241,7 @@ __global__ void __launch_bounds__(kConvolutionThreads, 1) upward_pass_kernel(Str
 //         by the part of g^k, g² = ω, that the twist leaves: that is the twiddle of its position.
 // Layout: a tile has 64 neighbouring positions in 16 twisted blocks. Tiles with the same twiddles
 //         follow each other. A warp takes 8 positions in each of four rounds.
-// Bound:  instruction issue, at 24 instructions an element.
+// Bound:  instruction issue, at 24 instructions of a warp for each element.
 template <bool kDifferentiates>
 __global__ void __launch_bounds__(kConvolutionThreads, 2)
     lowest_pass_kernel(Fr* data, uint32_t log_n, const ProductMatrix* down,
