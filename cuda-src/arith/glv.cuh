@@ -93,7 +93,7 @@ CUZK_INLINE void double_in_place(Jacobian<Fp>& p) {
 // Adds (x, y) to p, whose z is zero if it is the identity. Returns true, and leaves p as it is, if
 // the two are equal: the caller then doubles p.
 // Maths: "madd-2004-hmv" of the Explicit-Formulas Database. 6 products, 3 squares and a dot
-// product.
+//         product.
 CUZK_INLINE bool add_unless_equal(Jacobian<Fp>& p, const Fp& x, const Fp& y) {
   if (p.z.is_zero()) {
     p = {x, y, Fp::one()};

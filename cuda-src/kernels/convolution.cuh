@@ -176,7 +176,7 @@ struct StridedPass {
 // Layout: a block of threads on each multiprocessor takes tile after tile. A warp takes the upper
 //         four levels of 16 positions, and then the lower three of twice 8.
 // Bound:  instruction issue, at 11 to 14 instructions of a warp for each element, which moves 64
-// bytes.
+//         bytes.
 template <bool kIsBlockZero>
 __global__ void __launch_bounds__(kConvolutionThreads, 1) downward_pass_kernel(StridedPass pass) {
   auto& shared = SharedTile<kStridedPassBits>::of_block();

@@ -173,7 +173,9 @@ __global__ void __launch_bounds__(kThreads, 1024 / kThreads)
 }
 
 // Maths:  counts the entries of each bucket or, once those counts are starts, makes the second
-// pass. Layout: a block for each tile. Bound:  memory, at 8 and 12 bytes per entry.
+//         pass.
+// Layout: a block for each tile.
+// Bound:  memory, at 8 and 12 bytes per entry.
 template <uint32_t kThreads, bool kOnlyCounts>
 __global__ void __launch_bounds__(kThreads, 1024 / kThreads)
     buckets_pass_kernel(CountingSort sort) {

@@ -145,8 +145,7 @@ struct Strips {
 //         The terms of bit k start at plain[2^k]: they are the upper half that the sum of all
 //         plain[i] leaves behind. So all sums together take 3 additions a strip.
 // Layout: blockIdx.y is the window. It has `half` threads for weighted[0], for plain[0], and for
-// each
-//         plain[2^k] with 2^k > half.
+//         each plain[2^k] with 2^k > half.
 // Bound:  latency, at one addition a step.
 template <class F>
 __global__ void __launch_bounds__(kPointThreads)

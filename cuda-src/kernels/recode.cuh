@@ -7,7 +7,7 @@
 namespace cuzk {
 
 // Layout: limb k of scalar i lies at limbs[k·stride + i]; a window then reads two planes, not
-// eight.
+//         eight.
 struct Planes {
   uint32_t* limbs;
   size_t stride;

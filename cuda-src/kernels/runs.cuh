@@ -69,8 +69,7 @@ struct CountedEntries {
 };
 
 // Maths:  the same for entries that have no keys. Of `keys`, it writes those that the sums read:
-// the
-//         one before each break.
+//         the one before each break.
 // Bound:  memory, at 8 bytes per entry.
 static __global__ void __launch_bounds__(kRunsPerBlock)
     counted_runs_kernel(uint32_t* addends, uint32_t* run_keys, uint32_t* run_values, uint32_t* keys,

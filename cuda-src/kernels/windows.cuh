@@ -25,8 +25,7 @@ struct Windows {
 
 // The digits of `count` windows from `first` on.
 // Layout: the terms' scalars lie in planes of `stride` limbs, as recode.cuh writes them. The base
-// of
-//         term i is i or listed[i].
+//         of term i is i or listed[i].
 struct BatchDigits {
   const uint32_t *planes, *listed;
   size_t stride;
