@@ -30,7 +30,7 @@ struct Digit {
     return difference;
   }
 
-  // The digit must be compact, which is below 2^64.
+  // The digit must be compact: from 0 to 2^64 − 1, so that its high word is zero.
   CUZK_INLINE Digit operator*(uint32_t factor) const {
     const uint64_t lower = uint64_t{low} * factor;
     return from_parts(lower, uint64_t{middle} * factor + (lower >> 32));
@@ -106,7 +106,7 @@ class SlicedConstant {
     const Digit &a = x.digits[0], &b = x.digits[1];
     const uint32_t lower_words[4] = {a.low, b.low, a.middle, b.middle};
     const uint32_t high_words[2] = {a.high, b.high};
-    // These lie 16 bits apart and have up to 30.
+    // The weights of these parts are 16 bits apart, and each part has up to 30 bits.
     uint32_t parts[2][4];
 #pragma unroll
     for (int tile = 0; tile < 4; tile++) {

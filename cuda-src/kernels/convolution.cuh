@@ -109,8 +109,8 @@ struct SharedTile {
   }
 };
 
-// A tile in the vector. Its positions and its rows are the index's bits from those named. It passes
-// the L1 cache by, which is left to the matrices.
+// A tile in global memory. Its positions lie 2^position_bit elements apart, and its rows 2^row_bit.
+// Its loads and stores bypass the L1 cache, so that the matrices stay there.
 class GlobalTile {
  public:
   CUZK_INLINE GlobalTile(Fr* first, uint32_t position_bit, uint32_t row_bit)

@@ -184,7 +184,7 @@ CUZK_INLINE void with_twiddles(Pass pass, Roots<F> roots, Action action) {
 
 // Maths:  one pass, unscaled. A DIF pass may first multiply by `factor`, element by element. The
 //         lowest DIF pass leaves its factor for the coset to quotient_kernel.
-// Layout: n Montgomery elements; `out` may be `in`. With a factor, both may be up to 2p.
+// Layout: n Montgomery elements; `out` may be `in`. With a factor, inputs may be up to 2p.
 // Bound:  arithmetic: for nine bits, 1.75 products per element and 1.9 with an eighth root; and 1
 //         or 2 for the joining twiddle.
 template <bool kDit, class F>
@@ -258,7 +258,7 @@ __global__ void __launch_bounds__(kTileThreads)
 }
 
 // Maths:  out[i] = out[i]·other[i], or their sum with `add`.
-// Bound:  memory, at 96 bytes per element. Both may be up to 2p.
+// Bound:  memory, at 96 bytes per element. The inputs may be up to 2p.
 template <class F>
 __global__ void pointwise_kernel(F* out, const F* other, size_t n, bool add) {
   const size_t i = thread_index();

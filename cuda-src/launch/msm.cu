@@ -137,7 +137,7 @@ class Buckets {
     add_runs(target, runs, sorted.keys, spare, bases, how.segment);
   }
 
-  // None of the runs is live yet.
+  // Checks that the runs cover the entries, and sets their count of live runs to zero.
   Runs checked_runs(size_t entries, Region bases, const Accumulation& how) const {
     const uint32_t threads = layout_.run_threads;
     const size_t padded = checked_entries(size_t{how.runs} * how.run_length);

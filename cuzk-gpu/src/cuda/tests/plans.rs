@@ -24,7 +24,7 @@ fn load_in_thirds(case: &mut Case) -> CudaKey {
     case.load(&gpu, case.key_bytes() / 3).unwrap()
 }
 
-/// Arenas from the smallest up, each with its plan for the quotient of the dense witness.
+/// Arenas from the smallest up, each with its plan for the quotient of the first witness.
 pub fn plans_by_arena(key: &CudaKey, case: &Case, part: ProofPart) -> Vec<(usize, QuotientPlan)> {
     let least_bytes = key.claim.needs().least_bytes;
     let storage = key.storage.read();
