@@ -76,12 +76,10 @@ pub(crate) async fn prove_with_key(
             false => job.token.clone(),
         },
         circuit: circuit.clone(),
-        key: key.clone(),
+        key,
         timings: Mutex::default(),
     };
     let prover = Arc::new(JobProver {
-        job: job.clone(),
-        key,
         dispatcher: Arc::new(dispatcher),
         quotients: (0..count).map(|_| OnceLock::new()).collect(),
         witnesses,
@@ -100,7 +98,7 @@ pub(crate) async fn prove_with_key(
     Ok(Proved {
         results: results.into_iter().flatten().collect(),
         timings,
-        key_form: prover.key.form(),
+        key_form: prover.key().form(),
     })
 }
 
@@ -136,8 +134,6 @@ struct Attempt {
 
 /// What all of a job's groups share.
 struct JobProver {
-    job: Arc<Job>,
-    key: Arc<ProvingKey>,
     dispatcher: Arc<Dispatcher>,
     /// Each partition's MSM over the H query and the device that computed it, once that is done.
     quotients: Vec<OnceLock<(QuerySums, usize)>>,
@@ -148,24 +144,32 @@ struct JobProver {
 }
 
 impl JobProver {
+    fn job(&self) -> &Arc<Job> {
+        &self.dispatcher.job
+    }
+
+    fn key(&self) -> &Arc<ProvingKey> {
+        &self.dispatcher.key
+    }
+
     /// Enough partitions in flight that a worker which finishes finds this job's next one waiting.
     fn concurrency(&self) -> usize {
-        let scheduler = &self.job.scheduler;
+        let scheduler = &self.job().scheduler;
         (scheduler.config.workers + 1) * scheduler.devices.len()
     }
 
     fn group_bytes(&self, partitions: usize) -> usize {
-        (self.job.scheduler).group_bytes(&self.key.shape, partitions, self.witnesses.copies)
+        (self.job().scheduler).group_bytes(&self.key().shape, partitions, self.witnesses.copies)
     }
 
     /// The most partitions in a group. Two such groups must fit in the memory for witnesses, or the
     /// device would be idle between them. Fails if not even one partition can ever fit.
     fn largest_group(&self) -> Result<usize, Error> {
-        let scheduler = &self.job.scheduler;
+        let scheduler = &self.job().scheduler;
         let check_fit = |groups: usize, partitions| {
             let bytes = groups * self.group_bytes(partitions);
             let memory = &scheduler.memory.witnesses;
-            memory.check_possible(bytes, &self.job.token)
+            memory.check_possible(bytes, &self.job().token)
         };
         check_fit(1, 1)?;
         let largest = (2..=MAX_BATCHED_WITNESSES).rfind(|&size| check_fit(2, size).is_ok());
@@ -186,8 +190,8 @@ impl JobProver {
     ) -> Result<Vec<ProofResult>, Error> {
         let attempt = || self.try_group(partitions.clone());
         loop {
-            match retry_while_memory_is_taken(&self.job, &self.key, attempt).await {
-                Err(Error::Device(DeviceError::Cancelled)) if self.job.token.check().is_ok() => {}
+            match retry_while_memory_is_taken(self.job(), self.key(), attempt).await {
+                Err(Error::Device(DeviceError::Cancelled)) if self.job().token.check().is_ok() => {}
                 outcome => return outcome,
             }
         }
@@ -219,12 +223,12 @@ impl JobProver {
 
     /// Waits until a group of this many partitions may start.
     async fn admit_group(&self, partitions: usize) -> Result<GroupPermits, Error> {
-        let scheduler = &self.job.scheduler;
-        let token = &self.job.token;
+        let scheduler = &self.job().scheduler;
+        let token = &self.job().token;
         // Loading a key takes long. It comes first, so that meanwhile this group holds no permit
         // that a job whose key is ready could use.
         let load =
-            |device| async move { acquire_key(&self.job, &self.key, device).await.map(drop) };
+            |device| async move { acquire_key(self.job(), self.key(), device).await.map(drop) };
         self.dispatcher.on_any_device(None, load).await?;
         let groups = &scheduler.groups[token.priority() as usize];
         let bytes = self.group_bytes(partitions);
@@ -243,12 +247,12 @@ impl JobProver {
     ) -> Result<PartialProof, Error> {
         self.dispatcher.token.check_may_start()?;
         let start = Instant::now();
-        let _stage = self.job.scheduler.config.timeline.start(Event {
+        let _stage = self.job().scheduler.config.timeline.start(Event {
             stage: Stage::Witness,
             partition: Some(partition),
             ..event_template
         });
-        let proof = PartialProof::compute(&self.job, &self.key, &self.witnesses, partition)?;
+        let proof = PartialProof::compute(self.job(), self.key(), &self.witnesses, partition)?;
         self.dispatcher.timings.lock().witness += start.elapsed();
         Ok(proof)
     }
@@ -285,7 +289,7 @@ impl JobProver {
         permits: &Arc<GroupPermits>,
         partitions: Range<usize>,
     ) -> Result<Vec<Attempt>, Error> {
-        let group = self.key.sharing_groups.start(&self.job.token, permits);
+        let group = self.key().sharing_groups.start(&self.job().token, permits);
         let prove_quotient =
             |partition| (self.clone()).prove_quotient(permits.clone(), group.clone(), partition);
         let (outcomes, ()) = try_join(
@@ -340,10 +344,10 @@ impl JobProver {
         group: &Arc<GroupWitnesses>,
         partitions: Range<usize>,
     ) -> Result<(), Error> {
-        let devices = &self.job.scheduler.devices;
+        let devices = &self.job().scheduler.devices;
         if partitions.len() == MAX_BATCHED_WITNESSES
             || devices.iter().all(|state| state.device.memory().is_none())
-            || self.key.sharing_groups.peers_of(group).is_empty()
+            || self.key().sharing_groups.peers_of(group).is_empty()
         {
             return Ok(());
         }
@@ -354,7 +358,7 @@ impl JobProver {
             let this = this;
             let group = group;
             for partition in partitions {
-                let compute = || this.compute_witness(partition, this.job.event(Stage::Witness));
+                let compute = || this.compute_witness(partition, this.job().event(Stage::Witness));
                 if !group.compute_ahead(compute)? {
                     break;
                 }
@@ -409,7 +413,7 @@ impl JobProver {
             if let Some(result) = attempt.result.take_if(is_final) {
                 return result;
             }
-            let test = |&device| spawn_self_test(self.job.clone(), device);
+            let test = |&device| spawn_self_test(self.job().clone(), device);
             let tests: Vec<_> = attempt.devices.iter().map(test).collect();
             if attempts > 1 && self.dispatcher.token.priority() != Priority::Critical {
                 try_join_all(tests).await?;
@@ -417,7 +421,7 @@ impl JobProver {
             if let Some(result) = attempt.result.filter(|_| attempts >= MOST_ATTEMPTS) {
                 return result;
             }
-            tracing::warn!(key = %self.key.cached.name, partition, attempts, "a partition failed; trying again");
+            tracing::warn!(key = %self.key().cached.name, partition, attempts, "a partition failed; trying again");
             attempts += 1;
             let avoid = attempt.devices.pop();
             attempt = self.prove_alone(permits, partition, avoid).await?;
