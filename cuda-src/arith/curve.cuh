@@ -7,10 +7,12 @@
 
 namespace cuzk {
 
-// The identity is (0, 0). All our curves have odd order, so no other point has y = 0.
+// The identity has y = 0. All our curves have odd order, so no other point has that.
 template <class F>
 struct Affine {
   F x, y;
+
+  CUZK_INLINE Affine negated(bool negate) const { return {x, y.negated(negate)}; }
 };
 
 // Maths: (x/z², y/z³). The form in which results go to the host.
@@ -27,7 +29,7 @@ struct Point {
   CUZK_INLINE bool is_identity() const { return zz.is_zero(); }
   CUZK_INLINE Jacobian<F> jacobian() const { return {x * zz, y * zzz, zz}; }
 
-  // 8 products and 2 squares. The prover spends most of its time here.
+  // 8 products and 2 squares.
   CUZK_INLINE void add(const Affine<F>& other) {
     if (other.y.is_zero()) return;
     if (is_identity()) {
@@ -83,6 +85,9 @@ struct Point {
 constexpr int kPointThreads = 128;
 template <class F>
 constexpr int kPointBlocks = sizeof(F) > 48 ? 2 : (sizeof(F) > 32 ? 3 : 4);
+// Kernels that add in affine coordinates have those threads in one block, or fewer.
+template <class F>
+constexpr uint32_t kAffineThreads = kPointBlocks<F> * kPointThreads;
 
 // Returns to thread 0 the sum of the points of all kPointThreads threads of its block.
 template <class F>

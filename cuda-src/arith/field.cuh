@@ -145,8 +145,9 @@ struct Fp2 {
   CUZK_INLINE Fp2 negated(bool negate = true) const {
     return {c0.negated(negate), c1.negated(negate)};
   }
+  CUZK_INLINE Fp norm() const { return Fp::dot(c0, c0, c1, c1); }
   CUZK_INLINE Fp2 inverse() const {
-    const Fp scale = Fp::dot(c0, c0, c1, c1).inverse();
+    const Fp scale = norm().inverse();
     return {c0 * scale, (c1 * scale).negated()};
   }
   CUZK_INLINE bool is_zero() const { return c0.is_zero() && c1.is_zero(); }

@@ -54,6 +54,13 @@ constexpr bool add(Limbs<N>& a, const Limbs<N>& b, bool subtract = false) {
 }
 
 template <int N>
+constexpr Limbs<N> twice(const Limbs<N>& a) {
+  Limbs<N> total = a;
+  add(total, a);
+  return total;
+}
+
+template <int N>
 constexpr Limbs<N> sum(Limbs<N> a, const Limbs<N>& b, const Limbs<N>& modulus) {
   add(a, b);
   Limbs<N> reduced = a;
@@ -87,7 +94,16 @@ constexpr Limbs<N> shifted(Limbs<N> a, int exponent, const Limbs<N>& modulus) {
 template <class F>
 static __constant__ Limbs<F::kLimbs> modulus = Constants<F>::kModulus;
 
-// An element below 2p, as a convolution leaves it, in its usual form.
+template <class F>
+static __constant__ Limbs<F::kLimbs> twice_modulus = constant::twice(Constants<F>::kModulus);
+
+// Takes 2p off a number that has as much.
+template <class F>
+CUZK_INLINE F less_twice_modulus(const F& x) {
+  return same_bytes<F>(reduced_once(same_bytes<Limbs<F::kLimbs>>(x), twice_modulus<F>));
+}
+
+// An element below 2p in its usual form.
 template <class F>
 CUZK_INLINE F reduced(const F& x) {
   return same_bytes<F>(reduced_once(same_bytes<Limbs<F::kLimbs>>(x), modulus<F>));

@@ -79,9 +79,7 @@ __global__ void __launch_bounds__(kPointThreads, kPointBlocks<F>)
   while (key != skip) {
     const uint32_t value = values[i];
     const uint32_t next = ++i < end ? keys[i] : skip;
-    Affine<F> base = bases[value & ~kSignFlag];
-    base.y = base.y.negated(value & kSignFlag);
-    sum.add(base);
+    sum.add(bases[value & ~kSignFlag].negated(value & kSignFlag));
     if (next != key) {
       *target = sum;
       sum.zz = F{};

@@ -8,6 +8,23 @@ namespace cuzk {
 
 constexpr uint32_t kLinkFlag = 1u << 31;
 constexpr uint32_t kPlusOne = 0, kMinusOne = 1;
+// A signed byte with this value stands for any number that no other byte does.
+constexpr int32_t kNotSmall = -128;
+// The instances whose row one thread of short_rows_kernel evaluates.
+constexpr uint32_t kInstancesPerThread = 4;
+
+// x·times, by doubling and adding. The rows of circuits made of bits are nearly all ±1 or ±2.
+template <class F>
+CUZK_INLINE F small_multiple(const F& x, int32_t times) {
+  const uint32_t magnitude = abs(times);
+  F multiple = x;
+#pragma unroll 1
+  for (uint32_t bit = 1u << (31 - __clz(magnitude)) >> 1; bit > 0; bit /= 2) {
+    multiple = multiple + multiple;
+    if (magnitude & bit) multiple = multiple + x;
+  }
+  return multiple.negated(times < 0);
+}
 
 template <class F>
 struct RowProblem {
@@ -15,6 +32,7 @@ struct RowProblem {
   const uint32_t* starts;
   const uint2* terms;
   const F* coefficients;
+  const int8_t* small_coefficients;
   uint32_t rows;
   // Rows with more terms than this are left to long_rows_kernel.
   uint32_t short_limit;
@@ -26,9 +44,10 @@ struct RowProblem {
   RankedSet wide;
   const F* values;
   uint32_t linked_values, omitted_values;
-  // If there is a reference, each row's is subtracted. It indexes a table of 256 field elements.
-  const uint8_t* reference;
-  const F* reference_values;
+  // If there is a reference, each row's is subtracted.
+  const int8_t* reference;
+  // The field element that each signed byte stands for.
+  const F* byte_values;
   // The result, of `out_rows` elements. If there is a factor, each row is multiplied by its own,
   // which may be up to 2p.
   F* out;
@@ -37,23 +56,22 @@ struct RowProblem {
   // Whether that product is added to `out`, and does not replace it.
   bool accumulates;
 
-  // Blocks that follow each other take the same rows of different instances, and so find the matrix
-  // in the cache.
-  CUZK_INLINE const uint32_t* instance() const {
-    return instances + size_t{blockIdx.x % instance_count} * stride;
+  CUZK_INLINE const uint32_t* instance(uint32_t index) const {
+    return instances + size_t{index} * stride;
   }
 
-  CUZK_INLINE size_t thread_in_instance() const {
-    return size_t{blockIdx.x / instance_count} * blockDim.x + threadIdx.x;
+  static CUZK_INLINE uint32_t column_of(uint2 term, const uint32_t* instance) {
+    return term.x & kLinkFlag ? instance[2 + (term.x & ~kLinkFlag)] : instance[1] + term.x;
   }
+
+  CUZK_INLINE const F& value_of(int32_t byte) const { return byte_values[byte & 0xff]; }
 
   // Sums every `step`-th term from `begin`.
-  CUZK_INLINE F sum(uint32_t begin, uint32_t end, uint32_t step) const {
+  CUZK_INLINE F sum(const uint32_t* instance, uint32_t begin, uint32_t end, uint32_t step) const {
     F total{};
     for (uint32_t i = begin; i < end; i += step) {
       const uint2 term = terms[i];
-      const uint32_t column =
-          term.x & kLinkFlag ? instance()[2 + (term.x & ~kLinkFlag)] : instance()[1] + term.x;
+      const uint32_t column = column_of(term, instance);
       if (ones[column / 64] >> (column % 64) & 1) {
         total = total + coefficients[term.y];
       } else if (const uint32_t rank = wide.rank(column); rank != kNone) {
@@ -65,39 +83,98 @@ struct RowProblem {
     return total;
   }
 
-  CUZK_INLINE void store(uint32_t row, F value) const {
-    const uint32_t index = instance()[0] + row;
-    if (index >= out_rows) return;
-    if (reference != nullptr) value = value - reference_values[reference[row]];
-    if (value.is_zero()) {
-      if (accumulates) return;
-    } else {
-      if (factor != nullptr) value = value * reduced(factor[index]);
-      if (accumulates) value = value + out[index];
+  // The row less its reference in kInstancesPerThread instances, as a signed byte for each. Sums of
+  // bits with small coefficients need no arithmetic in the field, and their loads overlap.
+  CUZK_INLINE uint32_t small_sums(uint32_t first_instance, uint32_t row, uint32_t begin,
+                                  uint32_t end) const {
+    // No row has enough terms to overflow with this, or to come back from it.
+    constexpr int32_t kLarge = 1 << 16;
+    int32_t sums[kInstancesPerThread] = {};
+    for (uint32_t i = begin; i < end; i++) {
+      const uint2 term = terms[i];
+      const int32_t small = small_coefficients[term.y];
+      const int32_t coefficient = small == kNotSmall ? kLarge : small;
+#pragma unroll
+      for (uint32_t k = 0; k < kInstancesPerThread; k++) {
+        const uint32_t column =
+            column_of(term, instance(min(first_instance + k, instance_count - 1)));
+        const auto bit_in = [&](const uint64_t* words) -> int32_t {
+          return reinterpret_cast<const uint32_t*>(words)[column / 32] >> column % 32 & 1;
+        };
+        sums[k] += bit_in(ones) * coefficient + bit_in(wide.words) * kLarge;
+      }
     }
-    out[index] = value;
+    const int32_t subtracted = reference != nullptr ? reference[row] : 0;
+    uint32_t bytes = 0;
+#pragma unroll
+    for (uint32_t k = 0; k < kInstancesPerThread; k++) {
+      const int32_t value = sums[k] - subtracted;
+      bytes |= ((abs(value) < -kNotSmall ? value : kNotSmall) & 0xff) << 8 * k;
+    }
+    return bytes;
+  }
+
+  CUZK_INLINE void store(uint32_t index, uint32_t row, F value) const {
+    if (reference != nullptr) value = value - value_of(reference[row]);
+    if (value.is_zero()) return store_zero(index);
+    store_product(index, factor != nullptr ? value * reduced(factor[index]) : value);
+  }
+
+  // The reference has been subtracted.
+  CUZK_INLINE void store_small(uint32_t index, int32_t value) const {
+    if (value == 0) return store_zero(index);
+    store_product(
+        index, factor != nullptr ? small_multiple(reduced(factor[index]), value) : value_of(value));
+  }
+
+ private:
+  CUZK_INLINE void store_zero(uint32_t index) const {
+    if (!accumulates) out[index] = {};
+  }
+
+  CUZK_INLINE void store_product(uint32_t index, const F& product) const {
+    out[index] = accumulates ? product + out[index] : product;
   }
 };
 
-// Maths:  stores row i · witness at the instance's first row + i, for the short rows.
-// Layout: a thread per row.
+// Maths:  stores row i · witness at each instance's first row + i, for the short rows.
+// Layout: a thread for each row and each kInstancesPerThread instances. Blocks that follow each
+//         other take the same rows, and so find the matrix in the cache.
 // Bound:  memory, at 32 bytes written per row.
 template <class F>
 __global__ void short_rows_kernel(RowProblem<F> problem) {
-  const size_t row = problem.thread_in_instance();
+  const uint32_t groups = (problem.instance_count + kInstancesPerThread - 1) / kInstancesPerThread;
+  const uint32_t first = blockIdx.x % groups * kInstancesPerThread;
+  const uint32_t count = min(kInstancesPerThread, problem.instance_count - first);
+  const size_t row = size_t{blockIdx.x / groups} * blockDim.x + threadIdx.x;
   if (row >= problem.rows) return;
   const uint32_t begin = problem.starts[row], end = problem.starts[row + 1];
   if (end - begin > problem.short_limit) return;
-  problem.store(row, problem.sum(begin, end, 1));
+
+  const uint32_t bytes = problem.small_sums(first, row, begin, end);
+#pragma unroll 1
+  for (uint32_t k = 0; k < count; k++) {
+    const uint32_t* instance = problem.instance(first + k);
+    const uint32_t index = instance[0] + row;
+    if (index >= problem.out_rows) continue;
+    const int8_t small_sum = bytes >> 8 * k;
+    if (small_sum != kNotSmall) {
+      problem.store_small(index, small_sum);
+    } else {
+      problem.store(index, row, problem.sum(instance, begin, end, 1));
+    }
+  }
 }
 
 // Maths:  the same, for the listed rows.
-// Layout: a warp per row, so that one long row does not hold up 31 short ones.
+// Layout: a warp for each row and instance, so that one long row does not hold up 31 short ones.
 template <class F>
 __global__ void long_rows_kernel(RowProblem<F> problem, const uint32_t* rows, size_t count) {
-  if (problem.thread_in_instance() / 32 >= count) return;
-  const uint32_t row = rows[problem.thread_in_instance() / 32], lane = threadIdx.x % 32;
-  F total = problem.sum(problem.starts[row] + lane, problem.starts[row + 1], 32);
+  const uint32_t* instance = problem.instance(blockIdx.x % problem.instance_count);
+  const size_t warp = (size_t{blockIdx.x / problem.instance_count} * blockDim.x + threadIdx.x) / 32;
+  if (warp >= count) return;
+  const uint32_t row = rows[warp], index = instance[0] + row, lane = threadIdx.x % 32;
+  F total = problem.sum(instance, problem.starts[row] + lane, problem.starts[row + 1], 32);
   for (int distance = 16; distance > 0; distance /= 2) {
     F other;
 #pragma unroll
@@ -106,7 +183,7 @@ __global__ void long_rows_kernel(RowProblem<F> problem, const uint32_t* rows, si
     }
     total = total + other;
   }
-  if (lane == 0) problem.store(row, total);
+  if (lane == 0 && index < problem.out_rows) problem.store(index, row, total);
 }
 
 }  // namespace cuzk

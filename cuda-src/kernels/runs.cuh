@@ -18,35 +18,52 @@ struct Runs {
 // The runs that one block of runs_kernel takes, which is a multiple of their length.
 constexpr uint32_t kRunsPerBlock = 128, kLongestRun = 32;
 
-// Maths:  addends[s·count + r] = entry s of run r. Each run's sum will be an entry in turn, with
-//         the run's last key. *live starts as zero.
-// Layout: a block transposes its runs in shared memory, so that warps read and write neighbours.
-//         A word of padding after each run avoids bank conflicts.
+// A block's runs, between reading them as entries and writing them as addends: entry s of run r
+// becomes addends[s·count + r]. So warps read and write neighbours.
+struct StagedRuns {
+  // A word of padding after each run avoids bank conflicts.
+  uint32_t at[kRunsPerBlock][kLongestRun + 1];
+
+  // All threads of the block call this together, with the addend for an entry's index and its place
+  // in its run.
+  template <class AddendOf>
+  CUZK_INLINE void read(Runs runs, AddendOf addend_of) {
+    const uint32_t place = threadIdx.x % runs.length, runs_at_once = kRunsPerBlock / runs.length;
+#pragma unroll 8
+    for (uint32_t pass = 0; pass < runs.length; pass++) {
+      const uint32_t run = pass * runs_at_once + threadIdx.x / runs.length;
+      at[run][place] = addend_of((blockIdx.x * kRunsPerBlock + run) * runs.length + place, place);
+    }
+    __syncthreads();
+  }
+
+  // Writes this thread's run.
+  CUZK_INLINE void write(uint32_t* addends, Runs runs) const {
+    for (uint32_t s = 0; s < runs.length; s++) {
+      addends[s * runs.count + thread_index()] = at[threadIdx.x][s];
+    }
+  }
+};
+
+// Maths:  writes the addends, and the last key of each run. *live starts as zero.
 // Bound:  memory, at 12 bytes per entry.
 static __global__ void __launch_bounds__(kRunsPerBlock)
-    runs_kernel(uint32_t* addends, uint32_t* run_keys, uint32_t* run_values,
-                const uint32_t* __restrict__ keys, const uint32_t* __restrict__ values,
-                uint32_t entries, Runs runs, uint32_t skip) {
-  __shared__ uint32_t staged[kRunsPerBlock][kLongestRun + 1];
+    runs_kernel(uint32_t* addends, uint32_t* run_keys, const uint32_t* __restrict__ keys,
+                const uint32_t* __restrict__ values, uint32_t entries, Runs runs, uint32_t skip) {
+  __shared__ StagedRuns staged;
   const auto key_at = [&](uint32_t i) { return i < entries ? keys[i] : skip; };
-  const uint32_t place = threadIdx.x % runs.length, runs_at_once = kRunsPerBlock / runs.length;
-#pragma unroll 4
-  for (uint32_t pass = 0; pass < runs.length; pass++) {
-    const uint32_t run = pass * runs_at_once + threadIdx.x / runs.length;
-    const uint32_t i = (blockIdx.x * kRunsPerBlock + run) * runs.length + place;
+  staged.read(runs, [&](uint32_t i, uint32_t place) {
     const uint32_t key = key_at(i), before = key_at(place > 0 ? i - 1 : i);
     const uint32_t value = i < entries ? values[i] : kNoBase;
-    staged[run][place] = (key == skip ? kNoBase : value) | (key != before ? kBreakFlag : 0);
-  }
-  __syncthreads();
+    return (key == skip ? kNoBase : value) | (key != before ? kBreakFlag : 0);
+  });
 
   const uint32_t r = thread_index();
   if (r >= runs.count) return;
-  for (uint32_t s = 0; s < runs.length; s++) addends[s * runs.count + r] = staged[threadIdx.x][s];
+  staged.write(addends, runs);
   const uint32_t end = (r + 1) * runs.length;
   if (key_at(end - runs.length) != skip && key_at(end) == skip) *runs.live = r + 1;
   run_keys[r] = key_at(end - 1);
-  run_values[r] = r;
 }
 
 // The entries of a batch as counting_sort.cuh leaves them.
@@ -72,18 +89,11 @@ struct CountedEntries {
 //         the one before each break.
 // Bound:  memory, at 8 bytes per entry.
 static __global__ void __launch_bounds__(kRunsPerBlock)
-    counted_runs_kernel(uint32_t* addends, uint32_t* run_keys, uint32_t* run_values, uint32_t* keys,
+    counted_runs_kernel(uint32_t* addends, uint32_t* run_keys, uint32_t* keys,
                         CountedEntries sorted, Runs runs) {
-  __shared__ uint32_t staged[kRunsPerBlock][kLongestRun + 1];
+  __shared__ StagedRuns staged;
   const uint32_t entries = sorted.bucket_ends[sorted.buckets - 1];
-  const uint32_t place = threadIdx.x % runs.length, runs_at_once = kRunsPerBlock / runs.length;
-#pragma unroll 8
-  for (uint32_t pass = 0; pass < runs.length; pass++) {
-    const uint32_t run = pass * runs_at_once + threadIdx.x / runs.length;
-    const uint32_t i = (blockIdx.x * kRunsPerBlock + run) * runs.length + place;
-    staged[run][place] = i < entries ? sorted.values[i] : kNoBase;
-  }
-  __syncthreads();
+  staged.read(runs, [&](uint32_t i, uint32_t) { return i < entries ? sorted.values[i] : kNoBase; });
 
   const uint32_t r = thread_index();
   if (r >= runs.count) return;
@@ -91,14 +101,13 @@ static __global__ void __launch_bounds__(kRunsPerBlock)
   uint32_t bucket = sorted.bucket_of(first, 0);
   while (bucket < sorted.buckets && sorted.bucket_ends[bucket] < end) {
     const uint32_t next = sorted.bucket_ends[bucket];
-    staged[threadIdx.x][next - first] |= kBreakFlag;
+    staged.at[threadIdx.x][next - first] |= kBreakFlag;
     keys[next - 1] = bucket;
     bucket = sorted.bucket_of(next, bucket + 1);
   }
-  for (uint32_t s = 0; s < runs.length; s++) addends[s * runs.count + r] = staged[threadIdx.x][s];
+  staged.write(addends, runs);
   if (first < entries && entries <= end) *runs.live = r + 1;
   run_keys[r] = bucket;
-  run_values[r] = r;
 }
 
 }  // namespace cuzk

@@ -35,6 +35,11 @@ T* as(Region region, size_t count = 0) {
   return reinterpret_cast<T*>(region.address);
 }
 
+template <class T>
+void clear(const Stream& stream, T* values, size_t count) {
+  fill(stream, {reinterpret_cast<size_t>(values), count * sizeof(T)}, 0);
+}
+
 template <class F>
 F field_element(rust::Slice<const uint8_t> bytes) {
   require(bytes.size() == sizeof(F), "a field element has the wrong size");

@@ -72,12 +72,13 @@ pub(crate) mod ffi {
         starts: Region,
         terms: Region,
         coefficients: Region,
+        small_coefficients: Region,
         long_rows: Region,
         short_limit: u32,
         instances: Region,
         instance_words: u32,
         reference: Region,
-        reference_values: Region,
+        byte_values: Region,
     }
 
     struct RowOutput {
@@ -112,15 +113,16 @@ pub(crate) mod ffi {
         witnesses: u32,
         /// The windows that a scalar is cut into.
         windows: u32,
-        /// The logarithm of the number of buckets that one thread reduces.
+        /// The logarithm of the number of XYZZ buckets that one thread reduces.
         log_strip: u32,
         /// The most terms that are recoded at a time.
         step_terms: usize,
-        /// The blocks of the kernel that sums runs.
-        run_blocks: u32,
-        /// The threads in each of those blocks.
+        /// The blocks of the kernels that add in affine coordinates.
+        affine_blocks: u32,
+        /// The threads in each block that sums runs, or 0 if the buckets are in XYZZ coordinates.
         run_threads: u32,
-        /// The number of listed terms, then that of live runs, in 32 bits each.
+        /// The number of listed terms, that of live runs, and those of 32 levels of merges, in 32 bits
+        /// each.
         counters: Extent,
         /// The recoded scalars.
         planes: Extent,
@@ -142,8 +144,8 @@ pub(crate) mod ffi {
         tails: Extent,
         /// The sum of each run.
         run_sums: Extent,
-        /// For each run, the product of the divisors before it.
-        partial_products: Extent,
+        /// For each run or pair, its slope's numerator over a common denominator.
+        numerators: Extent,
     }
 
     /// Windows that are sorted and added together.
@@ -162,11 +164,11 @@ pub(crate) mod ffi {
     /// How sorted entries are added to their buckets.
     #[derive(Clone, Copy, Debug)]
     struct Accumulation {
-        /// The runs that are first summed in affine coordinates, or 0 to leave that stage out.
+        /// For affine buckets, the runs that the entries are cut into.
         runs: u32,
         /// The entries in each run.
         run_length: u32,
-        /// The entries, or sums of runs, that one thread then adds.
+        /// For XYZZ buckets, the entries that one thread adds.
         segment: u32,
         /// The threads of a tile of the counting sort, which serves only the runs of digits, or 0 for
         /// the radix sort.

@@ -108,7 +108,8 @@ impl Reference {
     }
 }
 
-fn small_integer(value: Scalar) -> Option<i8> {
+/// The signed byte that stands for a value, if there is one.
+pub(crate) fn small_integer(value: Scalar) -> Option<i8> {
     let [low, high @ ..] = (value + Scalar::from(128)).to_bytes_le();
     (high == [0; 31]).then_some(low.wrapping_sub(128).cast_signed())
 }

@@ -13,6 +13,8 @@ pub struct BlockRows<'a> {
     pub terms: DeviceSlice<'a>,
     /// The coefficients, starting with 1 and −1.
     pub coefficients: DeviceSlice<'a>,
+    /// Each of them as a signed byte, or −128 if no other byte stands for it.
+    pub small_coefficients: DeviceSlice<'a>,
     /// The rows that have more terms than `short_limit`.
     pub long_rows: DeviceSlice<'a>,
     /// The most terms that one thread sums.
@@ -21,10 +23,10 @@ pub struct BlockRows<'a> {
     pub instances: DeviceSlice<'a>,
     /// The 32-bit words that one instance takes.
     pub instance_words: u32,
-    /// Empty, or a byte for each row that says which of `reference_values` is subtracted from it.
+    /// Empty, or a signed byte for each row, which is subtracted from it.
     pub reference: DeviceSlice<'a>,
-    /// 256 field elements.
-    pub reference_values: DeviceSlice<'a>,
+    /// The field element that each of the 256 signed bytes stands for.
+    pub byte_values: DeviceSlice<'a>,
 }
 
 /// Where evaluated rows go.
@@ -55,12 +57,13 @@ impl Stream {
             starts: block.starts.0,
             terms: block.terms.0,
             coefficients: block.coefficients.0,
+            small_coefficients: block.small_coefficients.0,
             long_rows: block.long_rows.0,
             short_limit: block.short_limit,
             instances: block.instances.0,
             instance_words: block.instance_words,
             reference: block.reference.0,
-            reference_values: block.reference_values.0,
+            byte_values: block.byte_values.0,
         };
         Ok(ffi::evaluate_rows(
             &self.0,

@@ -30,6 +30,7 @@ pub(super) fn multiply_batch<'a>(
     plan: &'a BatchPlan,
     witnesses: &[&'a Witness<Scalar>],
 ) -> Result<(Vec<UnfinishedSums>, StageTimes), DeviceError> {
+    let staging = context.bases.staging;
     let mut batch = Batch {
         ones: context.locate(plan.ones)?,
         witnesses: Vec::new(),
@@ -46,7 +47,7 @@ pub(super) fn multiply_batch<'a>(
             values: context.locate(regions.values)?,
             omitted: 0..0,
         };
-        context.uploads.upload(on_device.ones, words)?;
+        staging.upload(context.uploads, on_device.ones, words)?;
         batch.witnesses.push((witness, on_device));
     }
     std::thread::scope(|scope| {
@@ -95,7 +96,12 @@ fn sum_patterns_and_gather<'a>(
         })?;
         if batch.must_upload && number == 0 {
             for (witness, on_device) in &batch.witnesses {
-                upload_set(context.uploads, on_device.wide, witness.wide())?;
+                upload_set(
+                    context.bases.staging,
+                    context.uploads,
+                    on_device.wide,
+                    witness.wide(),
+                )?;
             }
         }
         context.queue.submit(Timed::MsmWitness, |stream| {
@@ -142,9 +148,8 @@ fn multiply_gathered<'a>(
         batch.witnesses.iter().zip(&plan.gathered).enumerate()
     {
         if batch.must_upload {
-            context
-                .uploads
-                .upload(on_device.values, bytes_of(witness.wide_values()))?;
+            let values = bytes_of(witness.wide_values());
+            (context.bases.staging).upload(context.uploads, on_device.values, values)?;
         }
         let gathered = context.locate(gathered)?;
         let points = results.elements(

@@ -10,6 +10,7 @@ use cuzk_synth::{CompiledCircuit, Side};
 use super::lane::upload_new;
 use super::plain::bytes_of;
 use crate::plan::{ByQuery, SCALAR_BYTES};
+use crate::reference::small_integer;
 use crate::{KeyShape, Query, Reference};
 
 /// A longer row gets a warp to itself.
@@ -19,8 +20,8 @@ pub(super) struct DeviceCircuit {
     blocks: Vec<DeviceBlock>,
     rows: usize,
     instances: usize,
-    /// The field element that each byte of a reference stands for.
-    reference_values: DeviceBuffer,
+    /// The field element that each signed byte stands for.
+    byte_values: DeviceBuffer,
     /// The words and the ranks of the columns that each query has bases for.
     densities: ByQuery<Option<[DeviceBuffer; 2]>>,
 }
@@ -29,6 +30,7 @@ struct DeviceBlock {
     a: DeviceMatrix,
     b: DeviceMatrix,
     coefficients: DeviceBuffer,
+    small_coefficients: DeviceBuffer,
     /// The position of each of the block's instances among the circuit's.
     positions: Vec<usize>,
     instances: DeviceBuffer,
@@ -88,10 +90,13 @@ impl DeviceCircuit {
                     table.extend(&instance.links);
                 }
             }
+            let coefficients = circuit.blocks()[block].coefficients();
+            let as_byte = |&value| small_integer(value).unwrap_or(i8::MIN).cast_unsigned();
             Ok(DeviceBlock {
                 a: matrix(block, Side::A)?,
                 b: matrix(block, Side::B)?,
-                coefficients: upload(bytes_of(circuit.blocks()[block].coefficients()))?,
+                coefficients: upload(bytes_of(coefficients))?,
+                small_coefficients: upload(&Vec::from_iter(coefficients.iter().map(as_byte)))?,
                 instances: upload(cast_slice(&table))?,
                 instance_words: table.len().checked_div(positions.len()).unwrap_or(2),
                 positions,
@@ -104,7 +109,7 @@ impl DeviceCircuit {
                 .collect::<Result<_, CudaError>>()?,
             rows: circuit.rows(),
             instances: circuit.instances().len(),
-            reference_values: upload(bytes_of(&Vec::from_iter((0..=u8::MAX).map(signed))))?,
+            byte_values: upload(bytes_of(&Vec::from_iter((0..=u8::MAX).map(signed))))?,
             densities: ByQuery::new(|_| None),
         })
     }
@@ -143,6 +148,7 @@ impl DeviceCircuit {
                 starts: matrix.starts.slice(),
                 terms: matrix.terms.slice(),
                 coefficients: block.coefficients.slice(),
+                small_coefficients: block.small_coefficients.slice(),
                 long_rows: matrix.long_rows.slice(),
                 short_limit: SHORT_LIMIT,
                 instances: block
@@ -151,7 +157,7 @@ impl DeviceCircuit {
                     .elements(wanted, block.instance_words * size_of::<u32>())?,
                 instance_words: block.instance_words as u32,
                 reference: matrix.reference.slice(),
-                reference_values: self.reference_values.slice(),
+                byte_values: self.byte_values.slice(),
             };
             stream.evaluate_rows(output, rows, witness)?;
         }

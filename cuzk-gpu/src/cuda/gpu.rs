@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 
 use super::lane::Lane;
 use super::memory::{Allocation, GpuMemory, HostBuffer};
+use super::staging::UploadStaging;
 use crate::lease::Leased;
 use crate::plan::{DeviceLimits, FixedMemory};
 use crate::{Budget, DeviceError, GpuMemoryLimits, JobToken, Priority};
@@ -44,6 +45,7 @@ pub(super) struct Gpu {
     pub twiddle_matrices: Option<TwiddleMatrices>,
     /// For small copies; no kernel runs on it.
     pub copies: Stream,
+    pub staging: UploadStaging,
     /// The idle buffers for witnesses and tiles that are uploaded while another caller has the lane.
     upload_buffers: Mutex<Vec<(Stream, Allocation)>>,
     /// Held from planning a key until its memory is allocated, so that no two plan for the same.
@@ -108,6 +110,7 @@ impl Gpu {
             main: Leased::new(main),
             express: Leased::new(lane(Stream::urgent(ordinal)?)?),
             copies: Stream::new(ordinal)?,
+            staging: UploadStaging::new(ordinal),
             upload_buffers: Mutex::new(upload_buffers?),
             placing: Mutex::default(),
             claims: Mutex::default(),

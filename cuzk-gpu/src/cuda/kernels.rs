@@ -105,7 +105,14 @@ impl Kernels {
         let regions = regions.map_err(|Needs(bytes)| gpu.memory.shortage(bytes))?;
         let buffer =
             DeviceBuffer::new(gpu.ordinal(), regions.values.offset + regions.values.bytes)?;
-        upload_witness(&gpu.copies, buffer.slice(), regions, witness, || Ok(()))?;
+        upload_witness(
+            &gpu.staging,
+            &gpu.copies,
+            buffer.slice(),
+            regions,
+            witness,
+            || Ok(()),
+        )?;
         let circuit = DeviceCircuit::of_matrices(gpu.ordinal(), &gpu.copies, circuit, None)?;
         Ok(move || {
             let witness = locate_witness(buffer.slice(), regions)?;

@@ -281,7 +281,14 @@ impl ProveCall<'_> {
         let uploaded = regions.zip(buffer.as_ref());
         if let Some((regions, (stream, memory))) = uploaded {
             let make_way = || gpu.express.wait_until_free(self.token);
-            upload_witness(stream, memory.slice(), regions, witness, make_way)?;
+            upload_witness(
+                &gpu.staging,
+                stream,
+                memory.slice(),
+                regions,
+                witness,
+                make_way,
+            )?;
         }
 
         // A witness that is denser than expected, or an arena that was lost, takes a larger arena.
@@ -359,6 +366,7 @@ impl ProveCall<'_> {
                     first_bad_point: lane.first_bad_point.slice(),
                     token: self.token,
                 },
+                staging: &gpu.staging,
                 arena: lane.arena.slice(),
             },
             roots: lane.roots.get::<Scalar>(),

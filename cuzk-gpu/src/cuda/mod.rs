@@ -18,6 +18,7 @@ mod prove;
 mod queue;
 mod quotient;
 mod spill;
+mod staging;
 mod storage;
 #[cfg(test)]
 mod tests;

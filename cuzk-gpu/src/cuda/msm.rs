@@ -37,7 +37,7 @@ impl<'a> PlannedMsm<'a> {
             windows: plan.windows.count as u32,
             log_strip: plan.log_strip() as u32,
             step_terms: plan.demand.step_terms,
-            run_blocks: plan.run_blocks() as u32,
+            affine_blocks: plan.shape.multiprocessors as u32,
             run_threads: plan.run_threads() as u32,
             counters: extent(parts.counters),
             planes: extent(parts.planes),
@@ -50,7 +50,7 @@ impl<'a> PlannedMsm<'a> {
             strip_sums: extent(parts.strip_sums),
             tails: extent(parts.tails),
             run_sums: extent(parts.run_sums),
-            partial_products: extent(parts.partial_products),
+            numerators: extent(parts.numerators),
         };
         let kernels = Msm {
             stream: queue.stream,

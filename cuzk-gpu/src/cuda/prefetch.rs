@@ -6,6 +6,7 @@ use std::thread::Scope;
 use cuzk_ffi::{DeviceSlice, Event, Stream};
 
 use super::lane::locate;
+use super::staging::UploadStaging;
 use super::storage::{ChunkCopy, KeyReader, KeyStorage};
 use crate::plan::{MsmStep, SlotSteps, SCALAR_BYTES};
 use crate::DeviceError;
@@ -16,6 +17,8 @@ pub(super) struct BaseSource<'a> {
     pub reader: &'a KeyReader,
     pub storage: &'a KeyStorage,
     pub copy: ChunkCopy<'a>,
+    /// What a witness's values pass through.
+    pub staging: &'a UploadStaging,
     pub arena: DeviceSlice<'a>,
 }
 
@@ -70,10 +73,11 @@ impl<'a> Prefetcher<'a> {
                     )?;
                 }
                 let ranks = &step.streamed_values;
-                Ok(source.copy.stream.upload(
+                source.staging.upload(
+                    source.copy.stream,
                     streamed_values,
                     &values[ranks.start * SCALAR_BYTES..ranks.end * SCALAR_BYTES],
-                )?)
+                )
             };
             scope.spawn(move || {
                 let with_slots = steps

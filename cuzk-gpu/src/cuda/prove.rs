@@ -33,7 +33,14 @@ pub(super) fn prove_partition<'a>(
             WitnessSource::UploadBuffer(regions) => locate_witness(upload_buffer, regions)?,
             WitnessSource::Arena(regions) => {
                 let make_way = || context.queue.make_way();
-                upload_witness(compute, bases.arena, regions, witness, make_way)?
+                upload_witness(
+                    bases.staging,
+                    compute,
+                    bases.arena,
+                    regions,
+                    witness,
+                    make_way,
+                )?
             }
         };
 

@@ -169,10 +169,11 @@ fn evaluate_rows(
     let stream = context.queue.stream;
     let buffer = context.locate(groups.buffer)?;
     let linked_bytes = groups.linked_values * SCALAR_BYTES;
-    stream.upload(buffer, &values[..linked_bytes])?;
+    let staging = context.bases.staging;
+    staging.upload(stream, buffer, &values[..linked_bytes])?;
     for (instances, ranks) in &groups.groups {
         let own_values = &values[ranks.start * SCALAR_BYTES..ranks.end * SCALAR_BYTES];
-        stream.upload(buffer.split_at(linked_bytes)?.1, own_values)?;
+        staging.upload(stream, buffer.split_at(linked_bytes)?.1, own_values)?;
         let part = DeviceWitness {
             values: buffer,
             omitted: groups.linked_values..ranks.start,

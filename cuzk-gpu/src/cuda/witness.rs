@@ -7,11 +7,9 @@ use cuzk_synth::{RankedSet, Witness};
 
 use super::lane::locate;
 use super::plain::bytes_of;
+use super::staging::UploadStaging;
 use crate::plan::WitnessRegions;
 use crate::DeviceError;
-
-/// What the bus carries in a few milliseconds.
-const PIECE_BYTES: usize = 32 << 20;
 
 /// The parts of a witness that `regions` describe in `memory`.
 pub(super) fn locate_witness(
@@ -30,35 +28,31 @@ pub(super) fn locate_witness(
 }
 
 pub(super) fn upload_set(
+    staging: &UploadStaging,
     stream: &Stream,
     to: ColumnSet<'_>,
     set: &RankedSet,
-) -> Result<(), CudaError> {
-    stream.upload(to.words, cast_slice(set.bits().words()))?;
-    stream.upload(to.ranks, cast_slice(set.ranks()))
+) -> Result<(), DeviceError> {
+    staging.upload(stream, to.words, cast_slice(set.bits().words()))?;
+    staging.upload(stream, to.ranks, cast_slice(set.ranks()))
 }
 
 /// Uploads a witness and waits. Its wide values stay on the host if `regions` have no room for them.
-///
-/// Those take gigabytes in a WindowPoSt, and a copy from pageable memory holds up other threads' work
-/// on the device. So they go in pieces, and `make_way` is called before each.
+/// Those take gigabytes in a WindowPoSt, so `make_way` is called again and again while they go.
 pub(super) fn upload_witness<'a>(
+    staging: &UploadStaging,
     stream: &Stream,
     memory: DeviceSlice<'a>,
     regions: WitnessRegions,
     witness: &Witness<Scalar>,
-    make_way: impl Fn() -> Result<(), DeviceError>,
+    make_way: impl Fn() -> Result<(), DeviceError> + Sync,
 ) -> Result<DeviceWitness<'a>, DeviceError> {
     let uploaded = locate_witness(memory, regions)?;
-    stream.upload(uploaded.ones, cast_slice(witness.ones().words()))?;
-    upload_set(stream, uploaded.wide, witness.wide())?;
+    staging.upload(stream, uploaded.ones, cast_slice(witness.ones().words()))?;
+    upload_set(staging, stream, uploaded.wide, witness.wide())?;
     if regions.values.bytes > 0 {
-        let mut rest = uploaded.values;
-        for piece in bytes_of(witness.wide_values()).chunks(PIECE_BYTES) {
-            make_way()?;
-            stream.upload(rest, piece)?;
-            rest = rest.split_at(piece.len())?.1;
-        }
+        let values = bytes_of(witness.wide_values());
+        staging.upload_making_way(stream, uploaded.values, values, &make_way)?;
     }
     Ok(uploaded)
 }

@@ -125,7 +125,9 @@ impl KeyDimensions {
             let matrices = [Side::A, Side::B].map(|side| block.matrix(side));
             let matrices = matrices.map(|m| size_of_val(m.starts()) + size_of_val(m.terms()));
             let reference = shape.reference().map_or(0, |_| 2 * block.rows());
-            matrices.iter().sum::<usize>() + size_of_val(block.coefficients()) + reference
+            // Each coefficient is kept as a signed byte too.
+            let coefficients = block.coefficients().len() * (SCALAR_BYTES + 1);
+            matrices.iter().sum::<usize>() + coefficients + reference
         };
         let instances = circuit.instances();
         let links = instances.iter().flat_map(|instance| &instance.links);

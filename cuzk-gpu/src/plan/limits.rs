@@ -17,7 +17,7 @@ pub(crate) struct DeviceLimits {
 }
 
 impl DeviceLimits {
-    /// The speed of copies from ordinary memory, which the driver stages through pinned memory.
+    /// The speed of copies from ordinary memory, which a few cores stage through pinned memory.
     const PAGEABLE_BYTES_PER_SECOND: f64 = 10e9;
     /// The speed at which a key is read from the page cache. From a disk it is slower.
     const FILE_BYTES_PER_SECOND: f64 = 6e9;

@@ -14,7 +14,7 @@ use crate::{ProofPart, Query};
 /// A streamed witness is evaluated in about this many groups of instances.
 const ROW_GROUPS: usize = 32;
 /// The products in Fr whose time it takes to write one row, and to add the terms with one wide value.
-const PRODUCTS_PER_ROW: f64 = 1.8;
+const PRODUCTS_PER_ROW: f64 = 1.2;
 const PRODUCTS_PER_WIDE_VALUE: f64 = 10.0;
 /// The products in Fr for each element and level of an NTT, with all its overheads.
 const PRODUCTS_PER_NTT_LEVEL: f64 = 0.62;

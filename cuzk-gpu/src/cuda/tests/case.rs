@@ -30,6 +30,10 @@ impl Circuit<Scalar> for RandomBlock {
             Scalar::ONE,
             -Scalar::ONE,
             Scalar::from(2),
+            // Rows of bits with these are at the edges of what a signed byte holds.
+            Scalar::from(127),
+            -Scalar::from(127),
+            -Scalar::from(128),
             Scalar::random(&mut *rng),
         ];
         for row in 0..self.0 {

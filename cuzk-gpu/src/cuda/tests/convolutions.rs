@@ -24,7 +24,7 @@ fn random_vector(log_n: u32) -> Vec<Words> {
 
 fn compare_with_plain_ntts(multiprocessors: usize, vectors: impl IntoIterator<Item = Vec<Words>>) {
     let _gpu = exclusive();
-    let gpu = gpu_with(multiprocessors, usize::MAX >> 10, 0, usize::MAX);
+    let gpu = gpu_with(limits(multiprocessors, usize::MAX >> 10), 0, usize::MAX);
     if gpu.limits.shared_bytes < 96 << 10 {
         // Turing cannot run these kernels, so no plan may ask for them.
         return assert!(!gpu.limits.has_fast_convolutions());

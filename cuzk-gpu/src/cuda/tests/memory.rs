@@ -59,6 +59,31 @@ fn gpu_a_key_that_cannot_be_pinned_is_read_from_its_file() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn gpu_staged_uploads_arrive_whole_unless_they_are_cancelled() {
+    let _gpu = exclusive();
+    let gpu = gpu(99, 0, usize::MAX);
+    let words: Vec<u32> = (0..10 << 20).collect();
+    let bytes: &[u8] = bytemuck::cast_slice(&words);
+    let buffer = DeviceBuffer::new(0, bytes.len()).unwrap();
+    let stream = &gpu.copies;
+    for length in [0, 12 * MIB - 1, 12 * MIB, 37 * MIB + 5] {
+        stream.fill(buffer.slice(), 0xff).unwrap();
+        let sent = &bytes[..length];
+        gpu.staging.upload(stream, buffer.slice(), sent).unwrap();
+        let mut arrived = vec![0; length + 1];
+        stream.download(&mut arrived, buffer.slice()).unwrap();
+        assert!(arrived == [sent, &[0xff]].concat(), "{length} bytes");
+    }
+
+    let cancel = || Err(DeviceError::Cancelled);
+    let outcome = (gpu.staging).upload_making_way(stream, buffer.slice(), bytes, &cancel);
+    assert!(matches!(outcome, Err(DeviceError::Cancelled)));
+    let too_short = buffer.slice().get(0..20 * MIB).unwrap();
+    assert!(gpu.staging.upload(stream, too_short, bytes).is_err());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn gpu_taken_memory_fails_no_loaded_key_and_is_used_again_when_it_returns() {
     let _gpu = exclusive();
     let [first, second] = [3000, 26_000].map(|rows| Case::new(rows, KeyForm::Stock, 3));

@@ -1,5 +1,6 @@
 //! Tests on a GPU whose limits they choose themselves.
 
+mod affine;
 mod case;
 mod convolutions;
 mod memory;
@@ -29,23 +30,21 @@ fn exclusive() -> MutexGuard<'static, ()> {
     GPU.lock()
 }
 
-/// With few multiprocessors, small MSMs take the affine stage too.
-fn gpu(shared_kib: usize, upload_buffers: usize, budget: usize) -> Arc<Gpu> {
-    gpu_with(6, shared_kib, upload_buffers, budget)
-}
-
-fn gpu_with(
-    multiprocessors: usize,
-    shared_kib: usize,
-    upload_buffers: usize,
-    budget: usize,
-) -> Arc<Gpu> {
-    let limits = DeviceLimits {
+fn limits(multiprocessors: usize, shared_kib: usize) -> DeviceLimits {
+    DeviceLimits {
         multiprocessors,
         shared_bytes: device_info(0).unwrap().shared_bytes.min(shared_kib << 10),
         hertz: 2e9,
         bus_bytes_per_second: 1e9,
-    };
+    }
+}
+
+/// With few multiprocessors, small MSMs have affine buckets too.
+fn gpu(shared_kib: usize, upload_buffers: usize, budget: usize) -> Arc<Gpu> {
+    gpu_with(limits(6, shared_kib), upload_buffers, budget)
+}
+
+fn gpu_with(limits: DeviceLimits, upload_buffers: usize, budget: usize) -> Arc<Gpu> {
     let fixed = FixedMemory {
         small_arena_bytes: MIB,
         upload_buffers,

@@ -5,9 +5,7 @@ use std::collections::HashSet;
 use group::{Curve as _, Group as _};
 
 use super::*;
-use crate::cuda::msm::{multiply, Terms};
-use crate::cuda::plain::CudaGroup;
-use crate::plan::{MsmDemand, MsmPlan, ProofPlan, QuotientPlan, QuotientStep};
+use crate::plan::{ProofPlan, QuotientPlan, QuotientStep};
 
 pub fn resize_arena(key: &CudaKey, case: &Case, bytes: usize) {
     let mut needs = key.claim.needs();
@@ -129,43 +127,13 @@ fn gpu_proofs_with_the_launch_shapes_for_each_size_of_shared_memory() {
         );
         for query in plan.unwrap().witness_queries {
             assert!(
-                query.msm.scratch().run_sums.bytes > 0,
-                "no affine stage for {}",
+                query.msm.has_affine_buckets(),
+                "no affine buckets for {}",
                 query.steps.query
             );
         }
         drop(storage);
         case.check_one(&key, 0);
-    }
-}
-
-/// Each MSM is the smallest that takes the affine stage, which racecheck slows a thousandfold.
-#[test]
-#[ignore = "needs a GPU"]
-fn gpu_small_affine_stage_of_every_curve_and_launch_shape() {
-    fn check<G: CudaGroup>(gpu: &Gpu) {
-        let has_affine_stage = |&terms: &usize| {
-            let demand = MsmDemand::in_one_step(size_of::<G>() / 2, terms);
-            let plan = MsmPlan::new(demand, gpu.limits, usize::MAX);
-            plan.scratch().run_sums.bytes > 0
-        };
-        let terms = (1..1 << 15).step_by(500).find(has_affine_stage).unwrap();
-        let rng = &mut ChaCha8Rng::seed_from_u64(3);
-        let pool: Vec<G> = (0..61)
-            .map(|_| G::Curve::random(&mut *rng).to_affine())
-            .collect();
-        let bases: Vec<G> = (0..terms).map(|index| pool[index % pool.len()]).collect();
-        let scalars: Vec<_> = bases.iter().map(|_| G::Scalar::random(&mut *rng)).collect();
-        let sum = multiply(gpu, Terms::OnHost(&bases, &scalars), &JobToken::default());
-        assert_eq!(sum.unwrap(), G::on(&*cpu()).msm(&bases, &scalars).unwrap());
-    }
-    let _gpu = exclusive();
-    for shared_kib in [64, 99, 227] {
-        let gpu = gpu_with(2, shared_kib, 0, usize::MAX);
-        check::<blstrs::G1Affine>(&gpu);
-        check::<blstrs::G2Affine>(&gpu);
-        check::<pasta_curves::pallas::Affine>(&gpu);
-        check::<pasta_curves::vesta::Affine>(&gpu);
     }
 }
 

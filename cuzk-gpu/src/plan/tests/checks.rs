@@ -185,26 +185,31 @@ fn check_msm(msm: &MsmPlan, region: Region) {
     {
         for (windows, has_content) in msm.batches().zip([true, false].into_iter().cycle()) {
             let entries = terms * windows.len();
+            let has_content = has_content && msm.demand.steps > 1;
             let how = msm.accumulation(terms, windows.clone(), has_content);
             if how.sort_threads > 0 {
                 // A word for each bucket, and five for each group of at least eight and for each tile.
-                let buckets = msm.windows.buckets(windows);
+                let buckets = msm.windows.buckets(windows.clone());
                 let words = buckets + 5 * (buckets / 8 + entries / (16 * how.sort_threads));
                 assert!(
-                    how.runs > 0 && msm.demand.witnesses == 0 && 4 * words <= scratch.sort.bytes
+                    msm.has_affine_buckets()
+                        && msm.demand.witnesses == 0
+                        && 4 * words <= scratch.sort.bytes
                 );
             }
-            let addends = if how.runs > 0 { how.runs } else { entries };
             assert!(16 * entries.max(how.runs * how.run_length) <= scratch.entries.bytes);
-            assert!(
-                how.runs == 0
-                    || (how.runs * how.run_length >= entries
-                        && how.runs.is_multiple_of(msm.run_threads()))
-            );
+            if !msm.has_affine_buckets() {
+                let segments = entries.div_ceil(how.segment);
+                assert!(segments * 4 * coordinate_bytes <= scratch.head_sums.bytes);
+                continue;
+            }
+            let threads = msm.run_threads();
+            assert!(how.runs * how.run_length >= entries && how.runs.is_multiple_of(threads));
             assert!(how.runs * 2 * coordinate_bytes <= scratch.run_sums.bytes);
-            assert!(
-                addends.div_ceil(how.segment) * 4 * coordinate_bytes <= scratch.head_sums.bytes
-            );
+            let numerators = how.runs.max(msm.shape.resident_threads);
+            assert!(numerators * msm.shape.numerator_bytes <= scratch.numerators.bytes);
+            let tails = usize::from(has_content) * msm.windows.buckets(windows);
+            assert!(tails * 2 * coordinate_bytes <= scratch.tails.bytes);
         }
     }
 }

@@ -1,0 +1,171 @@
+// Adds independent pairs of points in affine coordinates. Trees of such steps merge the sums of
+// runs into their buckets, and then weight the buckets.
+#pragma once
+
+#include "arith/slopes.cuh"
+#include "kernels/interleaved.cuh"
+#include "kernels/runs.cuh"
+#include "kernels/windows.cuh"
+
+namespace cuzk {
+
+// On a listed target: it is one of the sources.
+constexpr uint32_t kSourceFlag = 1u << 31;
+
+// The pairs of one step, in each of which a source is added to a target. No point is in two.
+template <class F>
+struct Pairs {
+  Affine<F>* targets;
+  Affine<F>* sources;
+  // If there is a list of (target, source), its length is on the device too.
+  const uint2* listed;
+  const uint32_t* listed_count;
+  // Otherwise a pair has the same index in both arrays. Each block of 2^log_block points has
+  // `ranges` ranges of 2^log_range pairs: one at its start, and one at each power of two that
+  // exceeds their length.
+  uint32_t count, ranges, log_range, log_block;
+
+  static Pairs of_list(Affine<F>* targets, Affine<F>* sources, const uint2* listed,
+                       const uint32_t* count) {
+    return {targets, sources, listed, count, 0, 0, 0, 0};
+  }
+
+  // Maths:  targets[i] += sources[i].
+  static Pairs in_order(Affine<F>* targets, Affine<F>* sources, uint32_t count) {
+    return {targets, sources, nullptr, nullptr, count, 1, 0, 0};
+  }
+
+  // Maths:  a step towards the sum of each block's points, and for each bit the sum of those whose
+  //         index has it. Each sum so far adds its upper half to the lower. The terms of bit k
+  //         start at 2^k: they are the upper half that the sum of all points left behind. So all
+  //         sums together take two additions a point.
+  static Pairs halving(Affine<F>* points, uint32_t blocks, uint32_t log_block, uint32_t log_half) {
+    const uint32_t sums = log_block - log_half;
+    return {points,
+            points + (1 << log_half),
+            nullptr,
+            nullptr,
+            blocks * sums << log_half,
+            sums,
+            log_half,
+            log_block};
+  }
+
+  CUZK_INLINE uint2 indices(uint32_t i) const {
+    if (listed != nullptr) return listed[i];
+    const uint32_t block = (i >> log_range) / ranges, range = (i >> log_range) % ranges;
+    const uint32_t start = range == 0 ? 0 : 1u << (log_range + range);
+    const uint32_t index = (block << log_block) + start + i % (1u << log_range);
+    return {index, index};
+  }
+
+  CUZK_INLINE Affine<F>& target(uint2 pair) const {
+    return (pair.x & kSourceFlag ? sources : targets)[pair.x & ~kSourceFlag];
+  }
+};
+
+// Maths:  adds the pairs, with an inversion in each thread for every `capacity` of them.
+// Layout: a block on each multiprocessor. Pairs go to the first warps of all blocks before the next
+//         warps get any. There is room for at least one numerator for each thread.
+// Bound:  arithmetic, as for run_sums_kernel; with few pairs, the latency of one inversion.
+template <class F>
+__global__ void __launch_bounds__(kAffineThreads<F>, 1)
+    pair_sums_kernel(Pairs<F> pairs, Numerator<F>* numerators, uint32_t capacity) {
+  const uint32_t count = pairs.listed != nullptr ? *pairs.listed_count : pairs.count;
+  // Warps that share a scheduler invert one after another, so few pairs take one warp on each.
+  const bool are_few = count < 4 * gridDim.x * blockDim.x;
+  const uint32_t threads = gridDim.x * (are_few ? kPointThreads : blockDim.x);
+  const uint32_t warp_first = (threadIdx.x / 32 * gridDim.x + blockIdx.x) * 32;
+  if (warp_first >= threads) return;
+  const uint32_t own = warp_first + threadIdx.x % 32, span = capacity / threads * threads;
+
+#pragma unroll 1
+  for (uint32_t start = 0; start + warp_first < count; start += span) {
+    const uint32_t end = min(span, count - start);
+    Denominator<F> denominator;
+    uint32_t i = own;
+#pragma unroll 1
+    for (; i < end; i += threads) {
+      const uint2 pair = pairs.indices(start + i);
+      Affine<F> sum = pairs.target(pair);
+      const Slope<F> slope = find_slope(sum, pairs.sources[pair.y]);
+      if (!slope.exists) pairs.target(pair) = sum;
+      Interleaved(numerators, i).set(numerator_of(slope, denominator));
+    }
+    denominator.invert();
+#pragma unroll 1
+    while (i > own) {
+      i -= threads;
+      const uint2 pair = pairs.indices(start + i);
+      const Numerator<F> numerator = Interleaved(numerators, i).get();
+      const Affine<F> before = pairs.target(pair);
+      const F x = pairs.sources[pair.y].x;
+      if (!has_slope(numerator)) continue;
+      const F slope = denominator.peel(numerator, slope_divisor(before, x));
+      pairs.target(pair) = sum_along(slope, before, x);
+    }
+  }
+}
+
+// The steps that merge the sums of runs into their buckets. Counts start as zeros.
+struct MergeLists {
+  static constexpr uint32_t kMostLevels = 32, kThreads = 1024;
+  uint2* pairs;
+  uint32_t* counts;
+  uint32_t runs;
+
+  // Level k has at most runs/2^k pairs, so all levels fit in the room of twice as many as runs.
+  __host__ __device__ uint2* level(uint32_t k) const {
+    return pairs + 2 * size_t{runs} - (2 * size_t{runs} >> k);
+  }
+};
+
+// Maths:  a bucket is piece 0 of its own sum, and the runs that end in it are pieces 1, 2 and so
+//         on. Piece j is added to piece j − 2^k at level k, for the lowest bit k of j. So a bucket
+//         has as many levels as its count of runs has bits, whatever the other buckets have.
+static __global__ void __launch_bounds__(MergeLists::kThreads)
+    list_merges_kernel(MergeLists lists, const uint32_t* __restrict__ run_keys, uint32_t skip) {
+  __shared__ uint32_t counts[MergeLists::kMostLevels];
+  if (threadIdx.x < MergeLists::kMostLevels) counts[threadIdx.x] = 0;
+  __syncthreads();
+  const uint32_t r = thread_index(), key = r < lists.runs ? run_keys[r] : skip;
+  const auto has_key = [&](uint32_t back) { return back <= r && run_keys[r - back] == key; };
+  uint32_t piece = 1, level = 0, place = 0;
+  if (key != skip) {
+    // The earlier runs with this key are counted by doubling, and then by halving.
+    uint32_t step = 1, earlier = 0;
+    while (has_key(step)) step *= 2;
+    while (step /= 2) earlier += has_key(earlier + step) ? step : 0;
+    piece += earlier;
+    level = __ffs(piece) - 1;
+    place = atomicAdd(counts + level, 1);
+  }
+  __syncthreads();
+  if (threadIdx.x < MergeLists::kMostLevels && counts[threadIdx.x] > 0) {
+    counts[threadIdx.x] = atomicAdd(lists.counts + threadIdx.x, counts[threadIdx.x]);
+  }
+  __syncthreads();
+  if (key == skip) return;
+  const uint32_t distance = 1 << level;
+  lists.level(level)[counts[level] + place] = {
+      piece == distance ? key : (r - distance) | kSourceFlag, r};
+}
+
+// Maths:  a window's sum is Σ (i + 1)·B_i. Once its buckets are halved to the end, this writes
+//         Σ B_i, unless they are those of bit patterns, and then the sum for each bit of i. A wide
+//         window has been halved as two blocks. The host does the doublings.
+// Layout: a block for each window, and a thread for each of its sums.
+template <class F>
+__global__ void halved_window_sums_kernel(Jacobian<F>* out, const Affine<F>* buckets,
+                                          Windows windows, bool has_patterns) {
+  const uint32_t place = (1u << (threadIdx.x + has_patterns)) / 2;
+  const uint32_t narrow = 1 << (windows.narrow_width - 1);
+  const uint32_t first = windows.first_bucket(blockIdx.x);
+  const uint32_t count = windows.first_bucket(blockIdx.x + 1) - first;
+  Point<F> sum{};
+#pragma unroll 1
+  for (uint32_t i = place; i < count; i += narrow) sum.add(buckets[first + i]);
+  out[thread_index()] = sum.jacobian();
+}
+
+}  // namespace cuzk

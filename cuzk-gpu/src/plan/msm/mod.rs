@@ -1,0 +1,354 @@
+//! The dimensions of one multi-scalar multiplication (MSM).
+//!
+//! The terms arrive in *steps*. Each digit of a step's scalars is an *entry*; the entries of a *batch*
+//! of windows are sorted together and added to their buckets. A large MSM keeps its buckets in affine
+//! coordinates, and first sums *runs* of sorted entries. A small one cannot share enough inversions
+//! for that, and uses XYZZ coordinates. `cuda-src/kernels` describes each kernel.
+
+mod accumulation;
+mod scratch;
+mod windows;
+
+use std::ops::Range;
+
+use self::accumulation::{
+    Accumulation, BatchSize, LaunchShape, AFFINE_REDUCTION_COST, POINT_THREADS, RUN_ADDITION_COST,
+    XYZZ_REDUCTION_COST,
+};
+use self::scratch::MsmScratch;
+use self::windows::{Windows, SCALAR_BITS};
+use super::limits::DeviceLimits;
+
+/// The counting sort takes no wider windows. They would save little, and triple the buckets' memory.
+const FEWEST_WINDOWS: usize = 12;
+const MOST_WINDOWS: usize = 42;
+/// The most windows that are added to the best number when memory is short.
+const MOST_EXTRA_WINDOWS: usize = 6;
+/// The most partial sums that one MSM leaves: for each window, at most one for each of its bits.
+pub(crate) const MOST_PARTIAL_SUMS: usize = SCALAR_BITS + MOST_WINDOWS;
+
+const STRIP_WAVES: usize = 4;
+const SHORTEST_STRIP: usize = 8;
+/// Runs keep two flags in a base's index.
+const MOST_RUN_BASES: usize = (1 << 30) - 1;
+/// The kernels count entries in 31 bits, and runs reach beyond the last.
+const MOST_BATCH_ENTRIES: usize = 1 << 30;
+
+/// The shared memory of `kernels/counting_sort.cuh`: for a thread's entries, and for a block's bins.
+const SORT_BYTES_PER_THREAD: usize = 128;
+const SORT_BIN_BYTES: usize = 17 << 10;
+/// With this many entries a bucket, that sort's counters fit in the radix sort's scratch memory.
+const LEAST_COUNTED_ENTRIES: usize = 16;
+
+const PRODUCTS_PER_ADDITION: f64 = 10.7;
+/// The cost for each entry of one 8-bit pass of the sort, or of writing the entries, in additions in G1.
+const SORT_PASS_COST: f64 = 0.026;
+/// The counting sort costs as much as this many.
+const COUNTING_SORT_PASSES: f64 = 2.0;
+/// The launches of a batch, and the latency of its smallest kernels.
+const BATCH_SECONDS: f64 = 150e-6;
+/// The same for bit patterns. Their few buckets take many levels to merge.
+const PATTERN_BATCH_SECONDS: f64 = 1.5e-3;
+/// Runs share their inversions among all entries of a batch, so larger batches are faster.
+/// But an urgent proof waits for one. This bounds the time that a batch of several windows would take
+/// with mixed additions alone, if its step has the expected terms.
+const LONGEST_BATCH_SECONDS: f64 = 0.16;
+
+/// What an MSM has to do.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct MsmDemand {
+    /// The size of a point's coordinate: 32 bytes for Pasta, 48 for G1 and 96 for G2.
+    pub coordinate_bytes: usize,
+    /// The terms that are expected in all steps together.
+    pub terms: usize,
+    pub steps: usize,
+    /// The most terms that one step can have.
+    pub step_terms: usize,
+    /// Whether a step lists the terms that are worth multiplying, and leaves out the others.
+    pub lists_terms: bool,
+    /// 0 if the terms have scalars. Otherwise they have a bit in each of this many witnesses, and
+    /// their pattern of bits is their one digit.
+    pub witnesses: usize,
+}
+
+impl MsmDemand {
+    /// An MSM whose terms all come at once.
+    pub fn in_one_step(coordinate_bytes: usize, terms: usize) -> Self {
+        Self {
+            coordinate_bytes,
+            terms,
+            steps: 1,
+            step_terms: terms,
+            lists_terms: false,
+            witnesses: 0,
+        }
+    }
+}
+
+/// The dimensions of an MSM.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct MsmPlan {
+    pub demand: MsmDemand,
+    pub windows: Windows,
+    pub shape: LaunchShape,
+    /// The estimated time of all steps and of the buckets' reduction.
+    pub seconds: f64,
+    limits: DeviceLimits,
+    /// The most windows in a batch.
+    batch: usize,
+    /// The runs that there is memory for, or 0 if the buckets are in XYZZ coordinates.
+    most_runs: usize,
+}
+
+impl MsmPlan {
+    /// The fastest plan whose scratch memory fits in `room` bytes, or else the smallest.
+    pub fn new(demand: MsmDemand, limits: DeviceLimits, room: usize) -> Self {
+        let candidate = |windows, batch| Self::with_windows(demand, limits, room, windows, batch);
+        if demand.witnesses > 0 {
+            return candidate(Windows::of_patterns(demand.witnesses), 1);
+        }
+
+        let [first_count, xyzz_count] = [AFFINE_REDUCTION_COST, XYZZ_REDUCTION_COST].map(|each| {
+            let cost = |&count: &usize| {
+                let buckets = Windows::of_scalar(count).all_buckets();
+                count * demand.terms + (each * buckets as f64) as usize
+            };
+            let counts = (FEWEST_WINDOWS..=MOST_WINDOWS).rev();
+            counts.min_by_key(cost).unwrap_or(MOST_WINDOWS)
+        });
+        let last_count = (xyzz_count + MOST_EXTRA_WINDOWS).min(MOST_WINDOWS);
+        let addition = Self::addition_seconds(limits, demand.coordinate_bytes.max(48));
+        let expected_terms = demand.terms.div_ceil(demand.steps.max(1)).max(1);
+        let most_in_batch = (MOST_BATCH_ENTRIES / demand.step_terms.max(1))
+            .min((LONGEST_BATCH_SECONDS / addition) as usize / expected_terms)
+            .max(1);
+        let least_entry_seconds = RUN_ADDITION_COST
+            * Self::addition_seconds(limits, demand.coordinate_bytes)
+            + COUNTING_SORT_PASSES * SORT_PASS_COST * Self::addition_seconds(limits, 48);
+
+        let mut best = candidate(Windows::of_scalar(xyzz_count), 1);
+        let mut best_merit = best.merit(room);
+        for count in first_count..=last_count {
+            let least_seconds = (count * demand.terms) as f64 * least_entry_seconds;
+            if best_merit.is_ok_and(|seconds| seconds < least_seconds) {
+                break;
+            }
+            let mut sizes =
+                Vec::from([1, 2, 3, 4, 6, 8, count].map(|batches| count.div_ceil(batches)));
+            sizes.dedup();
+            for batch in sizes.into_iter().filter(|&batch| batch <= most_in_batch) {
+                let plan = candidate(Windows::of_scalar(count), batch);
+                let plan_merit = plan.merit(room);
+                if plan_merit < best_merit {
+                    (best, best_merit) = (plan, plan_merit);
+                }
+            }
+        }
+        best
+    }
+
+    /// The better of the plans with XYZZ buckets and with affine ones.
+    fn with_windows(
+        demand: MsmDemand,
+        limits: DeviceLimits,
+        room: usize,
+        windows: Windows,
+        batch: usize,
+    ) -> Self {
+        let mut xyzz = Self {
+            demand,
+            windows,
+            shape: LaunchShape::new(limits, demand.coordinate_bytes),
+            seconds: 0.0,
+            limits,
+            batch,
+            most_runs: 0,
+        };
+        xyzz.seconds = xyzz.estimate();
+        if xyzz.shape.run_threads == 0 || !(1..=MOST_RUN_BASES).contains(&demand.step_terms) {
+            return xyzz;
+        }
+
+        // The first batch is the largest.
+        let largest = xyzz.batch_size(demand.step_terms, 0..batch, demand.steps > 1);
+        let with_runs = |most_runs| Self { most_runs, ..xyzz };
+        let fits = |runs| with_runs(runs).scratch().bytes <= room;
+        let mut affine = with_runs(xyzz.shape.in_runs(largest, fits).runs);
+        affine.seconds = affine.estimate();
+        match affine.merit(room) < xyzz.merit(room) {
+            true => affine,
+            false => xyzz,
+        }
+    }
+
+    /// Plans that fit are ordered by their time, and before the others, which go by their size.
+    fn merit(&self, room: usize) -> Result<f64, usize> {
+        match self.scratch().bytes {
+            bytes if bytes <= room => Ok(self.seconds),
+            bytes => Err(bytes),
+        }
+    }
+
+    /// The memory in which a sum of the bases of a witness's ones collects one point from each block.
+    pub(super) fn block_sums_bytes(limits: DeviceLimits, coordinate_bytes: usize) -> usize {
+        let threads = LaunchShape::new(limits, coordinate_bytes).resident_threads;
+        threads / POINT_THREADS * 4 * coordinate_bytes
+    }
+
+    /// The time of one mixed addition. A product in G2's field takes about three and a half in G1's.
+    pub(super) fn addition_seconds(limits: DeviceLimits, coordinate_bytes: usize) -> f64 {
+        let product = match coordinate_bytes {
+            ..=48 => limits.product_seconds(coordinate_bytes),
+            _ => 3.5 * limits.product_seconds(coordinate_bytes / 2),
+        };
+        PRODUCTS_PER_ADDITION * product
+    }
+
+    pub fn has_affine_buckets(&self) -> bool {
+        self.most_runs > 0
+    }
+
+    /// The threads of a block that sums runs, or 0 if the buckets are in XYZZ coordinates.
+    pub fn run_threads(&self) -> usize {
+        usize::from(self.has_affine_buckets()) * self.shape.run_threads
+    }
+
+    /// The logarithm of the number of XYZZ buckets that one thread reduces. The threads come in
+    /// several waves, so that the last, which is not full, counts for little. Affine buckets are
+    /// halved from the start.
+    pub fn log_strip(&self) -> usize {
+        if self.has_affine_buckets() {
+            return 0;
+        }
+        let threads = STRIP_WAVES * self.shape.resident_threads;
+        let per_thread = (self.windows.all_buckets() / threads).max(SHORTEST_STRIP);
+        (per_thread.ilog2() as usize).min(self.windows.narrow_width - 1)
+    }
+
+    /// The windows of each batch.
+    pub fn batches(&self) -> impl Iterator<Item = Range<usize>> {
+        let count = self.windows.count;
+        let batch = self.batch;
+        (0..count)
+            .step_by(batch)
+            .map(move |first| first..count.min(first + batch))
+    }
+
+    /// Whether a batch takes so long that no other should be queued behind it, since an urgent proof
+    /// would wait for both.
+    pub fn is_long_batch(&self, entries: usize) -> bool {
+        let addition = Self::addition_seconds(self.limits, self.demand.coordinate_bytes);
+        entries as f64 * addition > LONGEST_BATCH_SECONDS / 3.0
+    }
+
+    /// The reduction leaves a point for each of these; the MSM's result is `Σ 2^shift · point`.
+    pub fn shifts(&self) -> Vec<u32> {
+        let log_strip = self.log_strip();
+        let of_window = |window| {
+            let of_bits = log_strip..self.windows.widest() - 1;
+            let first_bit = self.windows.first_bit(window);
+            std::iter::once(0)
+                .chain(of_bits)
+                .map(move |bit| (first_bit + bit) as u32)
+        };
+        (0..self.windows.count).flat_map(of_window).collect()
+    }
+
+    /// How to add `terms` terms to the buckets of some windows.
+    pub fn accumulation(
+        &self,
+        terms: usize,
+        windows: Range<usize>,
+        has_content: bool,
+    ) -> Accumulation {
+        let batch = self.batch_size(terms, windows, has_content);
+        if !self.has_affine_buckets() {
+            return self.shape.in_segments(batch.entries);
+        }
+        Accumulation {
+            sort_threads: self.counting_sort_threads(),
+            ..self.shape.in_runs(batch, |runs| runs <= self.most_runs)
+        }
+    }
+
+    fn batch_size(&self, terms: usize, windows: Range<usize>, has_content: bool) -> BatchSize {
+        BatchSize {
+            entries: terms * windows.len(),
+            buckets: self.windows.buckets(windows),
+            has_content,
+        }
+    }
+
+    /// The threads of the largest tile of the counting sort that fits in shared memory. It sorts only
+    /// digits, and needs a counter for each bucket.
+    fn counting_sort_threads(&self) -> usize {
+        let has_full_buckets =
+            self.demand.step_terms >= LEAST_COUNTED_ENTRIES * self.windows.buckets(0..1);
+        let fits = |&threads: &usize| {
+            threads * SORT_BYTES_PER_THREAD + SORT_BIN_BYTES <= self.limits.shared_bytes
+        };
+        let threads = [1024, 512].into_iter().find(fits);
+        threads
+            .filter(|_| self.demand.witnesses == 0 && has_full_buckets)
+            .unwrap_or(0)
+    }
+
+    fn estimate(&self) -> f64 {
+        let MsmDemand {
+            coordinate_bytes,
+            terms,
+            steps,
+            ..
+        } = self.demand;
+        let addition = Self::addition_seconds(self.limits, coordinate_bytes);
+        let sort_pass = SORT_PASS_COST * Self::addition_seconds(self.limits, 48);
+        let step_terms = terms.div_ceil(steps.max(1));
+        let latency = match self.demand.witnesses {
+            0 => BATCH_SECONDS,
+            _ => PATTERN_BATCH_SECONDS,
+        };
+        let batch_seconds = |windows: Range<usize>, has_content| {
+            let entries = (step_terms * windows.len()) as f64;
+            let accumulation = self.accumulation(step_terms, windows.clone(), has_content);
+            let sort_passes = match accumulation.sort_threads {
+                0 => f64::from(2 + self.windows.buckets(windows).ilog2() / 8),
+                _ => COUNTING_SORT_PASSES,
+            };
+            latency + accumulation.cost * addition + entries * sort_passes * sort_pass
+        };
+        // Most batches are like the one before, and the planner estimates very many of them.
+        let step_seconds = |has_content| {
+            let mut total = 0.0;
+            let mut last_shape = (0, 0);
+            let mut last_seconds = 0.0;
+            for windows in self.batches() {
+                let shape = (windows.len(), self.windows.buckets(windows.clone()));
+                if shape != last_shape {
+                    last_shape = shape;
+                    last_seconds = batch_seconds(windows, has_content);
+                }
+                total += last_seconds;
+            }
+            total
+        };
+        let later_steps = if steps > 1 {
+            (steps - 1) as f64 * step_seconds(true)
+        } else {
+            0.0
+        };
+        step_seconds(false) + later_steps + self.reduction_cost() * addition
+    }
+
+    fn reduction_cost(&self) -> f64 {
+        let buckets = self.windows.all_buckets();
+        let steps = self.windows.narrow_width - 1;
+        match self.has_affine_buckets() {
+            true => self.shape.pairs_cost(2 * buckets, steps, self.most_runs),
+            false => self.shape.xyzz_reduction_cost(buckets, steps),
+        }
+    }
+
+    pub fn scratch(&self) -> MsmScratch {
+        MsmScratch::of(self)
+    }
+}

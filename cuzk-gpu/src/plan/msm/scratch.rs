@@ -1,0 +1,80 @@
+//! Lays out the scratch memory of an MSM.
+
+use super::accumulation::{LONGEST_RUN, MOST_WAVES, SHORTEST_SEGMENT};
+use super::{MsmDemand, MsmPlan};
+use crate::plan::arena::{aligned, Region};
+
+const WORD: usize = size_of::<u32>();
+/// The listed terms, the live runs, and the merges of each level.
+const COUNTERS: usize = 2 + 32;
+
+/// The parts of an MSM's scratch memory, with offsets from its start. `cuzk_ffi::MsmLayout` says what
+/// each holds.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct MsmScratch {
+    pub counters: Region,
+    pub planes: Region,
+    pub listed_bases: Region,
+    pub entries: Region,
+    pub sort: Region,
+    pub head_sums: Region,
+    pub head_keys: Region,
+    pub buckets: Region,
+    pub strip_sums: Region,
+    pub tails: Region,
+    pub run_sums: Region,
+    pub numerators: Region,
+    /// The size of the whole.
+    pub bytes: usize,
+}
+
+impl MsmScratch {
+    pub(super) fn of(plan: &MsmPlan) -> Self {
+        let MsmDemand {
+            coordinate_bytes,
+            steps,
+            step_terms,
+            lists_terms,
+            witnesses,
+            ..
+        } = plan.demand;
+        let affine_bytes = 2 * coordinate_bytes;
+        let xyzz_bytes = 4 * coordinate_bytes;
+        let entries = step_terms * plan.batch;
+        // The last runs reach beyond the entries.
+        let padded_entries = (entries + LONGEST_RUN * plan.run_threads()).next_multiple_of(64);
+        let buckets = plan.windows.all_buckets();
+        let has_scalars = usize::from(witnesses == 0);
+
+        let is_affine = usize::from(plan.has_affine_buckets());
+        let tails = is_affine * usize::from(steps > 1) * plan.windows.buckets(0..plan.batch);
+        let numerators = is_affine * plan.most_runs.max(plan.shape.resident_threads);
+        let is_xyzz = 1 - is_affine;
+        let most_segments = MOST_WAVES * plan.shape.resident_threads;
+        let segments = is_xyzz * most_segments.min(entries.div_ceil(SHORTEST_SEGMENT));
+        let strips = is_xyzz * has_scalars * (buckets >> plan.log_strip());
+
+        let mut end = 0;
+        let mut next = |bytes| {
+            let offset = end;
+            end += aligned(bytes);
+            Region { offset, bytes }
+        };
+        Self {
+            counters: next(COUNTERS * WORD),
+            planes: next(has_scalars * 8 * step_terms * WORD),
+            listed_bases: next(usize::from(lists_terms) * step_terms * WORD),
+            entries: next(4 * padded_entries * WORD),
+            // CUB keeps 1 KiB of counters for each tile of at least 2,048 entries.
+            sort: next(entries / 2 + (1 << 20)),
+            head_sums: next(segments * xyzz_bytes),
+            head_keys: next(segments * WORD),
+            buckets: next(buckets * (is_affine * affine_bytes + is_xyzz * xyzz_bytes)),
+            strip_sums: next(2 * strips * xyzz_bytes),
+            tails: next(tails * affine_bytes),
+            run_sums: next(plan.most_runs * affine_bytes),
+            numerators: next(numerators * plan.shape.numerator_bytes),
+            bytes: end,
+        }
+    }
+}
