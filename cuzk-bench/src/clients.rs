@@ -141,7 +141,8 @@ impl Clients {
     }
 
     /// Raises the concurrency and waits for a proof. Then it measures for at least this long, and
-    /// at least this many proofs.
+    /// at least this many proofs. Clients that repeat their requests also go on until they have a
+    /// latency, which takes as many proofs as there are clients.
     pub async fn measure(
         &mut self,
         concurrency: usize,
@@ -152,7 +153,10 @@ impl Clients {
         self.raise_to(concurrency);
         let mut ends: Vec<Usage> = Vec::new();
         let mut latencies = Vec::new();
-        while ends.len() <= proofs.max(1) || ends[ends.len() - 1].at - ends[0].at < time {
+        while ends.len() <= proofs.max(1)
+            || ends[ends.len() - 1].at - ends[0].at < time
+            || (self.repeats && latencies.is_empty())
+        {
             let answer = self.answers.1.recv().await.context("no client is left")??;
             let Answer { sent, usage, .. } = answer;
             self.keep(answer);
