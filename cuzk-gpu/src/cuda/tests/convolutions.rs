@@ -110,7 +110,7 @@ fn gpu_every_sequence_with_convolutions_equals_the_host() {
         let key = case
             .load(&gpu(usize::MAX >> 10, 0, usize::MAX), usize::MAX)
             .unwrap();
-        let mut plans = plans::plans_by_arena(&key, &case, ProofPart::Quotient);
+        let mut plans = plans::plans_by_arena(&key, &case, 0, ProofPart::Quotient);
         plans.sort_by_key(|(_, plan)| plan.steps.len());
         plans.dedup_by_key(|(_, plan)| plan.steps.len());
         assert_eq!(plans.len(), sequences, "{form}");

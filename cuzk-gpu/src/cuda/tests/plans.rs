@@ -22,14 +22,19 @@ fn load_in_thirds(case: &mut Case) -> CudaKey {
     case.load(&gpu, case.key_bytes() / 3).unwrap()
 }
 
-/// Arenas from the smallest up, each with its plan for the quotient of the first witness.
-pub fn plans_by_arena(key: &CudaKey, case: &Case, part: ProofPart) -> Vec<(usize, QuotientPlan)> {
+/// Arenas from the smallest up, each with its plan for the quotient of a witness.
+pub fn plans_by_arena(
+    key: &CudaKey,
+    case: &Case,
+    witness: usize,
+    part: ProofPart,
+) -> Vec<(usize, QuotientPlan)> {
     let least_bytes = key.claim.needs().least_bytes;
     let storage = key.storage.read();
     let plan = |step: usize| {
         let arena_bytes = least_bytes + step * step * case.key.shape.circuit().domain_size() / 8;
         let placed = key.placed(&storage);
-        let plan = ProofPlan::new(placed, part, &case.witnesses[0], None, arena_bytes);
+        let plan = ProofPlan::new(placed, part, &case.witnesses[witness], None, arena_bytes);
         Some((arena_bytes, plan.ok()?.quotient?))
     };
     (0..40).filter_map(plan).collect()
@@ -44,17 +49,20 @@ fn check_every_kind_of_plan(form: KeyForm, sequences: usize) {
     assert!(device > 0 && host > 0 && file > 0, "{device} {host} {file}");
 
     let mut seen = HashSet::new();
-    for (arena_bytes, quotient) in plans_by_arena(&key, &case, ProofPart::Whole) {
-        if seen.insert((
-            quotient.steps.len(),
-            quotient.row_groups.is_some(),
-            quotient.prefetches_h,
-        )) {
-            resize_arena(&key, &case, arena_bytes);
-            case.check_one(&key, 0);
-            if quotient.spill.packing.is_some() {
-                // Many rows of this one are zero.
-                case.check_one(&key, 1);
+    // The dense witness lies where the third vector will, so only the sparse one leads to two.
+    for witness in [0, 2] {
+        for (arena_bytes, quotient) in plans_by_arena(&key, &case, witness, ProofPart::Whole) {
+            if seen.insert((
+                quotient.steps.len(),
+                quotient.row_groups.is_some(),
+                quotient.prefetches_h,
+            )) {
+                resize_arena(&key, &case, arena_bytes);
+                case.check_one(&key, witness);
+                if quotient.spill.packing.is_some() {
+                    // Many rows of this one are zero.
+                    case.check_one(&key, 1);
+                }
             }
         }
     }
@@ -89,7 +97,7 @@ fn gpu_small_quotients_with_a_spilled_vector() {
         let mut case = Case::new(26_000, form, 1);
         let expected = case.sums(&*case.load_on_host(), 0..1, ProofPart::Quotient);
         let key = load_in_thirds(&mut case);
-        let plans = plans_by_arena(&key, &case, ProofPart::Quotient);
+        let plans = plans_by_arena(&key, &case, 0, ProofPart::Quotient);
         let spills = |(_, plan): &&(usize, QuotientPlan)| plan.steps.contains(&QuotientStep::Spill);
         resize_arena(&key, &case, plans.iter().rfind(spills).unwrap().0);
         assert_eq!(case.sums(&key, 0..1, ProofPart::Quotient), expected);
@@ -102,7 +110,7 @@ fn gpu_small_proof_with_a_streamed_witness() {
     let _gpu = exclusive();
     let mut case = Case::new(6500, KeyForm::Derived, 1);
     let key = load_in_thirds(&mut case);
-    let plans = plans_by_arena(&key, &case, ProofPart::Whole);
+    let plans = plans_by_arena(&key, &case, 0, ProofPart::Whole);
     let streamed = plans.iter().rfind(|(_, plan)| plan.row_groups.is_some());
     resize_arena(&key, &case, streamed.unwrap().0);
     case.check_one(&key, 0);
