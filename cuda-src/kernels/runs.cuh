@@ -1,4 +1,4 @@
-// Cuts sorted entries into the runs that affine.cuh sums.
+// Cuts sorted entries into the runs that run_sums.cuh sums.
 #pragma once
 
 #include "kernels/common.cuh"

@@ -19,7 +19,7 @@ use self::scratch::MsmScratch;
 use self::windows::{Windows, SCALAR_BITS};
 use super::limits::DeviceLimits;
 
-/// The counting sort takes no wider windows. They would save little, and triple the buckets' memory.
+/// The counting sort cannot take wider windows. They would save little, and triple the buckets.
 const FEWEST_WINDOWS: usize = 12;
 const MOST_WINDOWS: usize = 42;
 /// The most windows that are added to the best number when memory is short.
