@@ -97,13 +97,13 @@ static __constant__ Limbs<F::kLimbs> modulus = Constants<F>::kModulus;
 template <class F>
 static __constant__ Limbs<F::kLimbs> twice_modulus = constant::twice(Constants<F>::kModulus);
 
-// Takes 2p off a number that has as much.
+// Subtracts 2p from a number that is at least 2p, and leaves any other as it is.
 template <class F>
 CUZK_INLINE F less_twice_modulus(const F& x) {
   return same_bytes<F>(reduced_once(same_bytes<Limbs<F::kLimbs>>(x), twice_modulus<F>));
 }
 
-// An element below 2p in its usual form.
+// Reduces a number below 2p to one below p.
 template <class F>
 CUZK_INLINE F reduced(const F& x) {
   return same_bytes<F>(reduced_once(same_bytes<Limbs<F::kLimbs>>(x), modulus<F>));

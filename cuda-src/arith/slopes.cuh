@@ -81,10 +81,10 @@ struct Numerator<Fp2> {
   Fp norm;
 };
 
-// A numerator whose last limb is all ones says that there is no slope.
 template <class F>
 constexpr int kNumeratorLimbs = sizeof(Numerator<F>) / sizeof(uint32_t);
 
+// A numerator whose last limb is all ones says that there is no slope.
 template <class F>
 CUZK_INLINE bool has_slope(const Numerator<F>& numerator) {
   return same_bytes<Limbs<kNumeratorLimbs<F>>>(numerator).at[kNumeratorLimbs<F> - 1] != 0xffffffff;

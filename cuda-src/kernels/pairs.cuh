@@ -4,12 +4,11 @@
 
 #include "arith/slopes.cuh"
 #include "kernels/interleaved.cuh"
-#include "kernels/runs.cuh"
 #include "kernels/windows.cuh"
 
 namespace cuzk {
 
-// On a listed target: it is one of the sources.
+// This flag on a listed target says that it lies in the array of sources.
 constexpr uint32_t kSourceFlag = 1u << 31;
 
 // The pairs of one step, in each of which a source is added to a target. No point is in two.

@@ -87,7 +87,8 @@ struct RowProblem {
   // bits with small coefficients need no arithmetic in the field, and their loads overlap.
   CUZK_INLINE uint32_t small_sums(uint32_t first_instance, uint32_t row, uint32_t begin,
                                   uint32_t end) const {
-    // No row has enough terms to overflow with this, or to come back from it.
+    // A term that is not small counts as this. A short row has too few terms to overflow with it,
+    // or to cancel it and so look small.
     constexpr int32_t kLarge = 1 << 16;
     int32_t sums[kInstancesPerThread] = {};
     for (uint32_t i = begin; i < end; i++) {
@@ -120,7 +121,7 @@ struct RowProblem {
     store_product(index, factor != nullptr ? value * reduced(factor[index]) : value);
   }
 
-  // The reference has been subtracted.
+  // Stores a sum from small_sums, from which the reference has been subtracted already.
   CUZK_INLINE void store_small(uint32_t index, int32_t value) const {
     if (value == 0) return store_zero(index);
     store_product(

@@ -18,9 +18,9 @@ struct BucketRange {
 
 // Buckets in XYZZ coordinates, for multiplications that are too small to share inversions.
 template <class F>
-class ProjectiveBuckets {
+class XyzzBuckets {
  public:
-  ProjectiveBuckets(const Stream& stream, const MsmLayout& layout, const MsmScratch& scratch)
+  XyzzBuckets(const Stream& stream, const MsmLayout& layout, const MsmScratch& scratch)
       : stream_(stream),
         layout_(layout),
         scratch_(scratch),
@@ -113,7 +113,7 @@ class AffineBuckets {
   void add(BucketRange range, CutEntries cut, const Affine<F>* bases, bool has_content) const {
     Affine<F>* buckets = buckets_ + range.first;
     Affine<F>* run_sums = scratch_.array<Affine<F>>(layout_.run_sums, cut.runs.count);
-    // Empty buckets take their tails as they are.
+    // Buckets that are still empty need no addition, so the tails are written straight into them.
     Affine<F>* tails = buckets;
     if (has_content) {
       tails = scratch_.array<Affine<F>>(layout_.tails, range.count);

@@ -70,12 +70,12 @@ class Multiplication {
     sort_and_add({0, windows_.first_bucket(1)}, entries, bases, how);
   }
 
-  void reduce(Region out) const { is_affine() ? affine().reduce(out) : projective().reduce(out); }
+  void reduce(Region out) const { is_affine() ? affine().reduce(out) : xyzz().reduce(out); }
 
  private:
   bool is_affine() const { return layout_.run_threads > 0; }
   AffineBuckets<F> affine() const { return {stream_, layout_, scratch_}; }
-  ProjectiveBuckets<F> projective() const { return {stream_, layout_, scratch_}; }
+  XyzzBuckets<F> xyzz() const { return {stream_, layout_, scratch_}; }
 
   size_t checked_entries(size_t entries) const {
     require(entries <= entry_capacity_ && entries < kSignFlag,
@@ -89,7 +89,7 @@ class Multiplication {
     if (entries == 0) return;
     const Entries sorted = sort_entries(stream_, entries_[0], entries_[1], entries,
                                         bit_length(range.count), scratch_.region(layout_.sort));
-    if (!is_affine()) return projective().add(range, sorted, entries, as<Affine<F>>(bases), how);
+    if (!is_affine()) return xyzz().add(range, sorted, entries, as<Affine<F>>(bases), how);
 
     const Entries spare = entries_[sorted.keys == entries_[0].keys];
     const CutEntries cut = begin_cut(entries, sorted, spare, bases, how);

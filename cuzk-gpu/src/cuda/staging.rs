@@ -10,7 +10,7 @@ use super::memory::HostBuffer;
 use crate::DeviceError;
 
 const PIECE_BYTES: usize = 4 << 20;
-/// Less than this is not worth starting threads for. A WinningPoSt stays below it.
+/// Less than this is not worth starting threads for.
 const LEAST_STAGED_BYTES: usize = 3 * PIECE_BYTES;
 const MOST_THREADS: usize = 8;
 

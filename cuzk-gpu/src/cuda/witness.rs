@@ -38,7 +38,7 @@ pub(super) fn upload_set(
 }
 
 /// Uploads a witness and waits. Its wide values stay on the host if `regions` have no room for them.
-/// Those take gigabytes in a WindowPoSt, so `make_way` is called again and again while they go.
+/// Those take gigabytes in a WindowPoSt, so `make_way` is called before each piece of them.
 pub(super) fn upload_witness<'a>(
     staging: &UploadStaging,
     stream: &Stream,

@@ -13,7 +13,7 @@ use crate::cuda::plain::{bytes_of, CudaGroup};
 use crate::cuda::queue::{KernelQueue, Timed};
 use crate::plan::{MsmDemand, MsmPlan, MOST_PARTIAL_SUMS};
 
-/// The bases come from a small pool, so equal and opposite points meet in runs, merges and halvings.
+/// The bases come from a small pool, so that equal and opposite points meet in buckets.
 fn check<G: CudaGroup>(shared_kib: usize, steps: usize) {
     let limits = limits(2, shared_kib);
     let plan = |step_terms| {

@@ -25,7 +25,7 @@ const NO_PAIRS_COST: f64 = 0.25;
 pub(super) const XYZZ_REDUCTION_COST: f64 = 4.0;
 pub(super) const AFFINE_REDUCTION_COST: f64 = 2.0 * PAIR_ADDITION_COST;
 /// The latency of one full addition, for each thread that the device could run meanwhile.
-const XYZZ_STEP_COST: f64 = 1.3;
+const XYZZ_LEVEL_COST: f64 = 1.3;
 
 /// How the sorted entries of one batch are added to their buckets.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -54,12 +54,12 @@ pub(super) struct BatchSize {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct LaunchShape {
     pub multiprocessors: usize,
-    /// What an affine addition keeps between its two passes.
+    /// The size of the numerator that an affine addition keeps between its two passes.
     pub numerator_bytes: usize,
-    /// The threads that it runs at once.
+    /// The point-adding threads that the device runs at once.
     pub resident_threads: usize,
-    /// Those of the one block on each multiprocessor that sums runs. They are 0 if
-    /// its shared memory is too small for a warp.
+    /// The threads of the one block on each multiprocessor that sums runs. They are 0 if shared memory
+    /// is too small for a warp.
     pub(super) run_threads: usize,
 }
 
@@ -120,17 +120,18 @@ impl LaunchShape {
         }
     }
 
-    /// Weighting XYZZ buckets, of which a window has `2^steps`.
-    pub(super) fn xyzz_reduction_cost(self, buckets: usize, steps: usize) -> f64 {
+    /// The cost of weighting XYZZ buckets, of which a window has `2^levels`.
+    pub(super) fn xyzz_reduction_cost(self, buckets: usize, levels: usize) -> f64 {
         XYZZ_REDUCTION_COST * buckets as f64
-            + XYZZ_STEP_COST * (steps * self.resident_threads) as f64
+            + XYZZ_LEVEL_COST * (levels * self.resident_threads) as f64
     }
 
-    /// Adding pairs of affine points in a tree of `steps` kernels, with room for so many numerators.
-    pub(super) fn pairs_cost(self, pairs: usize, steps: usize, numerators: usize) -> f64 {
+    /// The cost of adding pairs of affine points in a tree that has a kernel for each of its levels,
+    /// with room for so many numerators.
+    pub(super) fn pairs_cost(self, pairs: usize, levels: usize, numerators: usize) -> f64 {
         let threads = self.resident_threads;
         let inversions = pairs as f64 / numerators.max(threads) as f64;
-        let each_thread = INVERSION_COST * inversions + FEW_PAIRS_COST * steps as f64;
+        let each_thread = INVERSION_COST * inversions + FEW_PAIRS_COST * levels as f64;
         PAIR_ADDITION_COST * pairs as f64 + each_thread * threads as f64
     }
 }

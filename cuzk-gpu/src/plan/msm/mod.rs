@@ -83,6 +83,11 @@ impl MsmDemand {
             witnesses: 0,
         }
     }
+
+    /// The terms that an average step is expected to have.
+    fn expected_step_terms(self) -> usize {
+        self.terms.div_ceil(self.steps.max(1))
+    }
 }
 
 /// The dimensions of an MSM.
@@ -118,7 +123,7 @@ impl MsmPlan {
         });
         let last_count = (xyzz_count + MOST_EXTRA_WINDOWS).min(MOST_WINDOWS);
         let addition = Self::addition_seconds(limits, demand.coordinate_bytes.max(48));
-        let expected_terms = demand.terms.div_ceil(demand.steps.max(1)).max(1);
+        let expected_terms = demand.expected_step_terms().max(1);
         let most_in_batch = (MOST_BATCH_ENTRIES / demand.step_terms.max(1))
             .min((LONGEST_BATCH_SECONDS / addition) as usize / expected_terms)
             .max(1);
@@ -296,13 +301,12 @@ impl MsmPlan {
     fn estimate(&self) -> f64 {
         let MsmDemand {
             coordinate_bytes,
-            terms,
             steps,
             ..
         } = self.demand;
         let addition = Self::addition_seconds(self.limits, coordinate_bytes);
         let sort_pass = SORT_PASS_COST * Self::addition_seconds(self.limits, 48);
-        let step_terms = terms.div_ceil(steps.max(1));
+        let step_terms = self.demand.expected_step_terms();
         let latency = match self.demand.witnesses {
             0 => BATCH_SECONDS,
             _ => PATTERN_BATCH_SECONDS,
@@ -341,10 +345,10 @@ impl MsmPlan {
 
     fn reduction_cost(&self) -> f64 {
         let buckets = self.windows.all_buckets();
-        let steps = self.windows.narrow_width - 1;
+        let levels = self.windows.narrow_width - 1;
         match self.has_affine_buckets() {
-            true => self.shape.pairs_cost(2 * buckets, steps, self.most_runs),
-            false => self.shape.xyzz_reduction_cost(buckets, steps),
+            true => self.shape.pairs_cost(2 * buckets, levels, self.most_runs),
+            false => self.shape.xyzz_reduction_cost(buckets, levels),
         }
     }
 

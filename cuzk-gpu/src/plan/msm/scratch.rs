@@ -46,13 +46,18 @@ impl MsmScratch {
         let buckets = plan.windows.all_buckets();
         let has_scalars = usize::from(witnesses == 0);
 
-        let is_affine = usize::from(plan.has_affine_buckets());
-        let tails = is_affine * usize::from(steps > 1) * plan.windows.buckets(0..plan.batch);
-        let numerators = is_affine * plan.most_runs.max(plan.shape.resident_threads);
-        let is_xyzz = 1 - is_affine;
-        let most_segments = MOST_WAVES * plan.shape.resident_threads;
-        let segments = is_xyzz * most_segments.min(entries.div_ceil(SHORTEST_SEGMENT));
-        let strips = is_xyzz * has_scalars * (buckets >> plan.log_strip());
+        // Each form of buckets has parts that the other leaves empty.
+        let threads = plan.shape.resident_threads;
+        let (mut tails, mut numerators, mut segments, mut strips) = (0, 0, 0, 0);
+        let bucket_bytes = if plan.has_affine_buckets() {
+            tails = usize::from(steps > 1) * plan.windows.buckets(0..plan.batch);
+            numerators = plan.most_runs.max(threads);
+            affine_bytes
+        } else {
+            segments = (MOST_WAVES * threads).min(entries.div_ceil(SHORTEST_SEGMENT));
+            strips = has_scalars * (buckets >> plan.log_strip());
+            xyzz_bytes
+        };
 
         let mut end = 0;
         let mut next = |bytes| {
@@ -69,7 +74,7 @@ impl MsmScratch {
             sort: next(entries / 2 + (1 << 20)),
             head_sums: next(segments * xyzz_bytes),
             head_keys: next(segments * WORD),
-            buckets: next(buckets * (is_affine * affine_bytes + is_xyzz * xyzz_bytes)),
+            buckets: next(buckets * bucket_bytes),
             strip_sums: next(2 * strips * xyzz_bytes),
             tails: next(tails * affine_bytes),
             run_sums: next(plan.most_runs * affine_bytes),
