@@ -38,6 +38,18 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} has no key for {{ $labels.circuit }}; `cuzk params fetch` gets it"
+      - alert: CuzkKeyUnusable
+        expr: cuzk_key_unusable == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot load the key of {{ $labels.circuit }}; `cuzk status` says why"
+      - alert: CuzkKeyFilesStalled
+        expr: cuzk_key_files_stalled == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The file system of the {{ $labels.circuit }} key on {{ $labels.instance }} does not answer"
       - alert: CuzkDeviceOutOfService
         expr: cuzk_device_in_service == 0
         labels: { severity: critical }

@@ -13,9 +13,9 @@ data:
     [srs]
     param_cache = "/params"
     preload = ["winning-32g", "wpost-32g", "porep-32g"]
-    # For derived keys, mount a lasting, writable volume at /derived and add:
-    # derived_cache = "/derived"
-    # derive = ["porep-32g"]
+    # The keys' volume is read-only. For derived keys, mount a lasting, writable volume at /derived, and
+    # write derived_cache = "/derived" in place of the next line.
+    derive = []
 
     [logging]
     format = "json"

@@ -1,7 +1,8 @@
 //! The engine, keys and requests that benchmarks share.
 
+use std::ffi::OsString;
 use std::future::Future;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -33,6 +34,9 @@ pub struct Options {
     /// What the sectors of PoRep samples hold, which matters only with a derived key
     #[arg(long, value_enum, default_value_t = Sector::Data)]
     sector: Sector,
+    /// Keep waiting jobs from sharing a pass over the key, to see what that gains
+    #[arg(long)]
+    no_shared_passes: bool,
     /// auto, cpu, cuda or cuda:N
     #[arg(long, default_value = "auto")]
     device: String,
@@ -63,6 +67,7 @@ pub struct Harness {
     keys: KeyDirectory,
     derived: Option<KeyDirectory>,
     sector: Sector,
+    memory: MemoryLimits,
     card: Option<ImitatedCard>,
 }
 
@@ -112,6 +117,9 @@ impl Harness {
         if let Some(directory) = &derived {
             config = config.derived_keys(directory.path());
         }
+        if options.no_shared_passes {
+            config = config.without_shared_passes();
+        }
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         Ok(Self {
             config: options.memory.apply(config),
@@ -122,15 +130,28 @@ impl Harness {
             keys,
             derived,
             sector: options.sector,
+            memory: options.memory,
             card: card.transpose()?,
         })
     }
 
-    /// The options that give `cuzk serve` the same keys and device. It takes the CPU only by name.
-    pub fn program_options(&self) -> Vec<std::ffi::OsString> {
+    /// The options that give `cuzk serve` the same keys, device and budgets.
+    pub fn program_options(&self) -> Vec<OsString> {
+        self.program_options_with(self.keys.path())
+    }
+
+    /// The same with another key directory. The daemon takes the CPU only by name.
+    pub fn program_options_with(&self, keys: &Path) -> Vec<OsString> {
         let device = if self.on_gpu() { &self.device } else { "cpu" };
         let mut options = vec!["--insecure-params".into(), "--device".into(), device.into()];
-        options.extend(["--params".into(), self.keys.path().into()]);
+        options.extend(["--params".into(), keys.into()]);
+        for (flag, size) in [
+            ("--host-memory", self.memory.host_memory),
+            ("--device-memory", self.memory.device_memory),
+            ("--device-reserve", self.memory.device_reserve),
+        ] {
+            options.extend(size.map(|size| format!("{flag}={}", size.0).into()));
+        }
         if let Some(derived) = &self.derived {
             options.extend(["--derived".into(), derived.path().into()]);
         }
@@ -288,6 +309,10 @@ impl Harness {
         let not_ours = at_start.map_or(0, |left| left.taken_bytes);
         if let Some(bytes) = engine.device_memory_in_use() {
             table.add_size("peak device memory", bytes.saturating_sub(not_ours));
+            if let Some(left) = at_start {
+                let all = left.free_bytes + left.taken_bytes;
+                table.add_size("left free on the imitated card", all.saturating_sub(bytes));
+            }
         }
     }
 

@@ -75,6 +75,8 @@ enum Command {
     Soak(soak::Arguments),
     /// Run many small jobs through a daemon, with faults, reloads and restarts
     DaemonSoak(daemon::soak::Arguments),
+    /// Time a provider's daemon, with three keys and no setting, under sealing with PoSts amid it
+    Provider(daemon::provider::Arguments),
     /// Time the admission of PoSt while many PoRep uploads finish together
     Admission(daemon::admission::Arguments),
     /// Time a request's passage through the adapters for damocles and Lotus, and watch their memory
@@ -207,6 +209,7 @@ fn run(command: Command, no_peer: bool, card: &CardMemory) -> Result<Vec<Table>>
         Command::Msm { log_size } => vec![msm(log_size, !no_peer)?],
         Command::Conformance(arguments) => conformance::run(&arguments)?,
         Command::DaemonSoak(arguments) => vec![daemon::soak::run(&arguments)?],
+        Command::Provider(arguments) => vec![daemon::provider::run(&arguments)?],
         Command::Admission(arguments) => vec![daemon::admission::run(&arguments)?],
         Command::Adapters(arguments) => vec![daemon::adapters::run(&arguments)?],
         Command::Library(arguments) => vec![library::run(&arguments, !no_peer)?],

@@ -30,8 +30,7 @@ pub struct Arguments {
     /// Measure only the wall clock, from idle to idle, over exactly this many different requests
     #[arg(long, value_name = "N", conflicts_with_all = ["alone", "proofs"], value_parser = harness::positive)]
     wall_clock: Option<usize>,
-    /// Give each WindowPoSt partition at most this many sectors. The first request is then timed
-    /// apart, and so is the summing of the key's bases that follows it
+    /// Give each WindowPoSt partition at most this many sectors
     #[arg(long, value_name = "N", value_parser = harness::positive)]
     sectors: Option<usize>,
     /// Load these keys first, in this order and as the daemon's srs.preload does
@@ -89,9 +88,7 @@ fn time_circuit(
     let sectors = arguments
         .sectors
         .filter(|_| circuit.kind() == Kind::WindowPoSt);
-    let first = usize::from(sectors.is_some());
-    let count = first + alone + overlapped;
-    let requests = harness.start_short_samples(circuit, count, sectors);
+    let requests = harness.start_short_samples(circuit, alone + overlapped, sectors);
     let urgent = (arguments.urgent).map(|(id, count)| (id, harness.start_samples(id, count)));
 
     let mut others = arguments.also_load.clone();
@@ -107,17 +104,13 @@ fn time_circuit(
     }
 
     let requests = requests.wait()?;
-    let (first, requests) = requests.split_at(first);
     let (alone, overlapped) = requests.split_at(alone);
     let mut urgent = match urgent {
         Some((id, requests)) => Some(UrgentClient::new(id, requests.wait()?)),
         None => None,
     };
-    let mut first_proof = None;
-    if let (Some(sectors), [request]) = (sectors, first) {
+    if let Some(sectors) = sectors {
         table.add("sectors in a partition, at most", sectors as f64, "");
-        let measured = measure_first_short(&local, circuit, request, &mut table);
-        first_proof = Some(harness.runtime.block_on(measured)?);
     }
     let mut proofs = (harness.runtime).block_on(measure_alone(&local, alone, &mut table))?;
     let mut per_proof = None;
@@ -146,31 +139,9 @@ fn time_circuit(
         add_placement(&local.engine, other, &prefix, &mut table);
     }
     harness.add_peak_memory(&local.engine, &mut table);
-    proofs.extend(urgent_proofs.into_iter().flatten().chain(first_proof));
+    proofs.extend(urgent_proofs.into_iter().flatten());
     verify_all(&proofs, &mut table)?;
     Ok((table, per_proof))
-}
-
-/// Times a key's first short partition, which is as slow as a full one, and then the summing of the
-/// key's bases that it starts.
-async fn measure_first_short(
-    local: &LocalEngine,
-    circuit: CircuitId,
-    request: &RequestJson,
-    table: &mut Table,
-) -> Result<CompletedProof> {
-    let start = Instant::now();
-    let proof = local.target().prove(request.clone()).await?;
-    table.add("the first request", start.elapsed().as_secs_f64(), "s");
-    let start = Instant::now();
-    if local.engine.wait_for_base_sums(circuit).await {
-        table.add(
-            "summing the key's bases after it",
-            start.elapsed().as_secs_f64(),
-            "s",
-        );
-    }
-    Ok(proof)
 }
 
 async fn measure_alone(

@@ -41,7 +41,6 @@ fn throw_away_keys_stay_out_of_the_named_directory_and_serve_again() {
     }
     let run: Value = serde_json::from_slice(&fs::read(path("run.json")).unwrap()).unwrap();
     assert_eq!(run[0]["context"]["key"], "stock");
-    assert!(run.to_string().contains("summing the key's bases"));
 }
 
 #[test]

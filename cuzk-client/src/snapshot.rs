@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use cuzk_core::KeyForm;
+use cuzk_core::{DeviceLimits, GpuProfile, KeyForm};
 use serde::{Deserialize, Serialize};
 
 use crate::history::Record;
@@ -35,16 +35,52 @@ pub struct Snapshot {
     /// The circuits of the sector sizes that the daemon has keys for, or else those for 32 GiB.
     #[serde(default)]
     pub key_files: Vec<KeyFiles>,
+    /// The keys that the daemon derives by itself.
+    #[serde(default)]
+    pub derivations: Vec<Derivation>,
     /// The newest jobs that have ended and requests that were refused, oldest first.
     #[serde(default)]
     pub recent: Vec<Record>,
 }
 
-/// Whether a circuit's key is in the key directory.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Whether a circuit's key is in the key directory, and can be used.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KeyFiles {
     pub circuit: String,
     pub missing: bool,
+    /// Why it cannot be loaded, although its files are there.
+    pub problem: Option<String>,
+    /// For how many seconds its file system has not answered, if that hangs.
+    pub stalled_seconds: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Derivation {
+    pub circuit: String,
+    pub state: DerivationState,
+    /// From 0 to 1.
+    pub progress: f64,
+    /// Why it has failed.
+    pub cause: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DerivationState {
+    /// Another key is derived first.
+    Waiting,
+    Deriving,
+    Done,
+    /// It is tried again later.
+    Failed,
+}
+
+impl DerivationState {
+    pub const ALL: [Self; 4] = [Self::Waiting, Self::Deriving, Self::Done, Self::Failed];
+
+    pub fn name(self) -> &'static str {
+        ["waiting", "deriving", "done", "failed"][self as usize]
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,6 +143,33 @@ pub struct Device {
     pub memory_used: u64,
     /// The time of all its finished kernels.
     pub kernel_seconds: f64,
+    /// What the daemon's plan assumes of a GPU.
+    pub profile: Option<Profile>,
+}
+
+/// A [`GpuProfile`], from which the doctor plans beside a running daemon.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Profile(#[serde(with = "ProfileFields")] pub GpuProfile);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "GpuProfile")]
+struct ProfileFields {
+    #[serde(with = "LimitsFields")]
+    limits: DeviceLimits,
+    fixed_bytes: usize,
+    small_arena_bytes: usize,
+    allowed_bytes: usize,
+    attainable_bytes: usize,
+    peak_attainable_bytes: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "DeviceLimits")]
+struct LimitsFields {
+    multiprocessors: usize,
+    shared_bytes: usize,
+    hertz: f64,
+    bus_bytes_per_second: f64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

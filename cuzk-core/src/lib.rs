@@ -25,39 +25,34 @@
 
 #![forbid(unsafe_code)]
 
-mod background;
-mod config;
-mod contention;
-mod derived;
-mod discovery;
-mod engine;
-mod error;
+mod api;
 #[cfg(feature = "filecoin")]
 pub mod filecoin;
-mod groth16;
-mod key;
-mod prover;
-mod schedule;
-mod status;
+mod job;
+mod keys;
+mod prove;
 #[cfg(test)]
 #[path = "../tests/common/mod.rs"]
 mod test_circuit;
 #[cfg(test)]
 mod test_log;
-mod timeline;
-mod timings;
+#[cfg(test)]
+mod tests;
 
-pub use config::{Config, Progress};
-pub use contention::Contention;
+pub use api::config::{Config, Progress};
+pub use api::contention::Contention;
+pub use api::engine::Engine;
+pub use api::error::{Error, ErrorKind, KeyProblem};
+pub use api::job_status::{JobState, JobStatus, Label, PartitionState, PartitionStatus};
+pub use api::prover::Prover;
+pub use api::status::{CircuitStatus, DeviceStatus, KeyStatus, SkippedDevice, Status};
+pub use api::timeline::{Event, Stage};
+pub use api::timings::Timings;
 pub use cuzk_gpu::{
-    DeviceChoice, DeviceError, DeviceMemory, Direction, Forecast, Group, KeyForm, Placement,
-    Priority, ScalarField, StageTimes,
+    DeviceChoice, DeviceError, DeviceLimits, DeviceMemory, Direction, Forecast, GpuProfile, Group,
+    KeyForm, Placement, Priority, ScalarField, StageTimes,
 };
 pub use cuzk_synth::SynthError;
-pub use engine::Engine;
-pub use error::{Error, ErrorKind, KeyProblem};
-pub use key::Key;
-pub use prover::Prover;
-pub use status::{DeviceStatus, KeyStatus, SkippedDevice, Status};
-pub use timeline::{Event, Stage};
-pub use timings::Timings;
+pub use job::discovery::check_for_gpus;
+pub use job::host_memory::default_host_memory;
+pub use keys::Key;

@@ -18,22 +18,30 @@ fn circuit() -> CircuitId {
     "wpost-2k".parse().unwrap()
 }
 
-async fn engine(directory: &tempfile::TempDir) -> (Engine, Arc<Mutex<Vec<Event>>>) {
+async fn engine(
+    directory: &tempfile::TempDir,
+) -> (Engine, Arc<Mutex<Vec<Event>>>, Arc<Mutex<usize>>) {
+    let compilations = Arc::<Mutex<usize>>::default();
+    let count = compilations.clone();
     let events = Arc::<Mutex<Vec<Event>>>::default();
     let log = events.clone();
     let params = ParamsDir::new(directory.path()).insecure(true);
     let config = Config::default().device(DeviceChoice::Cpu).params(params);
+    let config = config.progress(move |progress| {
+        *count.lock().unwrap() +=
+            usize::from((progress.task, progress.done) == ("compiling the circuit", 0));
+    });
     let engine =
         Engine::new(config.timeline(move |event| log.lock().unwrap().push(event))).unwrap();
     engine.generate_insecure_params(circuit()).await.unwrap();
-    (engine, events)
+    (engine, events, compilations)
 }
 
 #[tokio::test]
 async fn requests_with_one_id_share_a_key_but_not_a_proof() {
     let directory = tempfile::tempdir().unwrap();
     std::env::set_var("FIL_PROOFS_PARAMETER_CACHE", directory.path());
-    let (engine, events) = engine(&directory).await;
+    let (engine, events, compilations) = engine(&directory).await;
     let jobs = [0, 1, 4].map(|priority| {
         let mut request = Request::sample(circuit(), priority.into());
         (request.request_id, request.priority) = ("wdpost-1000-0".into(), priority);
@@ -53,9 +61,11 @@ async fn requests_with_one_id_share_a_key_but_not_a_proof() {
     let events = events.lock().unwrap();
     let starts = |stage| events.iter().filter(move |e| e.stage == stage && !e.is_end);
     assert_eq!(
-        [Stage::Compile, Stage::LoadKey].map(|stage| starts(stage).count()),
-        [1, 1]
+        *compilations.lock().unwrap(),
+        1 + 1,
+        "for the key's generation, and once for all jobs"
     );
+    assert_eq!(engine.status().keys.len(), 1);
     let priorities: Vec<_> = starts(Stage::Job).map(|event| event.priority).collect();
     assert_eq!(priorities, [Priority::High; 3]);
     assert_eq!(
@@ -70,7 +80,7 @@ async fn requests_with_one_id_share_a_key_but_not_a_proof() {
 #[tokio::test]
 async fn preload_keep_and_evict_in_a_read_only_directory() {
     let directory = tempfile::tempdir().unwrap();
-    let (engine, _) = engine(&directory).await;
+    let (engine, ..) = engine(&directory).await;
     let set_mode =
         |mode| fs::set_permissions(&directory, fs::Permissions::from_mode(mode)).unwrap();
     set_mode(0o555);
@@ -133,6 +143,8 @@ async fn the_files_that_are_at_their_paths_now_are_used() {
     let inputs = request.check().unwrap().public_inputs(0).unwrap();
     let prove = || engine.prove_filecoin(request.clone());
     let prove_for = async |key: usize| {
+        // The engine would notice the files by itself within seconds.
+        engine.preload(circuit()).await.unwrap();
         let proved = prove().await.unwrap();
         let key = VerifyingKey::<Bls12>::read(&keys[key][1][..]).unwrap();
         let proof = Proof::read(&proved.bytes[..]).unwrap();
@@ -194,7 +206,7 @@ async fn a_large_request_without_its_key_is_refused_before_its_check() {
 }
 
 #[tokio::test]
-async fn only_a_short_post_partition_is_charged_for_a_second_copy_of_its_witness() {
+async fn a_short_post_partition_takes_no_more_memory_than_a_full_one() {
     let directory = tempfile::tempdir().unwrap();
     drop(engine(&directory).await);
     let params = ParamsDir::new(directory.path()).insecure(true);
@@ -212,6 +224,5 @@ async fn only_a_short_post_partition_is_charged_for_a_second_copy_of_its_witness
             other => panic!("{other:?}"),
         }
     };
-    let wide_values = circuit().compile().unwrap().columns() * size_of::<blstrs::Scalar>();
-    assert_eq!(charge(1).await - charge(2).await, wide_values);
+    assert_eq!(charge(1).await, charge(2).await);
 }

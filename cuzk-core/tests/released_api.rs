@@ -426,7 +426,6 @@ mod filecoin {
     const _: fn(&Config, CircuitId) -> Result<(), Error> = Config::check_params;
     const _: fn(&Config, CircuitId) -> Result<(), Error> = Config::check_verifying_key;
     const _: fn(&Config) -> Result<(), Error> = Config::check_aggregation_srs;
-    const _: fn(&Config, CircuitId) -> Result<Vec<Placement>, Error> = Config::plan;
     const _: fn(&Config, CircuitId) -> Result<(), Error> = Config::check_derived_key;
     const _: fn(&Config, CircuitId) -> Result<Vec<Result<Forecast, Error>>, Error> =
         Config::forecast;

@@ -10,6 +10,7 @@ use cuzk_core::filecoin::{CircuitId, ParamsDir};
 use cuzk_core::{Config, DeviceChoice, Engine, Error};
 
 use crate::failure::Failure;
+use crate::key_directory::default_derived_directory;
 use crate::limits::MemoryLimits;
 use crate::values::log_filter;
 use crate::{adapters, files, params, progress, remote, settings};
@@ -83,7 +84,8 @@ pub struct Options {
     /// /var/tmp/filecoin-proof-parameters]
     #[arg(long, global = true, value_name = "DIR")]
     pub params: Option<PathBuf>,
-    /// The directory of derived keys, which give the same proofs faster [default: none]
+    /// The directory of derived keys, which give the same proofs faster [default: cuzk-derived in
+    /// the key directory]
     #[arg(long, global = true, value_name = "DIR")]
     pub derived: Option<PathBuf>,
     /// Admit keys whose digests are not in Filecoin's manifest
@@ -104,13 +106,20 @@ impl Options {
         params_directory(self.params.as_deref(), self.insecure_params)
     }
 
+    pub fn derived_dir(&self) -> PathBuf {
+        let by_default = || default_derived_directory(&self.params_dir());
+        self.derived.clone().unwrap_or_else(by_default)
+    }
+
     pub fn config(&self) -> Config {
-        let mut config = Config::default()
+        self.config_without_derived_keys()
+            .derived_keys(self.derived_dir())
+    }
+
+    pub fn config_without_derived_keys(&self) -> Config {
+        let config = Config::default()
             .device(self.device)
             .params(self.params_dir());
-        if let Some(directory) = &self.derived {
-            config = config.derived_keys(directory);
-        }
         self.memory.apply(config).progress(progress::observer())
     }
 

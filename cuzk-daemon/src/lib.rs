@@ -8,6 +8,7 @@ mod arguments;
 mod doctor;
 mod failure;
 mod files;
+mod key_directory;
 pub mod limits;
 mod params;
 pub mod preload;

@@ -14,10 +14,11 @@ pub const RECOMMENDED_HOST_BUDGET: ByteSize = ByteSize::gib(16);
 /// The memory that an engine may use.
 #[derive(clap::Args, Clone, Copy, Debug, Default)]
 pub struct MemoryLimits {
-    /// The most memory to use on each GPU, like 15GiB [default: what is free]
+    /// The most memory to use on each GPU, like 15GiB [default: what is free and pays]
     #[arg(long, global = true, value_name = "SIZE")]
     pub device_memory: Option<ByteSize>,
-    /// The memory of each GPU to leave to other programs, like 12GiB [default: none]
+    /// The memory of each GPU to leave to other programs, like 12GiB [default: up to 10GiB, as
+    /// far as that costs little]
     #[arg(long, global = true, value_name = "SIZE")]
     pub device_reserve: Option<ByteSize>,
     /// The budget for requests, witnesses and keys, like 56GiB [default: most of what is available]

@@ -13,7 +13,7 @@ const LINE_INTERVAL: Duration = Duration::from_secs(15);
 /// The engine's tasks that take minutes, and so get lines where there are no bars.
 const LONG_TASKS: [&str; 3] = [
     "checking the key's digest",
-    "deriving the key",
+    Progress::DERIVING,
     "checking the derived key",
 ];
 

@@ -81,13 +81,20 @@ pub fn size_or_auto(value: &Value) -> Parsed<Option<ByteSize>> {
     }
 }
 
-/// Zero gives `None`.
-pub fn size_or_zero(value: &Value) -> Parsed<Option<ByteSize>> {
+pub fn size_zero_or_auto(value: &Value) -> Parsed<Option<ByteSize>> {
     match text_or_number(value).parse() {
-        Ok(ByteSize(0)) => Ok(None),
-        _ => size(value)
-            .map(Some)
-            .map_err(|problem| format!("{problem}, or 0")),
+        Ok(ByteSize(0)) => Ok(Some(ByteSize(0))),
+        _ => size_or_auto(value).map_err(|problem| format!("{problem}, or 0")),
+    }
+}
+
+pub fn circuits_or_auto(value: &Value) -> Parsed<Option<Vec<CircuitId>>> {
+    match value
+        .as_str()
+        .is_some_and(|text| text.eq_ignore_ascii_case("auto"))
+    {
+        true => Ok(None),
+        false => list(value, circuit).map(Some),
     }
 }
 

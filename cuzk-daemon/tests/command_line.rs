@@ -303,11 +303,6 @@ fn a_derived_key_is_used_while_it_is_whole() {
     let plan = || json(&format!("doctor wpost-2k {keys}"))["findings"].take();
     let planned_key = || plan().as_array().unwrap().last().unwrap()["key"].clone();
     shell.fails(&derive, 2, &[".params", "is missing"]);
-    shell.fails(
-        &format!("params derive wpost-2k {KEYS}"),
-        2,
-        &["--derived DIR"],
-    );
 
     shell.succeeds(&format!("params generate wpost-2k {keys}"));
     shell.succeeds("request wpost-2k --output request.json");
@@ -331,10 +326,23 @@ fn a_derived_key_is_used_while_it_is_whole() {
         "{warning}"
     );
     assert_eq!(planned_key(), "stock");
-    shell.fails(&check, 2, &[name, "derive it again"]);
-    shell.fails(&derive, 2, &[name, "derive it again"]);
+    shell.fails(&check, 2, &[name, "derives it again"]);
 
-    fs::remove_file(&file).unwrap();
+    // A file that is no derived key of ours is never replaced.
+    fs::write(&file, vec![7; whole.len()]).unwrap();
+    shell.fails(&derive, 2, &[name, "move it away"]);
+
+    let mut flipped = whole.clone();
+    flipped[whole.len() / 2] ^= 1;
+    fs::write(&file, flipped).unwrap();
+    shell.fails(&check, 2, &[name, "checksum"]);
+    // The daemon's tests wait for the end of such a derivation.
+    let mut deriving = shell.command(&derive).spawn().unwrap();
+    while file.exists() {
+        assert_eq!(deriving.try_wait().unwrap(), None);
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    deriving.kill().and_then(|()| deriving.wait()).unwrap();
     assert_eq!(json(&check)["derived_keys"][0]["present"], false);
 }
 

@@ -15,7 +15,7 @@ pub enum CudaErrorKind {
 }
 
 /// A failure reported by the CUDA runtime or by a launcher.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("CUDA failed while {message}")]
 pub struct CudaError {
     kind: CudaErrorKind,

@@ -22,10 +22,6 @@ pub(crate) trait Statement: Send + Sync {
         recycled: Option<Witness<Scalar>>,
     ) -> Result<Witness<Scalar>, Fault>;
 
-    fn is_full_post(&self) -> bool {
-        false
-    }
-
     fn aggregation_transcript(&self) -> Option<[u8; 32]> {
         None
     }
@@ -73,13 +69,6 @@ impl Claim {
     ) -> Result<Witness<Scalar>, RequestError> {
         self.ensure_exists(partition)?;
         Ok(self.statement.witness(partition, recycled)?)
-    }
-
-    /// Whether this is a PoSt partition without padding. Its witness is written in place, where other
-    /// kinds' are joined from traces.
-    #[doc(hidden)]
-    pub fn is_full_post(&self) -> bool {
-        self.statement.is_full_post()
     }
 
     /// For a non-interactive PoRep, whose partitions are aggregated with SnarkPack, the bytes that

@@ -7,7 +7,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::Priority;
 
-/// A thread for each core, at the niceness of a priority.
+/// As many threads as rayon's global pool has, at the niceness of a priority.
 #[derive(Debug)]
 pub struct ComputePool(Option<ThreadPool>);
 
@@ -18,6 +18,7 @@ impl ComputePool {
         // Three steps of niceness halve a thread's share of a CPU. On Linux, niceness is per thread.
         let niceness = 3 * (Priority::Critical as i32 - priority as i32);
         let pool = ThreadPoolBuilder::new()
+            .num_threads(rayon::current_num_threads())
             .thread_name(move |index| format!("cuzk-{priority:?}-{index}").to_lowercase())
             .start_handler(move |_| {
                 // A thread whose niceness cannot be set still does its work.

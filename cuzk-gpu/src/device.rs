@@ -10,7 +10,8 @@ use cuzk_synth::Witness;
 use group::Group as _;
 use pasta_curves::{pallas, vesta};
 
-use crate::{Budget, DeviceError, G1Ntt, Group, JobToken, KeyShape, PinnedChunks, Query};
+use crate::plan::{ArenaSize, GpuProfile, KeyDimensions, KeyLayout};
+use crate::{Budget, DeviceError, G1Ntt, Group, JobToken, KeyShape, Query, SharedChunks};
 
 /// A GPU, or the host's processors.
 pub trait Device:
@@ -28,18 +29,21 @@ pub trait Device:
     /// The host memory that proving allocates for a witness with this many wide values.
     fn host_bytes_per_proof(&self, shape: &KeyShape, wide: usize) -> usize;
 
-    /// Reads a key, checking that every point is on its curve, and keeps it ready.
-    ///
-    /// If memory is short, that is known before anything is read.
-    fn load(
-        &self,
-        shape: Arc<KeyShape>,
-        source: Arc<dyn KeySource>,
-        request: LoadRequest<'_>,
-    ) -> Result<Box<dyn LoadedKey>, DeviceError>;
+    /// What a plan needs to know of a GPU, or `None` for the host's processors. Asking stalls a GPU
+    /// for a moment.
+    fn profile(&self) -> Result<Option<GpuProfile>, DeviceError>;
 
-    /// What [`Self::load`] would do with a key now. No memory is taken.
-    fn plan(&self, shape: &KeyShape, request: LoadRequest<'_>) -> Result<Forecast, DeviceError>;
+    /// Gives the device the working memory that all keys share. This waits for the running proof.
+    fn set_arena(
+        &self,
+        size: ArenaSize,
+        host: &Budget,
+        token: &JobToken,
+    ) -> Result<(), DeviceError>;
+
+    /// Prepares a key for proving. Every point has been found on its curve once this and the first
+    /// [`LoadedKey::place`] have succeeded.
+    fn load(&self, request: LoadRequest<'_>) -> Result<Box<dyn LoadedKey>, DeviceError>;
 
     /// Prepares to make about `count` points of a new key.
     fn fixed_base(&self, count: usize) -> Result<Box<dyn FixedBase>, DeviceError>;
@@ -95,33 +99,23 @@ impl Direction {
     }
 }
 
-/// A device's two primitives over one group.
+/// A device's two primitives over one group. Each runs in the job's place in the device's queue.
 pub trait Compute<G: Group>: Send + Sync {
     /// `Σ scalars[i] · bases[i]`.
-    fn msm(&self, bases: &[G], scalars: &[G::Scalar]) -> Result<G::Curve, DeviceError>;
-
-    /// The number-theoretic transform, in place and in natural order.
-    fn ntt(&self, values: &mut [G::Scalar], direction: Direction) -> Result<(), DeviceError>;
-
-    /// [`Self::msm`] in a job's place in the device's queue, and not as a new job.
-    fn msm_for(
+    fn msm(
         &self,
-        _job: &JobToken,
+        job: &JobToken,
         bases: &[G],
         scalars: &[G::Scalar],
-    ) -> Result<G::Curve, DeviceError> {
-        self.msm(bases, scalars)
-    }
+    ) -> Result<G::Curve, DeviceError>;
 
-    /// [`Self::ntt`] in a job's place in the device's queue, and not as a new job.
-    fn ntt_for(
+    /// The number-theoretic transform, in place and in natural order.
+    fn ntt(
         &self,
-        _job: &JobToken,
+        job: &JobToken,
         values: &mut [G::Scalar],
         direction: Direction,
-    ) -> Result<(), DeviceError> {
-        self.ntt(values, direction)
-    }
+    ) -> Result<(), DeviceError>;
 }
 
 /// The points of a key, as a key file encodes them.
@@ -130,29 +124,21 @@ pub trait KeySource: Send + Sync {
     fn read(&self, query: Query, first: usize, bytes: &mut [u8]) -> std::io::Result<()>;
 }
 
-/// For whom a key is loaded, and where it may go.
-#[derive(Clone, Copy, Debug)]
+/// A key that is to be loaded.
+#[derive(Clone, Copy)]
 pub struct LoadRequest<'a> {
-    /// The job that asks.
-    pub token: &'a JobToken,
+    /// Its circuit, and the columns of its queries.
+    pub shape: &'a Arc<KeyShape>,
+    /// What the plan knows of it.
+    pub dimensions: &'a Arc<KeyDimensions>,
+    /// Its points.
+    pub source: &'a Arc<dyn KeySource>,
+    /// What it shares with its copies on other GPUs.
+    pub shared: &'a Arc<SharedChunks>,
     /// The host's memory for keys.
     pub host: &'a Budget,
-    /// Whether part of the key may stay off a GPU and cross the bus for every proof, or the GPU
-    /// may have less working memory than is best.
-    pub may_stream: bool,
-    /// Whether the device multiplies the B query. If not, its sums have the identity for it.
-    pub with_g2: bool,
-    /// The most bytes of the key's points that a GPU may keep in its own memory.
-    pub most_resident: usize,
-    /// The chunks of this key that GPUs have pinned.
-    pub pinned: &'a PinnedChunks,
-}
-
-impl LoadRequest<'_> {
-    /// The queries that the device multiplies.
-    pub(crate) fn queries(&self) -> &'static [Query] {
-        &Query::PROVING[..3 + usize::from(self.with_g2)]
-    }
+    /// Gives the load its priority, and cancels it.
+    pub token: &'a JobToken,
 }
 
 /// Where the bytes of a loaded key's points are.
@@ -210,21 +196,16 @@ pub trait LoadedKey: Send + Sync {
 
     /// How many witnesses, each with at most this many wide values, [`ProofPart::Witness`] best
     /// takes in one pass over the key. It is 1 if they would share little or nothing.
-    fn best_batch_size(&self, _most_wide: usize) -> NonZeroUsize {
-        NonZeroUsize::MIN
-    }
+    fn best_batch_size(&self, most_wide: usize) -> NonZeroUsize;
 
     /// Where the key is.
     fn placement(&self) -> Placement;
 
-    /// Plans the key again for the memory that there is now, and moves it if that makes its proofs
-    /// faster or if it has more on the device than the request allows. Returns whether it moved.
+    /// Frees the chunks that are not where `layout` has them, and then reads those that are missing.
     ///
-    /// Deciding takes up to a third of a second. A move waits for the key's running proofs, holds up its later
-    /// ones, and reads what moves from the file. After a failure the key still works.
-    fn relocate(&self, _request: LoadRequest<'_>) -> Result<bool, DeviceError> {
-        Ok(false)
-    }
+    /// Proofs go on meanwhile and after a failure, and read from the file what has no other place. The
+    /// same call goes on where one that was cancelled, or that lacked memory, has stopped.
+    fn place(&self, layout: &KeyLayout, token: &JobToken) -> Result<(), DeviceError>;
 }
 
 /// Multiplies the groups' generators, to make keys.

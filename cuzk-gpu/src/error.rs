@@ -37,6 +37,9 @@ pub enum DeviceError {
     /// The job was cancelled.
     #[error("the job was cancelled")]
     Cancelled,
+    /// The work has not started, because a more urgent job waits for the memory that it holds.
+    #[error("the work gave way to a more urgent job")]
+    Preempted,
     /// A key holds something that is not a point.
     #[error("point {index} of its {query} section is not on the curve")]
     BadPoint {

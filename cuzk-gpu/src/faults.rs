@@ -10,9 +10,9 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use crate::{
-    Compute, Device, DeviceError, DeviceMemory, Direction, FixedBase, Forecast, G1Ntt, Group,
-    JobToken, KeyShape, KeySource, LoadRequest, LoadedKey, Placement, ProofPart, QuerySums,
-    StageTimes,
+    ArenaSize, Budget, Compute, Device, DeviceError, DeviceMemory, Direction, FixedBase, G1Ntt,
+    GpuProfile, Group, JobToken, KeyLayout, KeyShape, LoadRequest, LoadedKey, Placement, ProofPart,
+    QuerySums, StageTimes,
 };
 
 /// A fault that passes.
@@ -77,7 +77,7 @@ impl Injector {
     fn allocate(&self) -> Result<(), DeviceError> {
         match self.strikes(Fault::OutOfMemory, self.rates.out_of_memory) {
             true => Err(DeviceError::OutOfMemory {
-                memory: "device memory",
+                memory: crate::DEVICE_MEMORY,
                 needed: 1 << 30,
                 free: 1 << 29,
                 total: 1 << 31,
@@ -98,30 +98,22 @@ impl Injector {
 }
 
 impl<G: Group> Compute<G> for FaultyDevice {
-    fn msm(&self, bases: &[G], scalars: &[G::Scalar]) -> Result<G::Curve, DeviceError> {
-        G::on(&*self.inner).msm(bases, scalars)
-    }
-
-    fn ntt(&self, values: &mut [G::Scalar], direction: Direction) -> Result<(), DeviceError> {
-        G::on(&*self.inner).ntt(values, direction)
-    }
-
-    fn msm_for(
+    fn msm(
         &self,
         job: &JobToken,
         bases: &[G],
         scalars: &[G::Scalar],
     ) -> Result<G::Curve, DeviceError> {
-        G::on(&*self.inner).msm_for(job, bases, scalars)
+        G::on(&*self.inner).msm(job, bases, scalars)
     }
 
-    fn ntt_for(
+    fn ntt(
         &self,
         job: &JobToken,
         values: &mut [G::Scalar],
         direction: Direction,
     ) -> Result<(), DeviceError> {
-        G::on(&*self.inner).ntt_for(job, values, direction)
+        G::on(&*self.inner).ntt(job, values, direction)
     }
 }
 
@@ -142,21 +134,25 @@ impl Device for FaultyDevice {
         self.inner.host_bytes_per_proof(shape, wide)
     }
 
-    fn load(
-        &self,
-        shape: Arc<KeyShape>,
-        source: Arc<dyn KeySource>,
-        request: LoadRequest<'_>,
-    ) -> Result<Box<dyn LoadedKey>, DeviceError> {
-        self.injector.allocate()?;
-        Ok(Box::new(FaultyKey {
-            inner: self.inner.load(shape, source, request)?,
-            injector: self.injector.clone(),
-        }))
+    fn profile(&self) -> Result<Option<GpuProfile>, DeviceError> {
+        self.inner.profile()
     }
 
-    fn plan(&self, shape: &KeyShape, request: LoadRequest<'_>) -> Result<Forecast, DeviceError> {
-        self.inner.plan(shape, request)
+    fn set_arena(
+        &self,
+        size: ArenaSize,
+        host: &Budget,
+        token: &JobToken,
+    ) -> Result<(), DeviceError> {
+        self.inner.set_arena(size, host, token)
+    }
+
+    fn load(&self, request: LoadRequest<'_>) -> Result<Box<dyn LoadedKey>, DeviceError> {
+        self.injector.allocate()?;
+        Ok(Box::new(FaultyKey {
+            inner: self.inner.load(request)?,
+            injector: self.injector.clone(),
+        }))
     }
 
     fn fixed_base(&self, count: usize) -> Result<Box<dyn FixedBase>, DeviceError> {
@@ -195,7 +191,7 @@ impl LoadedKey for FaultyKey {
         self.inner.placement()
     }
 
-    fn relocate(&self, request: LoadRequest<'_>) -> Result<bool, DeviceError> {
-        self.inner.relocate(request)
+    fn place(&self, layout: &KeyLayout, token: &JobToken) -> Result<(), DeviceError> {
+        self.inner.place(layout, token)
     }
 }

@@ -32,6 +32,7 @@ pub struct JobToken {
     priority: Priority,
     rank: Priority,
     number: u64,
+    takes_turns: bool,
     cancelled: Arc<AtomicBool>,
     is_preempted: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
 }
@@ -50,17 +51,27 @@ impl JobToken {
             priority,
             rank,
             number: NEXT.fetch_add(1, Ordering::Relaxed),
+            takes_turns: false,
             cancelled: Arc::default(),
             is_preempted: None,
         }
     }
 
-    /// A new token of the same priority and rank, which is not cancelled with this one.
-    pub fn successor(&self) -> Self {
-        Self::ranked(self.priority, self.rank)
+    /// A token for long background work that must end however busy the device is. It has the lowest
+    /// priority, but gets a device's lease in turns with normal jobs.
+    pub fn taking_turns() -> Self {
+        Self {
+            takes_turns: true,
+            ..Self::new(Priority::Low)
+        }
     }
 
-    /// A clone that is refused a device's lease, as if it were cancelled, while `is_preempted` holds.
+    /// Whether it was made by [`Self::taking_turns`].
+    pub(crate) fn takes_turns(&self) -> bool {
+        self.takes_turns
+    }
+
+    /// A clone that is refused a device's lease while `is_preempted` holds.
     /// Work that has the lease already goes on.
     pub fn preemptible(&self, is_preempted: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         Self {
@@ -99,9 +110,10 @@ impl JobToken {
 
     /// Fails once the job is cancelled, and while it is preempted.
     pub fn check_may_start(&self) -> Result<(), DeviceError> {
+        self.check()?;
         match &self.is_preempted {
-            Some(is_preempted) if is_preempted() => Err(DeviceError::Cancelled),
-            _ => self.check(),
+            Some(is_preempted) if is_preempted() => Err(DeviceError::Preempted),
+            _ => Ok(()),
         }
     }
 

@@ -1,11 +1,12 @@
 //! A lock that goes to the most urgent of those who wait.
 
+use std::cmp::Reverse;
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::{DeviceError, JobToken, QueueOrder};
+use crate::{DeviceError, JobToken, Priority, QueueOrder};
 
 /// How soon a waiter notices that it is cancelled.
 const CANCEL_CHECK: Duration = Duration::from_millis(20);
@@ -21,7 +22,25 @@ pub(crate) struct Leased<T> {
 #[derive(Default)]
 struct Queue {
     held: bool,
-    waiting: Vec<QueueOrder>,
+    /// Whether the last lease went to work that takes turns with normal jobs.
+    has_had_turn: bool,
+    waiting: Vec<Waiter>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Waiter {
+    order: QueueOrder,
+    takes_turns: bool,
+}
+
+impl Queue {
+    /// Work that takes turns goes before all normal jobs, unless it has just had the lease.
+    fn position(&self, waiter: Waiter) -> QueueOrder {
+        match waiter.takes_turns && !self.has_had_turn {
+            true => (Reverse(Priority::Normal), Reverse(Priority::Critical), 0),
+            false => waiter.order,
+        }
+    }
 }
 
 pub(crate) struct Lease<'a, T> {
@@ -52,22 +71,27 @@ impl<T> Leased<T> {
     /// Waits until the lease is free and no more urgent job waits for it, or until the job is
     /// cancelled or preempted.
     pub fn lease(&self, token: &JobToken) -> Result<Lease<'_, T>, DeviceError> {
-        let order = token.queue_order();
+        let own = Waiter {
+            order: token.queue_order(),
+            takes_turns: token.takes_turns(),
+        };
         let mut queue = self.queue.lock();
-        queue.waiting.push(order);
+        queue.waiting.push(own);
         let outcome = loop {
             let outcome = token.check_may_start();
-            let is_next = !queue.held && queue.waiting.iter().all(|&other| other >= order);
+            let mut positions = queue.waiting.iter().map(|&other| queue.position(other));
+            let is_next = !queue.held && positions.all(|other| other >= queue.position(own));
             if outcome.is_err() || is_next {
                 break outcome;
             }
             self.changed.wait_for(&mut queue, CANCEL_CHECK);
         };
-        if let Some(position) = queue.waiting.iter().position(|&other| other == order) {
+        if let Some(position) = queue.waiting.iter().position(|&other| other == own) {
             queue.waiting.swap_remove(position);
         }
         outcome?;
         queue.held = true;
+        queue.has_had_turn = own.takes_turns;
         drop(queue);
         Ok(Lease {
             owner: self,
@@ -124,5 +148,25 @@ mod tests {
             drop(first);
         });
         assert_eq!(*served.value.lock(), [4, 2, 1, 3, 0]);
+    }
+
+    #[test]
+    fn background_work_alternates_with_normal_jobs_and_never_goes_before_a_post() {
+        use crate::Priority::*;
+        let served = Leased::<Vec<Priority>>::default();
+        let mut tokens = vec![JobToken::taking_turns(); 3];
+        tokens.extend([Normal, Normal, Normal, Normal, High].map(JobToken::new));
+        std::thread::scope(|scope| {
+            let first = served.lease(&JobToken::default()).unwrap();
+            for token in &tokens {
+                scope.spawn(|| served.lease(token).unwrap().push(token.priority()));
+            }
+            while served.queue.lock().waiting.len() < tokens.len() {
+                std::thread::yield_now();
+            }
+            drop(first);
+        });
+        let expected = [High, Low, Normal, Low, Normal, Low, Normal, Normal];
+        assert_eq!(*served.value.lock(), expected);
     }
 }

@@ -16,10 +16,10 @@ mod groups;
 mod host;
 mod job_token;
 mod lease;
-mod pinned;
 mod plan;
 mod reference;
 mod shape;
+mod shared_chunks;
 
 use std::str::FromStr;
 use std::sync::Arc;
@@ -36,18 +36,25 @@ pub use device::{
 pub use error::DeviceError;
 pub use g1_ntt::{G1Ntt, G1Tile};
 pub use groups::{root_of_unity, Group, ScalarField};
-pub use host::base_sums::BaseSums;
 pub use host::g2::G2Pool;
 pub use host::large_vectors::{collect_large, copy_large};
 pub use host::ntt::derived_scalars;
 pub use host::points::{identities, normalize, read_points};
 pub use job_token::{JobToken, Priority, QueueOrder};
-pub use pinned::PinnedChunks;
+#[doc(hidden)]
+pub use plan::examples;
+pub use plan::{
+    ArenaSize, Demand, DeviceLimits, GpuProfile, KeyDimensions, KeyLayout, KeyPlan, Machine,
+    MachinePlan, PlannedKey, Shortage, DEVICE_MEMORY, HOST_MEMORY_FOR_KEYS,
+};
 pub use reference::Reference;
 pub use shape::{KeyForm, KeyShape, Query};
+pub use shared_chunks::SharedChunks;
 
 /// The most witnesses whose L, A and B queries a GPU multiplies in one pass over the bases.
 pub const MAX_BATCHED_WITNESSES: usize = 16;
+/// The most pinned memory that a GPU keeps for witnesses and key files to be uploaded through.
+pub const STAGING_BYTES_PER_GPU: usize = 108 << 20;
 
 /// Which device to prove on, written `auto`, `cpu`, `cuda` or `cuda:N`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -175,7 +175,7 @@ impl KeyShape {
     }
 
     /// The size of these queries' points.
-    pub(crate) fn bytes(&self, queries: &[Query]) -> usize {
+    pub fn bytes(&self, queries: &[Query]) -> usize {
         let bytes = |&query: &Query| self.points(query) * query.point_bytes();
         queries.iter().map(bytes).sum()
     }

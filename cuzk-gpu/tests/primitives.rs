@@ -86,7 +86,9 @@ fn compare_msm<G: Group>(device: &dyn Device, bases: &[G], scalars: &[G::Scalar]
         FullDensity,
         Arc::new(exponents),
     );
-    let ours = G::on(device).msm(bases, scalars).unwrap();
+    let ours = G::on(device)
+        .msm(&JobToken::default(), bases, scalars)
+        .unwrap();
     let name = std::any::type_name::<G>();
     assert_eq!(
         ours,
@@ -191,7 +193,12 @@ fn gpu_affine_stage_of_awkward_terms() {
                 .zip(scalars)
                 .for_each(|(&pick, s)| factors[pick] += s);
             let expected: G::Curve = pool.iter().zip(factors).map(|(p, s)| *p * s).sum();
-            assert_eq!(G::on(device).msm(&bases, scalars).unwrap(), expected);
+            assert_eq!(
+                G::on(device)
+                    .msm(&JobToken::default(), &bases, scalars)
+                    .unwrap(),
+                expected
+            );
         }
     }
     let device = open_gpu();
@@ -208,11 +215,11 @@ fn compare_ntt<F: ScalarField>(device: &dyn Device, log_n: u32) {
     serial_fft(&mut expected, &root_of_unity(log_n), log_n);
     let mut values = input.clone();
     F::Group::on(device)
-        .ntt(&mut values, Direction::Forward)
+        .ntt(&JobToken::default(), &mut values, Direction::Forward)
         .unwrap();
     assert!(values == expected, "forward, 2^{log_n}");
     F::Group::on(device)
-        .ntt(&mut values, Direction::Inverse)
+        .ntt(&JobToken::default(), &mut values, Direction::Inverse)
         .unwrap();
     assert!(values == input, "inverse, 2^{log_n}");
 }
@@ -378,10 +385,16 @@ fn small_wrong_lengths_are_errors(device: &dyn Device) {
     assert_eq!(error.to_string(), "there are 6 bases but 0 scalars");
 
     let compute = G1Affine::on(device);
-    let error = compute.msm(&[G1Affine::generator()], &[]).unwrap_err();
+    let error = compute
+        .msm(&JobToken::default(), &[G1Affine::generator()], &[])
+        .unwrap_err();
     assert_eq!(error.to_string(), "there are 1 bases but 0 scalars");
     for size in [0, 3] {
-        let error = compute.ntt(&mut vec![Scalar::ONE; size], Direction::Forward);
+        let error = compute.ntt(
+            &JobToken::default(),
+            &mut vec![Scalar::ONE; size],
+            Direction::Forward,
+        );
         assert!(error
             .unwrap_err()
             .to_string()

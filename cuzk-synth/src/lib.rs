@@ -25,5 +25,5 @@ pub use error::SynthError;
 pub use huge_pages::reserve_in_huge_pages;
 pub use record::{Import, Repetition};
 pub use trace::{Discard, Sink, Trace};
-pub use witness::{InstanceColumns, Padding, Witness};
+pub use witness::Witness;
 pub use yield_hook::set_yield_hook;

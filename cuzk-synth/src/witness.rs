@@ -10,33 +10,6 @@ use rayon::prelude::*;
 use crate::huge_pages::reserve_in_huge_pages;
 use crate::{BitVec, RankedSet, Sink, SynthError, Trace};
 
-/// The columns of consecutive instances of one block.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct InstanceColumns {
-    /// The first column of the first instance.
-    pub first: usize,
-    /// The number of columns that each instance has.
-    pub per_instance: usize,
-    /// The number of instances.
-    pub instances: usize,
-}
-
-impl InstanceColumns {
-    /// The first column of an instance.
-    pub fn start_of(&self, instance: usize) -> usize {
-        self.first + instance * self.per_instance
-    }
-}
-
-/// Says that a witness ends in copies of one instance's values, as a short WindowPoSt partition does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Padding {
-    /// All instances, the copies included.
-    pub columns: InstanceColumns,
-    /// The number of instances before the one that is repeated.
-    pub distinct: usize,
-}
-
 /// A value for every column: 1 for those in `ones`, listed for the `wide` ones, else 0.
 #[derive(Clone, Debug)]
 pub struct Witness<F> {
@@ -44,7 +17,6 @@ pub struct Witness<F> {
     ones: BitVec,
     wide: RankedSet,
     values: Vec<F>,
-    padding: Option<Padding>,
 }
 
 impl<F: PrimeField> Witness<F> {
@@ -125,21 +97,8 @@ impl<F: PrimeField> Witness<F> {
             public.field(input);
         }
         values[..inputs].copy_from_slice(&public.values);
-        let per_instance = repeated.ones.len();
-        let is_uniform = traces().all(|trace| trace.ones.len() == per_instance);
-        let padding = (copies > 0 && per_instance > 0 && is_uniform).then_some(Padding {
-            columns: InstanceColumns {
-                first: 1 + inputs,
-                per_instance,
-                instances,
-            },
-            distinct: last,
-        });
         let parts: Vec<_> = once(&public).chain(traces()).collect();
-        Ok(Self {
-            padding,
-            ..Self::with_bitmaps_of(&parts, bitmaps, values)
-        })
+        Ok(Self::with_bitmaps_of(&parts, bitmaps, values))
     }
 
     /// The memory of a new witness: two bitmaps to overwrite, and `wide` values that are zero.
@@ -169,35 +128,7 @@ impl<F: PrimeField> Witness<F> {
             ones,
             wide,
             values,
-            padding: None,
         }
-    }
-
-    /// How it was padded, if it was and its traces were equally long.
-    pub fn padding(&self) -> Option<Padding> {
-        self.padding
-    }
-
-    /// Writes a padded witness as a sum. The first result is the repeated instance's values. The
-    /// second is what is left when those are subtracted from every instance, so it is zero in the
-    /// repeated one and in its copies.
-    pub fn split_padding(&self) -> Option<(Vec<F>, Self)> {
-        let Padding { columns, distinct } = self.padding?;
-        let end = columns.start_of(distinct);
-        let repeated = end..end + columns.per_instance;
-        let repeated: Vec<F> = repeated.map(|column| self.value(column)).collect();
-        let difference = |column: usize| match column.checked_sub(columns.first) {
-            Some(offset) => self.value(column) - repeated[offset % columns.per_instance],
-            None => self.value(column),
-        };
-        let rest = Self {
-            inputs: self.inputs,
-            ones: BitVec::zeros(self.ones.len()),
-            wide: RankedSet::new(BitVec::with_ones(0..end, self.ones.len())),
-            values: (0..end).into_par_iter().map(difference).collect(),
-            padding: None,
-        };
-        Some((repeated, rest))
     }
 
     /// The approximate number of bytes that it occupies.
@@ -299,8 +230,6 @@ mod tests {
             let in_place = in_place.unwrap();
             assert_eq!(all_values(&in_place), all_values(&joined));
             assert_eq!(in_place.inputs(), joined.inputs());
-            let distinct = in_place.padding().map(|padding| padding.distinct);
-            assert_eq!(distinct, (copies > 0).then_some(last));
             recycled = Some(in_place);
         }
     }

@@ -36,7 +36,7 @@ pub fn pack(with_peers: bool) -> Result<()> {
     }
 
     pack_gpu_tests(&bundle.join("tests"))?;
-    let others = "README.md LICENSE-APACHE LICENSE-MIT docs deploy cuzk-daemon/cuzk.example.toml xtask/gpu-tests";
+    let others = "README.md CHANGELOG.md LICENSE-APACHE LICENSE-MIT docs deploy cuzk-daemon/cuzk.example.toml xtask/gpu-tests";
     run(Command::new("cp")
         .current_dir(root())
         .arg("-R")

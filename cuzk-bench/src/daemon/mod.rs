@@ -4,5 +4,6 @@ pub mod adapters;
 pub mod admission;
 pub mod faulty;
 mod process;
+pub mod provider;
 pub mod soak;
 mod stand_ins;

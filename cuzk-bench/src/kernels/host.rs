@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{ensure, Result};
 use blstrs::{Fp, G1Affine, Scalar};
-use cuzk_gpu::{root_of_unity, Direction, Group};
+use cuzk_gpu::{root_of_unity, Direction, Group, JobToken};
 use cuzk_synth::Side;
 use ec_gpu_gen::fft_cpu::parallel_fft;
 use ec_gpu_gen::multiexp_cpu::{multiexp_cpu, FullDensity};
@@ -99,7 +99,7 @@ impl Machine for Host {
         let worker = Worker::new();
         let root = root_of_unity(log_n);
         contend("cuzk", &|values| {
-            Ok(G1Affine::on(&*cpu).ntt(values, Direction::Forward)?)
+            Ok(G1Affine::on(&*cpu).ntt(&JobToken::default(), values, Direction::Forward)?)
         })?;
         if self.with_peer {
             contend("ec-gpu-gen", &|values| {
@@ -137,7 +137,7 @@ impl Machine for Host {
             })
         };
         contend("cuzk", &|| {
-            Ok(G1Affine::on(&*cuzk_gpu::cpu()).msm(&bases, scalars)?)
+            Ok(G1Affine::on(&*cuzk_gpu::cpu()).msm(&JobToken::default(), &bases, scalars)?)
         })?;
         if self.with_peer {
             let exponents = Arc::new(scalars.iter().map(PrimeField::to_repr).collect::<Vec<_>>());

@@ -1,6 +1,7 @@
 //! Joins a non-interactive PoRep's partitions with bellperson's SnarkPack.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bellperson::groth16::aggregate::{
     aggregate_proofs, setup_fake_srs, verify_aggregate_proof, AggregateVersion, GenericSRS,
@@ -12,37 +13,48 @@ use group::GroupEncoding;
 use rand::rngs::OsRng;
 
 use super::key_checks::check_official;
-use crate::key::{FileReader, NewFile};
+use crate::job::Scheduler;
+use crate::keys::{FileReader, NewFile};
 use crate::{Config, Error, KeyProblem};
 
 /// The partitions of the largest non-interactive PoRep, padded to a power of two.
-pub(super) const MOST_PROOFS: usize = 128;
+const MOST_PROOFS: usize = 128;
 
-/// As much of the reference string as one aggregate needs.
+/// Reads as much of the reference string as any aggregate needs. The file holds four counted lists of
+/// compressed points, of which only the starts are read.
+pub(super) fn read_powers(config: &Config) -> Result<GenericSRS<Bls12>, Error> {
+    let path = config.params.aggregation_srs();
+    if !path.exists() && !path.is_symlink() {
+        return Err(KeyProblem::MissingSrs.of(&path));
+    }
+    let file = FileReader::open(&path)?;
+    let needed = 2 * MOST_PROOFS;
+    let offset = &mut 0;
+    let powers = GenericSRS {
+        g_alpha_powers: read_list(&file, offset, needed)?,
+        g_beta_powers: read_list(&file, offset, needed)?,
+        h_alpha_powers: read_list(&file, offset, needed)?,
+        h_beta_powers: read_list(&file, offset, needed)?,
+    };
+    file.check_reaches(*offset)?;
+    let official = cuzk_filecoin::KeyFile::aggregation_srs().official_digest();
+    check_official(config, &file, official, file.check_ends_at(*offset))?;
+    Ok(powers)
+}
+
+/// The reference string, in memory.
 pub(super) struct Srs {
     path: PathBuf,
-    powers: GenericSRS<Bls12>,
+    powers: Arc<GenericSRS<Bls12>>,
 }
 
 impl Srs {
-    /// The file holds four counted lists of compressed points, of which only the starts are read.
-    pub fn read(config: &Config, proofs: usize) -> Result<Self, Error> {
-        let path = config.params.aggregation_srs();
-        if !path.exists() && !path.is_symlink() {
-            return Err(KeyProblem::MissingSrs.of(&path));
-        }
-        let file = FileReader::open(&path)?;
-        let needed = 2 * proofs.next_power_of_two();
-        let offset = &mut 0;
-        let powers = GenericSRS {
-            g_alpha_powers: read_list(&file, offset, needed)?,
-            g_beta_powers: read_list(&file, offset, needed)?,
-            h_alpha_powers: read_list(&file, offset, needed)?,
-            h_beta_powers: read_list(&file, offset, needed)?,
-        };
-        file.check_reaches(*offset)?;
-        let official = cuzk_filecoin::KeyFile::aggregation_srs().official_digest();
-        check_official(config, &file, official, file.check_ends_at(*offset))?;
+    /// Only an engine's first aggregate reads the file, and the first one after a failure.
+    pub fn of_engine(scheduler: &Scheduler) -> Result<Self, Error> {
+        let known = scheduler.aggregation_powers.lock().clone();
+        let powers = known.map_or_else(|| read_powers(&scheduler.config).map(Arc::new), Ok)?;
+        *scheduler.aggregation_powers.lock() = Some(powers.clone());
+        let path = scheduler.config.params.aggregation_srs();
         Ok(Self { path, powers })
     }
 
@@ -168,7 +180,7 @@ mod tests {
         };
         let srs = Srs {
             path: "srs".into(),
-            powers: setup_fake_srs(&mut OsRng, 2),
+            powers: Arc::new(setup_fake_srs(&mut OsRng, 2)),
         };
         let proofs = vec![
             Proof {

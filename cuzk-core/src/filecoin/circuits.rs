@@ -1,15 +1,17 @@
-//! Compiles Filecoin's circuits and registers them with an engine.
+//! Compiles Filecoin's circuits, and tells the key manager where their keys come from.
 
-use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use bellperson::groth16::VerifyingKey;
+use blstrs::Bls12;
 use cuzk_filecoin::CircuitId;
-use cuzk_gpu::KeyShape;
-use parking_lot::Mutex;
+use cuzk_gpu::{JobToken, KeyShape};
 
 use super::key_checks;
-use crate::key::FileStamp;
-use crate::schedule::{blocking, G2Location, Job, RegisteredCircuit, Scheduler};
+use super::priorities::default_priority;
+use crate::job::{Job, Scheduler};
+use crate::keys::{CircuitHandle, KeyOrigin, ProvingKey};
 use crate::{Config, Error, Stage};
 
 /// Compiles a circuit, and returns the shape of its stock key.
@@ -22,148 +24,62 @@ pub(super) fn compile(config: &Config, id: CircuitId) -> Result<KeyShape, Error>
     Ok(KeyShape::new(compiled).with_most_wide(most_wide))
 }
 
-/// The circuits that are compiled on demand. Each stays until its key files are replaced.
-#[derive(Default)]
-pub(crate) struct CircuitRegistry(Mutex<HashMap<CircuitId, Arc<Entry>>>);
-
-#[derive(Default)]
-struct Entry {
-    current: Mutex<Option<Registration>>,
-    /// Held while the circuit is registered, so that this happens once however many jobs ask. It
-    /// has the files that were last reported as unusable.
-    registering: Mutex<Option<KeyStamps>>,
+/// The CPU keeps up with the B query only where nearly all of its scalars are bits.
+pub(super) fn has_g2_on_host(config: &Config, shape: &KeyShape) -> bool {
+    config.contention.g2_on_cpu && shape.most_wide() < shape.circuit().columns()
 }
 
-#[derive(Clone)]
-struct Registration {
-    circuit: Arc<RegisteredCircuit>,
-    stamps: KeyStamps,
+pub(super) fn handle(scheduler: &Scheduler, id: CircuitId) -> CircuitHandle {
+    let origin = || KeyDirectory {
+        config: scheduler.config.clone(),
+        id,
+    };
+    (scheduler.keys).watched(id.to_string(), default_priority(id.kind()), origin)
 }
 
-/// Those of the `.params` and the `.vk` file.
-type KeyStamps = [FileStamp; 2];
-
-fn stamps(config: &Config, id: CircuitId) -> KeyStamps {
-    let params = &config.params;
-    [params.proving_key(id), params.verifying_key(id)].map(|path| FileStamp::of(&path))
-}
-
-impl CircuitRegistry {
-    /// The circuit, if it has been registered. This never waits for a compilation.
-    pub fn get(&self, id: CircuitId) -> Option<Arc<RegisteredCircuit>> {
-        Some(self.entry(id).registration()?.circuit)
-    }
-
-    fn entry(&self, id: CircuitId) -> Arc<Entry> {
-        self.0.lock().entry(id).or_default().clone()
+/// Returns a circuit's stock key. Unless the circuit is loaded and works, its files are looked at
+/// first, which for the first job includes checking them and compiling the circuit.
+pub(super) async fn open(job: &Job, circuit: &CircuitHandle) -> Result<Arc<ProvingKey>, Error> {
+    match circuit.stock_key_if_serving() {
+        Some(stock) => Ok(stock),
+        None => look(job, circuit).await,
     }
 }
 
-impl Entry {
-    fn registration(&self) -> Option<Registration> {
-        self.current.lock().clone()
+/// Returns the stock key after a look at the files.
+pub(super) async fn look(job: &Job, circuit: &CircuitHandle) -> Result<Arc<ProvingKey>, Error> {
+    let _stage = (circuit.key().is_none()).then(|| job.start_stage(Stage::Compile));
+    circuit.look().await
+}
+
+/// One circuit's files in the configured directory.
+struct KeyDirectory {
+    config: Config,
+    id: CircuitId,
+}
+
+impl KeyOrigin for KeyDirectory {
+    fn paths(&self) -> [PathBuf; 2] {
+        let params = &self.config.params;
+        [params.proving_key(self.id), params.verifying_key(self.id)]
     }
 
-    /// The circuit, unless it has to be registered with the files that are now at its paths.
-    fn up_to_date(&self, scheduler: &Scheduler, id: CircuitId) -> Option<Arc<RegisteredCircuit>> {
-        let config = &scheduler.config;
-        let Registration {
-            circuit,
-            stamps: registered,
-        } = self.registration()?;
-        // Another copy of a key that works is not worth making a PoSt wait for a hash and a load.
-        let is_copy = || {
-            let key = key_checks::open_pair(config, id).and_then(|(key, _)| key.verifying_key());
-            key.is_ok_and(|key| key == circuit.verifying_key)
+    fn verifying_key(&self) -> Result<VerifyingKey<Bls12>, Error> {
+        key_checks::open_pair(&self.config, self.id)?
+            .0
+            .verifying_key()
+    }
+
+    fn open(&self, shape: Option<Arc<KeyShape>>) -> Result<ProvingKey, Error> {
+        let Self { config, id } = self;
+        // Hashing may take a minute, and so stays off the pool that jobs compute on.
+        let file = key_checks::open_keys(config, *id)?;
+        let token = JobToken::new(default_priority(id.kind()));
+        let shape = match shape {
+            Some(shape) => shape,
+            None => Arc::new(token.compute(|| compile(config, *id))?),
         };
-        if registered != stamps(config, id) && !(circuit.is_serving() && is_copy()) {
-            return None;
-        }
-        circuit.follow_derived_file(config, &scheduler.keys);
-        Some(circuit)
+        let g2_on_host = has_g2_on_host(config, &shape);
+        ProvingKey::stock(file, shape, g2_on_host)
     }
-
-    fn register(&self, job: &Job, id: CircuitId) -> Result<Arc<RegisteredCircuit>, Error> {
-        let scheduler = &*job.scheduler;
-        let mut reported = self.registering.lock();
-        if let Some(circuit) = self.up_to_date(scheduler, id) {
-            return Ok(circuit);
-        }
-        let _stage = job.start_stage(Stage::Compile, None);
-        let stamps = stamps(&scheduler.config, id);
-        let old = self.registration().map(|old| old.circuit);
-        let shape = old.as_ref().map(|old| old.stock_shape.clone());
-        match (job.token.compute(|| open(scheduler, id, shape)), old) {
-            (Ok(circuit), old) => {
-                if let Some(old) = &old {
-                    tracing::info!(circuit = %id, "the key's files have been replaced; using the new ones");
-                    circuit.set_kept(old.set_kept(false));
-                }
-                let registration = Registration {
-                    circuit: circuit.clone(),
-                    stamps,
-                };
-                *self.current.lock() = Some(registration);
-                Ok(circuit)
-            }
-            (Err(error), Some(old)) if old.is_serving() => {
-                if reported.replace(stamps) != Some(stamps) {
-                    tracing::warn!(circuit = %id, "proving with the key that is loaded, because it could not be loaded again: {error}");
-                }
-                Ok(old)
-            }
-            (Err(error), _) => Err(error),
-        }
-    }
-}
-
-/// Returns the engine's circuit, with the key files that are at their paths now. The first job that
-/// needs it checks those files and compiles it.
-pub(super) async fn get_or_register(
-    job: &Arc<Job>,
-    id: CircuitId,
-) -> Result<Arc<RegisteredCircuit>, Error> {
-    let entry = job.scheduler.circuits.entry(id);
-    let look = {
-        let job = job.clone();
-        let entry = entry.clone();
-        move || Ok(entry.up_to_date(&job.scheduler, id))
-    };
-    if let Some(circuit) = blocking(look).await? {
-        return Ok(circuit);
-    }
-    let permit = job.scheduler.preparing.acquire(1, &job.token).await?;
-    let job = job.clone();
-    blocking(move || {
-        let _permit = permit;
-        entry.register(&job, id)
-    })
-    .await
-}
-
-/// Checks the key files, and compiles the circuit unless its shape is known.
-fn open(
-    scheduler: &Scheduler,
-    id: CircuitId,
-    shape: Option<Arc<KeyShape>>,
-) -> Result<Arc<RegisteredCircuit>, Error> {
-    let file = key_checks::open_keys(&scheduler.config, id)?;
-    let shape = match shape {
-        Some(shape) => shape,
-        None => Arc::new(compile(&scheduler.config, id)?),
-    };
-    // The CPU keeps up with the B query only where nearly all of its scalars are bits.
-    let g2_location = if shape.most_wide() < shape.circuit().columns() {
-        G2Location::CpuPoolIfEnabled
-    } else {
-        G2Location::Device
-    };
-    RegisteredCircuit::new(
-        &scheduler.config,
-        &scheduler.keys,
-        id.to_string(),
-        shape,
-        file,
-        g2_location,
-    )
 }

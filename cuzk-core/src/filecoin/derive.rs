@@ -8,8 +8,11 @@ use cuzk_gpu::{KeyShape, Reference};
 
 use super::circuits;
 use super::prove::witness_source;
-use crate::schedule::{preload_circuit, prove_with_key, Job};
-use crate::{Engine, Error, KeyForm, Priority, Stage};
+use crate::job::{blocking, Job};
+use crate::keys::derived::DerivedKey;
+use crate::keys::ProvingKey;
+use crate::prove::{preload, prove_partitions};
+use crate::{Config, Engine, Error, KeyForm, KeyProblem, Priority, Stage};
 
 /// The rows that a circuit's witnesses are expected to share.
 ///
@@ -35,49 +38,60 @@ pub(super) fn create_directory_of(file: &Path) -> Result<(), Error> {
     })
 }
 
+/// Whether a good derived key is at this path. One that is damaged is of no use, and is removed. One of
+/// another circuit, stock key or format may be of use elsewhere, and is an error.
+fn has_good_key(config: &Config, path: &Path, stock: &ProvingKey) -> Result<bool, Error> {
+    let derived = DerivedKey::open(path, stock.stock_file.clone(), &stock.shape);
+    let error = match derived.and_then(|key| key.check_points(config)) {
+        Ok(()) => return Ok(true),
+        Err(error) => error,
+    };
+    match &error {
+        Error::Key {
+            path: named,
+            problem,
+        } if named == path => match problem {
+            KeyProblem::Missing => Ok(false),
+            _ if problem.is_damage() => {
+                tracing::warn!("deriving the key anew: {error}");
+                let path = path.to_owned();
+                std::fs::remove_file(&path).map_err(|cause| Error::Write { path, cause })?;
+                Ok(false)
+            }
+            _ => Err(error),
+        },
+        _ => Err(error),
+    }
+}
+
 /// See [`Engine::derive_params`].
 pub(super) async fn derive_and_switch(engine: &Engine, id: CircuitId) -> Result<(), Error> {
     let path = engine.config().derived_params_path(id)?;
     let job = Job::admit(&engine.scheduler, Priority::Low)?;
-    let circuit = circuits::get_or_register(&job, id).await?;
-    let key = circuit.proving_key();
-    if key.form() == KeyForm::Derived {
-        // If its file has only now been found, it has replaced a key that was to stay loaded.
-        return match key.cached.is_kept() {
-            true => preload_circuit(&job, &circuit).await,
-            false => Ok(()),
-        };
-    }
-    drop(key);
+    let circuit = circuits::handle(&engine.scheduler, id);
+    let stock = circuits::look(&job, &circuit).await?;
 
-    // Another process may have derived the key since this one looked.
-    if !path.exists() {
-        create_directory_of(&path)?;
-        let shape = circuit.stock_shape.clone();
+    let (config, file, key) = (engine.config().clone(), path.clone(), stock.clone());
+    let look = move || create_directory_of(&file).and_then(|()| has_good_key(&config, &file, &key));
+    if !blocking(look).await? {
+        let shape = stock.shape.clone();
         let reference = job.compute(Stage::Witness, move || reference(id, &shape));
-        let stock = circuit.stock_file.clone();
-        let shape = circuit.stock_shape.clone();
-        engine
-            .write_derived_key(&job, stock, shape, reference.await?, &path)
-            .await?;
+        let (file, shape) = (stock.stock_file.clone(), stock.shape.clone());
+        (engine.write_derived_key(&job, file, shape, reference.await?, &path)).await?;
     }
-    let scheduler = engine.scheduler.clone();
-    let registered = circuit.clone();
-    let open = move || {
-        let derived = registered.open_derived_key(&scheduler.keys, &path)?;
-        let sample = sample_with_data(id, 1, SectorData::Random).check()?;
-        Ok((derived, witness_source(Arc::new(sample))))
-    };
-    let (derived, sample) = job.compute(Stage::Check, open).await?;
 
-    let stock = circuit.stock_key(&engine.scheduler.keys);
-    prove_with_key(&job, &circuit, stock.clone(), 1, sample.clone()).await?;
-    // The derived key may need the stock key's memory, so that one is not kept meanwhile.
-    let was_kept = stock.cached.set_kept(false);
-    let restore = scopeguard::guard((), |()| _ = stock.cached.set_kept(was_kept));
-    prove_with_key(&job, &circuit, derived.clone(), 1, sample).await?;
-    drop(restore);
-    circuit.switch_to(&derived);
-    drop(stock);
-    preload_circuit(&job, &circuit).await
+    // The sample queues as sealing does, because work of the lowest priority might never get a worker.
+    let job = Job::admit(&engine.scheduler, Priority::Normal)?;
+    let sample = move || Ok(sample_with_data(id, 1, SectorData::Random).check()?);
+    let sample = witness_source(Arc::new(job.compute(Stage::Check, sample).await?));
+    circuit.restore_derived();
+    circuit.look().await?;
+    preload(&job, &circuit).await?;
+    let proved = prove_partitions(&job, &circuit, &stock.shape, 1, sample).await?;
+    match proved.key_form {
+        KeyForm::Derived => Ok(()),
+        _ => Err(
+            KeyProblem::Damaged("it gave no valid proof, but the stock key did".into()).of(&path),
+        ),
+    }
 }

@@ -7,38 +7,35 @@ use cuzk_filecoin::{CircuitId, Kind, Request};
 use super::priorities::{default_priority, job_token};
 use super::prove::{prove_request, FilecoinProof};
 use super::{aggregate, circuits, derive};
-use crate::derived::trapdoor::generate_with_stock_key;
-use crate::key::{self, NewFile};
-use crate::schedule::{blocking, preload_circuit, Job};
+use crate::job::{blocking, Job};
+use crate::keys::derived::trapdoor::generate_with_stock_key;
+use crate::keys::{self, NewFile};
+use crate::prove::preload;
 use crate::{Engine, Error};
 
 impl Engine {
-    /// Loads a circuit's key on every device now, so that its first request need not wait.
+    /// Looks at a circuit's key files, and loads the key on every device now, so that its first
+    /// request need not wait.
     pub async fn preload(&self, circuit: CircuitId) -> Result<(), Error> {
         let job = Job::admit(&self.scheduler, default_priority(circuit.kind()))?;
-        let circuit = circuits::get_or_register(&job, circuit).await?;
-        preload_circuit(&job, &circuit).await
+        let circuit = circuits::handle(&self.scheduler, circuit);
+        circuits::look(&job, &circuit).await?;
+        preload(&job, &circuit).await
     }
 
-    /// Loads a circuit's key, and exempts it from eviction until [`Self::evict`] is called.
+    /// Preloads a circuit's key, and keeps it until [`Self::evict`] is called. If its files cannot be
+    /// used now, this fails and the key is loaded when they can.
+    ///
+    /// A kept key gives way only while a job needs a key that cannot be loaded beside it.
     pub async fn keep(&self, circuit: CircuitId) -> Result<(), Error> {
-        let job = Job::admit(&self.scheduler, default_priority(circuit.kind()))?;
-        let circuit = circuits::get_or_register(&job, circuit).await?;
-        circuit.set_kept(true);
-        preload_circuit(&job, &circuit).await
+        circuits::handle(&self.scheduler, circuit).keep();
+        self.preload(circuit).await
     }
 
-    /// Stops keeping a circuit's key, and unloads it wherever it is not in use. Returns whether it
-    /// was unloaded anywhere.
+    /// Stops keeping a circuit's key, and unloads it unless a job uses it. Returns whether it was
+    /// unloaded.
     pub async fn evict(&self, circuit: CircuitId) -> Result<bool, Error> {
-        let Some(circuit) = self.scheduler.circuits.get(circuit) else {
-            return Ok(false);
-        };
-        circuit.set_kept(false);
-        circuit.forget_derived_file();
-        let key = circuit.proving_key();
-        let devices = 0..self.scheduler.devices.len();
-        blocking(move || Ok(devices.filter(|&device| key.cached.evict(device)).count() > 0)).await
+        Ok(circuits::handle(&self.scheduler, circuit).evict().await)
     }
 
     /// Checks a request, then proves, verifies and joins its partitions. Dropping the future
@@ -48,22 +45,12 @@ impl Engine {
         prove_request(&job, request).await
     }
 
-    /// Waits while a key's bases are summed for short WindowPoSt partitions, and returns whether the
-    /// key has those sums. For benchmarks and tests.
-    #[doc(hidden)]
-    pub async fn wait_for_base_sums(&self, circuit: CircuitId) -> bool {
-        match self.scheduler.circuits.get(circuit) {
-            Some(circuit) => circuit.proving_key().base_sums.wait().await,
-            None => false,
-        }
-    }
-
-    /// Derives a circuit's key into [`Config::derived_keys`](crate::Config::derived_keys), proves a
-    /// sample with the stock and with the derived key, and then uses the derived one for new jobs.
-    /// If the engine has a derived key for the circuit already, nothing is derived.
+    /// Derives a circuit's key into [`Config::derived_keys`](crate::Config::derived_keys), switches to
+    /// it, and proves a sample with it. If a good derived key is there already, nothing is derived. One
+    /// that is damaged is derived anew.
     ///
-    /// The work has the lowest priority, and takes what [`Self::derive_key`] takes. Dropping the
-    /// future stops it, and a later call resumes it. [`Self::shutdown`] waits for it otherwise.
+    /// The work takes what [`Self::derive_key`] takes. Dropping the future stops it, and a later call
+    /// resumes it. [`Self::shutdown`] waits for it otherwise.
     pub async fn derive_params(&self, circuit: CircuitId) -> Result<(), Error> {
         derive::derive_and_switch(self, circuit).await
     }
@@ -98,7 +85,7 @@ impl Engine {
                     let reference = derive::reference(circuit, &shape)?;
                     generate_with_stock_key(config, device, &shape, &reference, &proving, derived)?
                 }
-                None => key::generate(config, device, &shape, &proving)?,
+                None => keys::generate(config, device, &shape, &proving)?,
             };
             verifying.write_at(0, &verifying_key)?;
             proving.finish()?;

@@ -2,8 +2,7 @@
 
 use cuzk_filecoin::CircuitId;
 
-use super::digest;
-use crate::key::{FileReader, KeyFile};
+use crate::keys::{digest, FileReader, KeyFile};
 use crate::{Config, Error, KeyProblem};
 
 /// Checks a file's digest against the manifest's, unless insecure keys are admitted.

@@ -14,24 +14,22 @@ mod aggregate;
 mod circuits;
 mod config;
 mod derive;
-mod digest;
 mod engine;
+mod forecast;
 mod key_checks;
-mod params;
 mod priorities;
 mod prove;
 mod queue;
 
 #[cfg(fuzzing)]
-pub use digest::fuzzing;
+pub use crate::keys::digest::fuzzing;
 
-pub(crate) use circuits::CircuitRegistry;
 pub use cuzk_filecoin::{CircuitId, Fault, Kind, Request, RequestError, UnknownCircuit};
-pub use params::ParamsDir;
+pub use forecast::{sufficient_host_memory, CircuitForecast, MachineForecast};
 #[cfg(test)]
 pub(crate) use priorities::job_token;
 pub use priorities::priority;
 pub use prove::FilecoinProof;
 pub use queue::{JobQueue, QueueSlot};
 
-pub use crate::schedule::sufficient_host_memory;
+pub use crate::keys::params_dir::ParamsDir;

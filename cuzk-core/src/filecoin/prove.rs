@@ -5,11 +5,12 @@ use std::time::Instant;
 
 use bellperson::groth16::Proof;
 use blstrs::Bls12;
-use cuzk_filecoin::{CircuitId, Claim, Request};
+use cuzk_filecoin::{CircuitId, Claim, Kind, Request};
 
 use super::aggregate::Srs;
-use super::{circuits, key_checks};
-use crate::schedule::{blocking, prove_partitions, Job, Proved, WitnessCopies, WitnessSource};
+use super::circuits;
+use crate::job::Job;
+use crate::prove::{prove_partitions, Proved, WitnessCopies, WitnessSource};
 use crate::{Error, KeyForm, Stage, Timings};
 
 /// A smaller request is checked before its key is looked for. That takes a moment only, and the
@@ -36,7 +37,8 @@ pub(super) async fn prove_request(
     let payload =
         request.vanilla_proof.len() + request.vanilla_proofs.iter().map(Vec::len).sum::<usize>();
     if payload >= QUICKLY_CHECKED_BYTES {
-        check_key_is_there(job, request.circuit()?).await?;
+        // A key that is missing or not whole is found before the request waits for memory.
+        circuits::open(job, &circuits::handle(&job.scheduler, request.circuit()?)).await?;
     }
     let scheduler = job.scheduler.clone();
     // A request is in memory three times: as it came, decoded from base64, and parsed.
@@ -50,28 +52,28 @@ pub(super) async fn prove_request(
         let start = Instant::now();
         let claim = request.check()?;
         let transcript = claim.aggregation_transcript();
-        let srs = transcript.map(|_| Srs::read(&scheduler.config, claim.partitions()));
+        let srs = transcript.map(|_| Srs::of_engine(&scheduler));
         Ok((Arc::new(claim), srs.transpose()?, start.elapsed(), memory))
     };
     let (claim, srs, check_time, _memory) = job.prepare(Stage::Check, check).await?;
 
-    let circuit = circuits::get_or_register(job, claim.circuit()).await?;
+    let circuit = circuits::handle(&job.scheduler, claim.circuit());
+    let stock = circuits::open(job, &circuit).await?;
     let witnesses = witness_source(claim.clone());
-    let Proved {
-        results,
-        mut timings,
-        key_form,
-    } = prove_partitions(job, &circuit, claim.partitions(), witnesses).await?;
+    let proved = prove_partitions(job, &circuit, &stock.shape, claim.partitions(), witnesses);
+    let Proved { results, key_form } = proved.await?;
     let proofs = results.into_iter().collect::<Result<Vec<_>, _>>()?;
 
     let start = Instant::now();
     let bytes = match srs {
         Some(srs) => {
-            let aggregate = move || srs.aggregate(&circuit.verifying_key, &claim, proofs);
-            job.compute(Stage::Finish, aggregate).await?
+            let aggregate = move || srs.aggregate(&stock.verifying_key, &claim, proofs);
+            let aggregated = job.compute(Stage::Finish, aggregate).await;
+            aggregated.inspect_err(|_| *job.scheduler.aggregation_powers.lock() = None)?
         }
         None => proofs.iter().flat_map(compressed).collect(),
     };
+    let mut timings = *job.timings.lock();
     timings.finish += start.elapsed();
     timings.check = check_time;
     Ok(FilecoinProof {
@@ -81,21 +83,16 @@ pub(super) async fn prove_request(
     })
 }
 
-/// Refuses a request whose key is missing or not whole, before it waits for memory and is checked.
-async fn check_key_is_there(job: &Job, id: CircuitId) -> Result<(), Error> {
-    let scheduler = job.scheduler.clone();
-    blocking(move || match scheduler.circuits.get(id) {
-        Some(circuit) if circuit.is_serving() => Ok(()),
-        _ => key_checks::open_pair(&scheduler.config, id).map(drop),
-    })
-    .await
+/// A PoSt's witness is written in place, and the others are joined from traces.
+pub(super) fn witness_copies(circuit: CircuitId) -> WitnessCopies {
+    match circuit.kind() {
+        Kind::WindowPoSt | Kind::WinningPoSt => WitnessCopies::One,
+        _ => WitnessCopies::Two,
+    }
 }
 
 pub(super) fn witness_source(claim: Arc<Claim>) -> WitnessSource {
-    let copies = match claim.is_full_post() {
-        true => WitnessCopies::One,
-        false => WitnessCopies::Two,
-    };
+    let copies = witness_copies(claim.circuit());
     let mut source = WitnessSource::repeatable(move |partition, recycled| {
         let witness = claim.witness_in(partition, recycled)?;
         Ok((Arc::new(witness), claim.public_inputs(partition)?))

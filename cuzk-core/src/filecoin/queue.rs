@@ -10,8 +10,10 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::priorities::job_token;
 use super::prove::{prove_request, FilecoinProof};
-use crate::schedule::{Job, JobCounter, Scheduler};
-use crate::{Engine, Error};
+use crate::job::admission::JobCounter;
+use crate::job::record::JobRecord;
+use crate::job::{Job, Scheduler};
+use crate::{Engine, Error, JobStatus, Label};
 
 /// Admits requests to an engine under a limit of its own, in place of
 /// [`Config::queue_limit`](crate::Config::queue_limit).
@@ -25,10 +27,23 @@ pub struct JobQueue {
 }
 
 /// Counts a job towards the limit of its [`JobQueue`] until it is dropped.
-#[derive(Debug)]
 #[must_use = "the queue counts the job only while this exists"]
 pub struct QueueSlot {
     _counted: TaskTrackerToken,
+    record: Arc<JobRecord>,
+}
+
+impl QueueSlot {
+    /// What the job is doing or, once it has ended, where its time has gone.
+    pub fn status(&self) -> JobStatus {
+        self.record.status()
+    }
+}
+
+impl fmt::Debug for QueueSlot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("QueueSlot").field(&self.status()).finish()
+    }
 }
 
 impl JobQueue {
@@ -60,10 +75,25 @@ impl JobQueue {
         ),
         Error,
     > {
-        let slot = QueueSlot {
-            _counted: self.jobs.enter(self.limit.load(Ordering::Relaxed))?,
-        };
-        let job = Job::start(&self.scheduler, job_token(&request), None)?;
+        self.submit_labelled(request, None)
+    }
+
+    /// The same for a job that carries a label.
+    pub fn submit_labelled(
+        &self,
+        request: Request,
+        label: Option<Label>,
+    ) -> Result<
+        (
+            QueueSlot,
+            impl Future<Output = Result<FilecoinProof, Error>> + Send + 'static,
+        ),
+        Error,
+    > {
+        let _counted = self.jobs.enter(self.limit.load(Ordering::Relaxed))?;
+        let job = Job::start(&self.scheduler, job_token(&request), label, None)?;
+        let record = job.record.clone();
+        let slot = QueueSlot { _counted, record };
         Ok((slot, async move { prove_request(&job, request).await }))
     }
 

@@ -1,10 +1,12 @@
 //! The doctor's checks of the GPUs and their driver.
 
 use bytesize::ByteSize;
+use cuzk_client::snapshot::Device;
 use cuzk_client::wire::GpuStatus;
-use cuzk_core::{Config, DeviceMemory, DeviceStatus};
+use cuzk_core::{Config, DeviceMemory, GpuProfile};
 
 use super::findings::{Findings, Level};
+use super::plan::PlannedDevice;
 use crate::limits::{MemoryLimits, ENOUGH_DEVICE_MEMORY};
 use crate::serve;
 use crate::settings::Settings;
@@ -19,7 +21,7 @@ pub fn open_and_check(
     findings: &mut Findings,
     settings: &Settings,
     config: &Config,
-) -> Vec<DeviceStatus> {
+) -> Vec<PlannedDevice> {
     let limits = settings.memory;
     let status = match serve::open_engine(settings, config.clone()) {
         Ok(engine) => engine.status(),
@@ -47,7 +49,45 @@ pub fn open_and_check(
     if status.devices.iter().any(|device| device.memory.is_some()) {
         check_sharing(findings, limits);
     }
-    status.devices
+    let planned = |memory: Option<DeviceMemory>| PlannedDevice {
+        name: memory.map_or("cpu".into(), |gpu| format!("cuda:{}", gpu.ordinal)),
+        attainable_bytes: memory.map(|gpu| gpu.budget),
+    };
+    status
+        .devices
+        .iter()
+        .map(|device| planned(device.memory))
+        .collect()
+}
+
+/// What a daemon with these limits would find of the GPUs that a running one has.
+pub fn as_reported(
+    limits: MemoryLimits,
+    devices: &[Device],
+) -> (Vec<PlannedDevice>, Vec<GpuProfile>) {
+    let planned = |device: &Device| {
+        let (ordinal, mut profile) = (device.ordinal?, device.profile?.0);
+        let allowed = allowed_bytes(limits, device.memory_total) as usize;
+        // Where the running daemon's own limit binds, nothing is known of other programs.
+        if profile.peak_attainable_bytes >= profile.allowed_bytes {
+            profile.peak_attainable_bytes = allowed;
+        }
+        profile.allowed_bytes = allowed;
+        profile.peak_attainable_bytes = profile.peak_attainable_bytes.min(allowed);
+        profile.attainable_bytes = profile.peak_attainable_bytes;
+        let device = PlannedDevice {
+            name: format!("cuda:{ordinal}"),
+            attainable_bytes: Some(profile.attainable_bytes as u64),
+        };
+        Some((device, profile))
+    };
+    devices.iter().filter_map(planned).unzip()
+}
+
+fn allowed_bytes(limits: MemoryLimits, total_bytes: u64) -> u64 {
+    let reserve = limits.device_reserve.map_or(0, |size| size.0);
+    let cap = limits.device_memory.map_or(u64::MAX, |size| size.0);
+    cap.min(total_bytes.saturating_sub(reserve))
 }
 
 /// Checks what can be known from a running daemon's list of its GPUs. Opening them would take memory
@@ -58,9 +98,7 @@ pub fn check_without_opening(findings: &mut Findings, limits: MemoryLimits, gpus
         findings.add(Level::Problem, "device", found, BUILD_WITH_CUDA);
     }
     for gpu in gpus.iter().filter(|gpu| gpu.vram_total_bytes > 0) {
-        let reserve = limits.device_reserve.map_or(0, |size| size.0);
-        let cap = limits.device_memory.map_or(u64::MAX, |size| size.0);
-        let allowed = ByteSize(cap.min(gpu.vram_total_bytes.saturating_sub(reserve)));
+        let allowed = ByteSize(allowed_bytes(limits, gpu.vram_total_bytes));
         let level = match allowed < ENOUGH_DEVICE_MEMORY {
             true => Level::Note,
             false => Level::Ok,
@@ -80,7 +118,7 @@ pub fn check_without_opening(findings: &mut Findings, limits: MemoryLimits, gpus
     findings.add(
         Level::Note,
         "device",
-        "no GPU was opened beside the daemon, so the driver is not tested and no plans are made",
+        "no GPU was opened beside the daemon, so the driver is not tested, and any plan is for the GPUs that the daemon reports",
         "run the doctor again while the daemon is stopped",
     );
     check_sharing(findings, limits);
@@ -107,27 +145,15 @@ fn check_device_memory(findings: &mut Findings, limits: MemoryLimits, memory: De
 
 fn check_sharing(findings: &mut Findings, limits: MemoryLimits) {
     let subject = "GPU sharing";
-    match (
-        limits.device_reserve.filter(|size| size.0 > 0),
-        limits.device_memory,
-    ) {
-        (Some(reserve), _) => {
-            findings.ok(
-                subject,
-                format!("{reserve} of each GPU are left to other programs"),
-            );
-        }
-        (None, Some(cap)) => findings.ok(subject, format!("cuzk takes at most {cap} of each GPU")),
+    let found = match (limits.device_reserve, limits.device_memory) {
+        (Some(reserve), _) => format!("{reserve} of each GPU are left to other programs"),
+        (None, Some(cap)) => format!("cuzk takes at most {cap} of each GPU"),
         (None, None) => {
-            findings.add(
-                Level::Note,
-                subject,
-                "cuzk takes all free GPU memory that its keys can use",
-                "if Curio builds trees on the same GPU, set memory.device_reserve to what that \
-                 needs, like \"12GiB\", and leave cuzk at least 7.5GiB",
-            );
+            "cuzk leaves up to 10 GiB of each GPU to other programs, as far as that costs little"
+                .into()
         }
-    }
+    };
+    findings.ok(subject, found);
 }
 
 /// The fix for a GPU that cannot be used for this reason.

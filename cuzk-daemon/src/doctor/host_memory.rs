@@ -1,7 +1,7 @@
 //! The doctor's check of the host's budget against the machine's memory.
 
 use bytesize::ByteSize;
-use cuzk_core::{Config, DeviceChoice, Engine};
+use cuzk_core::default_host_memory;
 
 use super::findings::{Findings, Level};
 use crate::limits::RECOMMENDED_HOST_BUDGET;
@@ -25,10 +25,7 @@ impl HostMemory {
         let automatic = match is_beside_daemon {
             // An engine leaves a sixteenth for the rest of its process.
             true => installed.0 / 16 * 15,
-            false => {
-                let engine = Engine::new(Config::default().device(DeviceChoice::Cpu));
-                engine.ok()?.status().host_memory_budget
-            }
+            false => default_host_memory(),
         };
         Some(Self {
             installed,

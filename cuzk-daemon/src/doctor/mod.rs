@@ -5,6 +5,7 @@ mod devices;
 mod findings;
 mod host_memory;
 mod miner;
+mod plan;
 mod running_daemon;
 mod selection;
 
@@ -14,6 +15,7 @@ use cuzk_core::DeviceChoice;
 use self::circuit::CircuitCheck;
 use self::findings::{Findings, Level};
 use self::host_memory::HostMemory;
+use self::plan::PlanCheck;
 use self::running_daemon::RunningDaemon;
 use crate::progress::ProgressDisplay;
 use crate::report::Report;
@@ -26,10 +28,10 @@ pub fn diagnose(settings: &Settings, named: &[CircuitId]) -> Report {
     miner::check(&mut findings);
     let circuits = if named.is_empty() {
         let (circuits, posts) = selection::circuits_in_use(settings);
-        selection::check_preload(&mut findings, &settings.preload, &posts, Level::Problem);
+        selection::check_preload(&mut findings, settings, &posts, Level::Problem);
         circuits
     } else {
-        selection::check_preload(&mut findings, &settings.preload, named, Level::Note);
+        selection::check_preload(&mut findings, settings, named, Level::Note);
         named.to_vec()
     };
 
@@ -42,29 +44,57 @@ pub fn diagnose(settings: &Settings, named: &[CircuitId]) -> Report {
         config = config.host_memory(budget.0);
     }
     let wants_gpu = settings.devices != [DeviceChoice::Cpu];
-    let (devices, has_gpu) = match daemon.filter(|_| wants_gpu) {
+    let (devices, reported_gpus) = match daemon.filter(|_| wants_gpu) {
         Some(daemon) => {
             devices::check_without_opening(&mut findings, settings.memory, &daemon.gpus);
-            (Vec::new(), true)
+            let (devices, gpus) = devices::as_reported(settings.memory, &daemon.devices);
+            (devices, Some(gpus))
         }
-        None => {
-            let devices = devices::open_and_check(&mut findings, settings, &config);
-            let has_gpu = devices.iter().any(|device| device.memory.is_some());
-            (devices, has_gpu)
-        }
+        None => (
+            devices::open_and_check(&mut findings, settings, &config),
+            None,
+        ),
     };
+    let has_gpu = reported_gpus.is_some()
+        || devices
+            .iter()
+            .any(|device| device.attainable_bytes.is_some());
 
+    let planned = match named {
+        [] => selection::circuits_to_plan(settings, &circuits),
+        _ => circuits.clone(),
+    };
+    let forecast = (!devices.is_empty()).then(|| {
+        display.announce("making the plan");
+        config.forecast_machine(&planned, reported_gpus.as_deref())
+    });
     for (number, &circuit) in (1..).zip(&circuits) {
         let count = circuits.len();
         display.announce(&format!("checking {circuit}, circuit {number} of {count}"));
+        let forecasts = forecast
+            .iter()
+            .flatten()
+            .flat_map(|forecast| &forecast.circuits);
+        let own = planned
+            .iter()
+            .zip(forecasts)
+            .find(|(&planned, _)| planned == circuit);
         let check = CircuitCheck {
             settings,
             config: &config,
-            devices: &devices,
             has_gpu,
             circuit,
+            derivation_shortage: own.and_then(|(_, own)| own.derivation_shortage.as_ref()),
         };
         check.run(&mut findings);
+    }
+    if let Some(forecast) = &forecast {
+        let check = PlanCheck {
+            settings,
+            devices: &devices,
+            circuits: &planned,
+        };
+        check.run(&mut findings, forecast);
     }
     findings.report()
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use cuzk_client::address::Address;
 use cuzk_client::client::Client;
+use cuzk_client::snapshot::Device;
 use cuzk_client::wire::proving_engine_client::ProvingEngineClient;
 use cuzk_client::wire::{GetStatusRequest, GpuStatus};
 use tokio::net::{TcpStream, UnixStream};
@@ -17,6 +18,8 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 pub struct RunningDaemon {
     /// Empty if it did not say.
     pub gpus: Vec<GpuStatus>,
+    /// The same as our own daemon reports them, with what its plan assumes.
+    pub devices: Vec<Device>,
 }
 
 impl RunningDaemon {
@@ -48,7 +51,10 @@ impl RunningDaemon {
                 );
             }
         }
+        let snapshot = async { Client::connect(address).await.ok()?.snapshot().await.ok() };
+        let snapshot = runtime.block_on(async { timeout(TIMEOUT, snapshot).await.ok().flatten() });
         Some(Self {
+            devices: snapshot.map(|now| now.devices).unwrap_or_default(),
             gpus: answer.unwrap_or_default(),
         })
     }

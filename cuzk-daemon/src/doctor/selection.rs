@@ -1,25 +1,18 @@
 //! Which circuits the doctor checks, and whether the PoSt keys among them are preloaded.
 
-use cuzk_core::filecoin::{CircuitId, Kind};
+use cuzk_core::filecoin::CircuitId;
 
 use super::findings::{Findings, Level};
+use crate::key_directory::{
+    circuits_with_keys, default_preloads, is_post, posts_for, USUAL_SECTOR_SIZE,
+};
 use crate::settings::Settings;
-
-/// The smaller of the two sector sizes of Filecoin's main network.
-const USUAL_SECTOR_SIZE: u64 = 32 << 30;
-
-fn is_post(circuit: CircuitId) -> bool {
-    matches!(circuit.kind(), Kind::WindowPoSt | Kind::WinningPoSt)
-}
 
 /// The circuits that are configured or have a key, or else all for 32 GiB, and the two PoSts that
 /// their sectors need. Returns all of those, and the PoSts.
 pub fn circuits_in_use(settings: &Settings) -> (Vec<CircuitId>, Vec<CircuitId>) {
-    let directory = settings.params_dir();
-    let configured = [&settings.preload[..], &settings.derive].concat();
-    // A dangling link is a key that was meant to be there.
-    let has_key = |&circuit: &CircuitId| directory.proving_key(circuit).symlink_metadata().is_ok();
-    let present: Vec<_> = CircuitId::all().filter(has_key).collect();
+    let configured = settings.configured_circuits();
+    let present = circuits_with_keys(&settings.params_dir());
     let mut circuits = [&configured[..], &present].concat();
     if circuits.is_empty() {
         let is_usual = |circuit: &CircuitId| circuit.sector_size() == USUAL_SECTOR_SIZE;
@@ -35,66 +28,49 @@ pub fn circuits_in_use(settings: &Settings) -> (Vec<CircuitId>, Vec<CircuitId>) 
     (circuits, posts)
 }
 
-/// The PoSts of these circuits' sector sizes, WinningPoSt first. Small keys that lie beside larger
-/// ones are taken to be left over from tests.
-fn posts_for(circuits: &[CircuitId]) -> Vec<CircuitId> {
-    let sizes: Vec<_> = circuits.iter().map(|id| id.sector_size()).collect();
-    let least = sizes
-        .iter()
-        .max()
-        .map_or(0, |&largest| largest.min(USUAL_SECTOR_SIZE));
-    let is_needed = |&circuit: &CircuitId| {
-        let size = circuit.sector_size();
-        is_post(circuit) && size >= least && sizes.contains(&size)
+/// Those of the circuits that the daemon is expected to have loaded together. A key directory often
+/// holds every sealing key, so if the settings name any of those, the others are left out.
+pub fn circuits_to_plan(settings: &Settings, circuits: &[CircuitId]) -> Vec<CircuitId> {
+    let configured = settings.configured_circuits();
+    let names_sealing = configured.iter().any(|&circuit| !is_post(circuit));
+    let preloads = preloads(settings);
+    let is_expected = |circuit: &&CircuitId| match is_post(**circuit) {
+        true => settings.preload.is_none() || preloads.contains(circuit),
+        false => !names_sealing || configured.contains(circuit),
     };
-    let mut posts: Vec<_> = CircuitId::all().filter(is_needed).collect();
-    posts.reverse();
-    posts
+    circuits.iter().filter(is_expected).copied().collect()
+}
+
+fn preloads(settings: &Settings) -> Vec<CircuitId> {
+    let by_default = || default_preloads(&circuits_with_keys(&settings.params_dir()));
+    settings.preload.clone().unwrap_or_else(by_default)
 }
 
 /// Reports at `level` the PoSts among `circuits` that would have to wait for their keys.
 pub fn check_preload(
     findings: &mut Findings,
-    preload: &[CircuitId],
+    settings: &Settings,
     circuits: &[CircuitId],
     level: Level,
 ) {
+    let preload = &preloads(settings)[..];
     let posts = circuits.iter().filter(|&&circuit| is_post(circuit));
     let (preloaded, cold): (Vec<_>, Vec<_>) = posts.partition(|post| preload.contains(post));
     let names =
         |circuits: &[CircuitId]| -> Vec<_> { circuits.iter().map(CircuitId::to_string).collect() };
-    if !cold.is_empty() {
+    // By default a PoSt is preloaded as soon as its key is there, and a missing key has its own finding.
+    if !cold.is_empty() && settings.preload.is_some() {
         let found = format!(
             "{} would be loaded only when a PoSt comes, which may then be late",
             names(&cold).join(" and ")
         );
         let fix = format!(
-            "under [srs], set preload = {:?}; on a machine that only seals, give the doctor its \
+            "remove srs.preload, or set preload = {:?}; on a machine that only seals, give the doctor its \
              circuits instead",
             names(&[&cold, preload].concat())
         );
         findings.add(level, "preload", found, &fix);
     } else if !preloaded.is_empty() {
         findings.ok("preload", names(preload).join(", "));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_sector_size_in_use_needs_both_posts() {
-        let posts = |names: &str| {
-            let circuits: Vec<_> = names.split(' ').map(|name| name.parse().unwrap()).collect();
-            let posts = posts_for(&circuits).into_iter().map(|id| id.to_string());
-            posts.collect::<Vec<_>>().join(" ")
-        };
-        assert_eq!(posts("porep-32g porep-2k"), "winning-32g wpost-32g");
-        assert_eq!(posts("snap-8m wpost-2k"), "winning-8m wpost-8m");
-        assert_eq!(
-            posts("porep-32g wpost-64g"),
-            "winning-64g winning-32g wpost-64g wpost-32g"
-        );
     }
 }

@@ -69,6 +69,8 @@ impl Diagnosis {
         let mut diagnosis = Self::new(error, |_| "move it away and derive it again".into());
         if diagnosis.condition == Condition::Missing {
             diagnosis.fix = None;
+        } else if problem_of(error).is_some_and(KeyProblem::is_damage) {
+            diagnosis.fix = Some("`cuzk params derive` derives it again".into());
         }
         diagnosis
     }

@@ -155,7 +155,8 @@ pub fn check(settings: &KeySettings, named: &[CircuitId]) -> Report {
     let mut json = json!({ "directory": directory.to_string_lossy(), "keys": entries });
 
     let mut derived_findings = Vec::new();
-    if let Some(derived) = &settings.derived {
+    let derived = &settings.derived;
+    if settings.names_derived || derived.exists() {
         for (&circuit, stock) in circuits.iter().zip(&findings) {
             if stock.is_whole() {
                 derived_findings.push(DerivedFinding::new(&settings.config, circuit));

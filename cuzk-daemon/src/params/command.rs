@@ -34,7 +34,7 @@ pub enum Command {
         #[command(flatten)]
         file: ConfigFile,
     },
-    /// Derive faster keys from the stock ones; needs --derived, and resumes if it was interrupted
+    /// Derive faster keys from the stock ones; resumes if it was interrupted
     Derive {
         /// For example porep-32g snap-32g [default with --config: srs.derive]
         #[arg(value_name = "CIRCUIT")]

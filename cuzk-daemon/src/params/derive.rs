@@ -3,13 +3,17 @@
 use std::time::Instant;
 
 use cuzk_core::filecoin::CircuitId;
-use cuzk_core::Engine;
+use cuzk_core::{Engine, Error};
 use serde_json::json;
 
 use super::advice::{Condition, Diagnosis};
 use super::key_settings::KeySettings;
 use crate::failure::Failure;
 use crate::report::Report;
+
+fn is_damage(error: &Error) -> bool {
+    matches!(error, Error::Key { problem, .. } if problem.is_damage())
+}
 
 pub async fn derive(settings: &KeySettings, named: &[CircuitId]) -> Result<Report, Failure> {
     let circuits = match named {
@@ -20,11 +24,7 @@ pub async fn derive(settings: &KeySettings, named: &[CircuitId]) -> Result<Repor
         let usage = "name the circuits, like porep-32g, or give --config with srs.derive set";
         return Err(Failure::BadInput(usage.into()));
     }
-    let Some(directory) = &settings.derived else {
-        let usage = "give --derived DIR, the directory for the derived keys, or --config with \
-                     srs.derived_cache set";
-        return Err(Failure::BadInput(usage.into()));
-    };
+    let directory = &settings.derived;
     let config = &settings.config;
     // A missing key is found now, and not after the minutes that the ones before it take.
     for &circuit in circuits {
@@ -43,7 +43,11 @@ pub async fn derive(settings: &KeySettings, named: &[CircuitId]) -> Result<Repor
         let error = config.check_derived_key(circuit).err();
         let device = match error.as_ref().map(Diagnosis::of_derived_key) {
             None => None,
-            Some(problem) if problem.condition == Condition::Missing => {
+            // The engine derives a damaged key anew, and refuses to replace any other.
+            Some(problem)
+                if problem.condition == Condition::Missing
+                    || error.as_ref().is_some_and(is_damage) =>
+            {
                 // Each circuit has a new engine, so that it finds all memory free.
                 let engine = Engine::new(config.clone()).map_err(failure)?;
                 engine.derive_params(circuit).await.map_err(failure)?;

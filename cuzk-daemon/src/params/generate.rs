@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use cuzk_core::filecoin::CircuitId;
+use cuzk_core::Engine;
 use serde_json::json;
 
 use crate::arguments::Options;
@@ -16,7 +17,11 @@ pub async fn generate(options: &Options, circuit: CircuitId) -> Result<Report, F
         return Err(Failure::BadInput(usage.into()));
     }
     let start = Instant::now();
-    let engine = options.open_engine()?;
+    let config = match options.derived {
+        Some(_) => options.config(),
+        None => options.config_without_derived_keys(),
+    };
+    let engine = Engine::new(config).map_err(|error| options.failure(error))?;
     let generated = engine.generate_insecure_params(circuit).await;
     generated.map_err(|error| options.failure(error))?;
     let seconds = start.elapsed().as_secs_f64();

@@ -14,7 +14,9 @@ use crate::settings::Settings;
 pub struct KeySettings {
     pub config: Config,
     pub directory: ParamsDir,
-    pub derived: Option<PathBuf>,
+    pub derived: PathBuf,
+    /// Whether that directory was named, and is not the default one.
+    pub names_derived: bool,
     pub memory: MemoryLimits,
     /// The circuits that the daemon preloads or derives.
     pub configured: Vec<CircuitId>,
@@ -29,7 +31,8 @@ impl KeySettings {
             return Ok(Self {
                 config: options.config(),
                 directory: options.params_dir(),
-                derived: options.derived.clone(),
+                derived: options.derived_dir(),
+                names_derived: options.derived.is_some(),
                 memory: options.memory,
                 configured: Vec::new(),
                 to_derive: Vec::new(),
@@ -43,10 +46,11 @@ impl KeySettings {
         Ok(Self {
             config: settings.engine().progress(progress::observer()),
             directory: settings.params_dir(),
-            derived: settings.derived.clone(),
+            derived: settings.derived_dir(),
+            names_derived: settings.derived.is_some(),
             memory: settings.memory,
-            configured: [&settings.preload[..], &settings.derive].concat(),
-            to_derive: settings.derive.clone(),
+            configured: settings.configured_circuits(),
+            to_derive: settings.derive.clone().unwrap_or_default(),
         })
     }
 

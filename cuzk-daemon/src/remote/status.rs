@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use cuzk_client::address::Address;
 use cuzk_client::client::Client;
-use cuzk_client::snapshot::Snapshot;
+use cuzk_client::snapshot::{Derivation, DerivationState, KeyFiles, Snapshot};
 
 use super::printable;
 use crate::failure::Failure;
@@ -132,7 +132,47 @@ fn devices(now: &Snapshot) -> Vec<String> {
     lines.extend(skipped.map(|gpu| format!("cuda:{} is skipped: {}", gpu.ordinal, gpu.reason)));
     let missing = now.key_files.iter().filter(|files| files.missing);
     lines.extend(missing.map(|files| format!("{} has no key files", files.circuit)));
+    for KeyFiles {
+        circuit,
+        problem,
+        stalled_seconds,
+        ..
+    } in &now.key_files
+    {
+        lines.extend(
+            problem
+                .iter()
+                .map(|problem| format!("{circuit} cannot be loaded: {problem}")),
+        );
+        lines.extend(
+            stalled_seconds.map(|seconds| {
+                format!("{circuit}: its file system has not answered for {seconds} s")
+            }),
+        );
+    }
+    lines.extend(now.derivations.iter().filter_map(describe_derivation));
     lines
+}
+
+/// A key that is derived needs no line, since its own says so.
+fn describe_derivation(derivation: &Derivation) -> Option<String> {
+    let Derivation {
+        circuit,
+        progress,
+        cause,
+        ..
+    } = derivation;
+    Some(match derivation.state {
+        DerivationState::Waiting => format!("{circuit}: its key is derived next"),
+        DerivationState::Deriving => {
+            format!("{circuit}: deriving its key, {:.0}%", 100.0 * progress)
+        }
+        DerivationState::Done => return None,
+        DerivationState::Failed => format!(
+            "{circuit}: cannot derive its key: {}",
+            cause.as_deref().unwrap_or_default()
+        ),
+    })
 }
 
 fn jobs(now: &Snapshot) -> Vec<String> {

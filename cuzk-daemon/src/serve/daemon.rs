@@ -1,15 +1,18 @@
 //! The state that all of the daemon's connections share.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use cuzk_client::snapshot::{KeyFiles, Phase, Snapshot};
-use cuzk_core::{Config, DeviceChoice, Engine};
+use cuzk_core::{check_for_gpus, Config, Engine};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
+use super::derivation_table::DerivationTable;
 use super::jobs::JobTable;
+use super::key_files::Listing;
 use super::monitor::{DaemonStatus, Monitor};
 use super::request_budget::RequestBudget;
 use crate::failure::Failure;
@@ -20,16 +23,13 @@ const DEVICE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Opens the devices that the settings name. It never falls back to the CPU unless asked to.
 pub fn open_engine(settings: &Settings, config: Config) -> Result<Engine, Failure> {
-    let engine =
-        Engine::new(config.clone()).map_err(|error| Failure::within(settings.memory, error))?;
-    if settings.devices.is_empty() && engine.status().devices[0].memory.is_none() {
-        let reason = Engine::new(config.device(DeviceChoice::Cuda(0))).err();
-        let reason = reason.map_or("none was found".into(), |error| error.to_string());
-        return Err(Failure::BadInput(format!(
+    let has_gpu = settings.devices.is_empty().then(check_for_gpus);
+    has_gpu.transpose().map_err(|reason| {
+        Failure::BadInput(format!(
             "there is no usable GPU: {reason}; `--device cpu` proves without one"
-        )));
-    }
-    Ok(engine)
+        ))
+    })?;
+    Engine::new(config).map_err(|error| Failure::within(settings.memory, error))
 }
 
 pub struct Daemon {
@@ -39,6 +39,11 @@ pub struct Daemon {
     pub jobs: Arc<JobTable>,
     pub phase: watch::Sender<Phase>,
     pub key_files: Mutex<Vec<KeyFiles>>,
+    /// What the key directory held when it was last read.
+    pub listing: watch::Sender<Option<Listing>>,
+    /// Why circuits that are to be preloaded are not, by their names.
+    pub warm_up_failures: Mutex<BTreeMap<String, String>>,
+    pub derivations: Arc<DerivationTable>,
     settings: watch::Sender<Arc<Settings>>,
     tls: Mutex<Option<TlsAcceptor>>,
     lets_sealing_in: watch::Sender<bool>,
@@ -54,15 +59,24 @@ impl Daemon {
         monitor: Arc<Monitor>,
     ) -> Result<Arc<Self>, Failure> {
         let observer = monitor.clone();
+        let derivations = Arc::<DerivationTable>::default();
+        let table = derivations.clone();
+        let log_progress = progress::derivation_lines(|line| tracing::info!("{line}"));
         let config = config
-            .timeline(move |event| observer.observe(event))
-            .progress(progress::derivation_lines(|line| tracing::info!("{line}")));
+            .labelled_timeline(move |event, label| observer.observe(event, label))
+            .progress(move |progress| {
+                table.observe(progress);
+                log_progress(progress);
+            });
         let engine = open_engine(&settings, config)?;
         Ok(Arc::new(Self {
             request_budget: RequestBudget::new(&settings.limits),
             jobs: JobTable::new(&engine, settings.limits, settings.memory, monitor.clone()),
             phase: watch::Sender::new(Phase::Starting),
             key_files: Mutex::default(),
+            listing: watch::Sender::new(None),
+            warm_up_failures: Mutex::default(),
+            derivations,
             settings: watch::Sender::new(Arc::new(settings)),
             tls: Mutex::new(tls),
             lets_sealing_in: watch::Sender::new(false),
@@ -152,13 +166,27 @@ impl Daemon {
     }
 
     pub fn snapshot(&self) -> Snapshot {
+        let status = self.engine.status();
+        let mut key_files = self.key_files.lock().clone();
+        for files in &mut key_files {
+            let circuit = status
+                .circuits
+                .iter()
+                .find(|circuit| circuit.name == files.circuit);
+            let problem = circuit.and_then(|circuit| circuit.problem.clone());
+            let warm_up_failure = self.warm_up_failures.lock().get(&files.circuit).cloned();
+            files.problem = problem.or(warm_up_failure).filter(|_| !files.missing);
+            files.stalled_seconds =
+                circuit.and_then(|circuit| Some(circuit.stalled_for?.as_secs()));
+        }
         let daemon = DaemonStatus {
             phase: *self.phase.borrow(),
             queued_bytes: self.request_budget.used(),
             workers_per_device: self.settings().workers,
-            key_files: self.key_files.lock().clone(),
+            key_files,
+            derivations: self.derivations.snapshot(),
         };
-        self.monitor.snapshot(self.engine.status(), daemon)
+        self.monitor.snapshot(status, daemon)
     }
 
     pub fn metrics(&self) -> prometheus::Result<String> {

@@ -15,7 +15,7 @@ use cuzk_client::history::{Outcome, Record};
 use cuzk_client::wire::await_proof_response::Status as JobStatus;
 use cuzk_client::wire::{self, AwaitProofResponse};
 use cuzk_core::filecoin::{FilecoinProof, JobQueue, QueueSlot, Request};
-use cuzk_core::{Engine, Error, KeyForm, Priority, Timings};
+use cuzk_core::{Engine, Error, KeyForm, Label, Priority, Timings};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tonic::Status;
@@ -100,9 +100,8 @@ impl JobTable {
         let class = Class::of(Some(request.kind));
         let info = JobInfo::new(id.clone(), &request);
         let priority = cuzk_core::filecoin::priority(&request);
-        let submit = || self.queues[class as usize].submit(request);
-        let (slot, proof) = info
-            .sync_scope(submit)
+        let (slot, proof) = self.queues[class as usize]
+            .submit_labelled(request, Some(Label::new(info.clone())))
             .map_err(|error| refusal(class, error))?;
 
         tracing::info!(
@@ -154,7 +153,7 @@ impl JobTable {
         &self,
         state: &mut State,
         job: &Arc<Job>,
-        response: AwaitProofResponse,
+        mut response: AwaitProofResponse,
         missed_deadline: bool,
     ) {
         if job.has_ended() {
@@ -165,7 +164,17 @@ impl JobTable {
             let kind = wire::index(job.info.label.kind);
             (self.monitor.metrics).add_proof(kind, job.info.admitted.elapsed());
         }
-        self.monitor.finish(job.record(&response, missed_deadline));
+        let mut devices = Vec::new();
+        if let Some((_, slot)) = state.running.get(id) {
+            let status = slot.status();
+            response.queue_wait_ms = status.queued.as_millis() as u64;
+            response.srs_load_ms = status.loading.as_millis() as u64;
+            devices.extend(status.devices);
+        }
+        self.monitor.finish(Record {
+            devices,
+            ..job.record(&response, missed_deadline)
+        });
         job.result.send_replace(Some(response));
         state.running.remove(id);
         state.finished.retain(|(_, earlier)| earlier.id() != id);
@@ -329,7 +338,6 @@ impl Job {
             queue_wait_ms: response.queue_wait_ms,
             srs_load_ms: response.srs_load_ms,
             total_ms: total.as_millis() as u64,
-            devices: self.info.devices(),
             outcome: match response.status() {
                 JobStatus::Completed => Outcome::Completed,
                 JobStatus::Cancelled => Outcome::Cancelled,
@@ -352,12 +360,9 @@ impl Job {
 
     fn response(&self, status: JobStatus, timings: Timings) -> AwaitProofResponse {
         let milliseconds = |time: Duration| time.as_millis() as u64;
-        let waits = self.info.waits();
         AwaitProofResponse {
             job_id: self.id().into(),
             status: status.into(),
-            queue_wait_ms: milliseconds(waits.queued),
-            srs_load_ms: milliseconds(waits.loading),
             synthesis_ms: milliseconds(timings.check + timings.witness),
             gpu_compute_ms: milliseconds(timings.device.total()),
             total_ms: milliseconds(self.info.admitted.elapsed()),

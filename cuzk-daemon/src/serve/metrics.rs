@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Write;
 use std::time::Duration;
 
-use cuzk_client::snapshot::{Device, Key, KeyFiles, Phase, Queue, Snapshot};
+use cuzk_client::snapshot::{
+    Derivation, DerivationState, Device, Key, KeyFiles, Phase, Queue, Snapshot,
+};
 use cuzk_client::wire::KINDS;
 use cuzk_core::Stage;
 use parking_lot::Mutex;
@@ -188,12 +190,47 @@ impl Scrape {
     }
 
     fn key_files(&self, files: &[KeyFiles]) -> Result<()> {
-        let row = |files: &KeyFiles| (vec![files.circuit.clone()], files.missing.into());
+        let each = |holds: fn(&KeyFiles) -> bool| {
+            let row = |files: &KeyFiles| (vec![files.circuit.clone()], holds(files).into());
+            files.iter().map(row).collect()
+        };
         self.gauges(
             "cuzk_key_missing",
             "1 if a circuit of a sector size in use has no key files",
             &["circuit"],
-            files.iter().map(row).collect(),
+            each(|files| files.missing),
+        )?;
+        self.gauges(
+            "cuzk_key_unusable",
+            "1 if a circuit's key files are there but cannot be loaded",
+            &["circuit"],
+            each(|files| files.problem.is_some()),
+        )?;
+        self.gauges(
+            "cuzk_key_files_stalled",
+            "1 while the file system of a circuit's key does not answer",
+            &["circuit"],
+            each(|files| files.stalled_seconds.is_some()),
+        )
+    }
+
+    fn derivations(&self, derivations: &[Derivation]) -> Result<()> {
+        let states = |one: &Derivation| {
+            let labels = |state: DerivationState| vec![one.circuit.clone(), state.name().into()];
+            DerivationState::ALL.map(|state| (labels(state), (state == one.state).into()))
+        };
+        self.gauges(
+            "cuzk_key_derivation",
+            "1 for the state of each key that the daemon derives",
+            &["circuit", "state"],
+            derivations.iter().flat_map(states).collect(),
+        )?;
+        let progress = |one: &Derivation| (vec![one.circuit.clone()], one.progress);
+        self.gauges(
+            "cuzk_key_derivation_progress",
+            "How far that has come, from 0 to 1",
+            &["circuit"],
+            derivations.iter().map(progress).collect(),
         )
     }
 
@@ -268,6 +305,7 @@ impl Metrics {
         scrape.devices(now)?;
         scrape.keys(&now.keys)?;
         scrape.key_files(&now.key_files)?;
+        scrape.derivations(&now.derivations)?;
         scrape.host(now)?;
         let mut text = TextEncoder::new().encode_to_string(&scrape.0.gather())?;
 

@@ -9,6 +9,8 @@ mod call;
 mod class;
 mod connections;
 mod daemon;
+mod derivation_table;
+mod derivations;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod grpc;
@@ -16,11 +18,12 @@ mod history;
 mod http;
 mod intake;
 mod jobs;
-mod keys;
+mod key_files;
 mod listener;
 mod metrics;
 mod monitor;
 mod output;
+mod preloads;
 mod reload;
 mod request_budget;
 mod submission;
@@ -48,8 +51,9 @@ use self::history::History;
 use self::listener::{Listener, Protocol};
 use self::monitor::Monitor;
 use self::output::LogFilter;
+use self::preloads::Preloads;
 use crate::failure::Failure;
-use crate::settings::{Settings, Source};
+use crate::settings::Source;
 
 /// The threads that move bytes and answer small calls.
 const NETWORK_THREADS: usize = 4;
@@ -65,11 +69,12 @@ fn cannot_start(error: impl std::fmt::Display) -> Failure {
 /// Runs the daemon until it has stopped. `adjust` has the last word on the engine's configuration.
 pub fn run(source: Source, adjust: &dyn Fn(Config) -> Config) -> Result<(), Failure> {
     let settings = source.read()?;
-    // These two change the environment, which is safe because no other thread exists yet.
+    // This changes the environment, which is safe because no other thread exists yet.
     let inherited = ListenFd::from_env();
     if settings.threads > 0 {
-        // Every pool of the engine reads this.
-        std::env::set_var("RAYON_NUM_THREADS", settings.threads.to_string());
+        // Each of the engine's pools has as many threads as this one.
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(settings.threads);
+        pool.build_global().map_err(cannot_start)?;
     }
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(
@@ -143,10 +148,10 @@ async fn serve(
         log_filter,
     ));
     let watched = daemon.clone();
-    tokio::spawn(async move { keys::watch_files(&watched).await });
+    tokio::spawn(async move { key_files::watch(&watched).await });
 
     let mut outcome = tokio::select! {
-        failure = run_until_failure(&daemon, &settings, &health) => Err(failure),
+        failure = run_until_failure(&daemon, &health) => Err(failure),
         () = stop.next() => Ok(()),
     };
     if let Err(failure) = &outcome {
@@ -205,17 +210,15 @@ fn start_servers(
 
 /// Warms up, reports the daemon as ready, and then looks after its keys and devices. It returns only
 /// when the process must end. Dropping the future stops a derivation, which the next start resumes.
-async fn run_until_failure(daemon: &Daemon, first: &Settings, health: &HealthReporter) -> Failure {
-    if let Err(error) = keys::preload(daemon, &first.preload).await {
-        return Failure::within(first.memory, error);
-    }
+async fn run_until_failure(daemon: &Daemon, health: &HealthReporter) -> Failure {
+    let mut preloads = Preloads::new(daemon);
+    preloads.pass().await;
     daemon.phase.send_replace(Phase::Serving);
     report_health(health, ServingStatus::Serving).await;
     let _ = sd_notify::notify(&[NotifyState::Ready]);
     tracing::info!("serving");
     let look_after_keys = async {
-        let preloads = keys::follow_preloads(daemon, first.preload.clone());
-        tokio::join!(preloads, keys::derive(daemon));
+        tokio::join!(preloads.follow(), derivations::run(daemon));
         std::future::pending().await
     };
     tokio::select! {

@@ -1,19 +1,18 @@
 //! Follows the engine's events, and each request's outcome, for the snapshot, the metrics, the
 //! history and the logs.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::future::Future;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::Write;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cuzk_client::history::{Outcome, Record};
 use cuzk_client::snapshot::{
-    self, KeyFiles, Partition, Phase, Process, Queue, Snapshot, Span, State,
+    self, Derivation, KeyFiles, Partition, Phase, Process, Queue, Snapshot, Span, State,
 };
 use cuzk_client::wire::{index, kind_named, KINDS};
 use cuzk_core::filecoin::Request;
-use cuzk_core::{Event, Stage, Status};
+use cuzk_core::{Event, JobState, JobStatus, PartitionState, Status};
 use parking_lot::Mutex;
 use tracing_appender::non_blocking::NonBlocking;
 
@@ -26,26 +25,12 @@ const KEPT_SPANS: usize = 400;
 /// How many records of each of the history's groups a snapshot has.
 const RECENT_RECORDS: usize = 10;
 
-tokio::task_local! {
-    static CURRENT_JOB: Arc<JobInfo>;
-}
-
-/// What the log, the timeline and the snapshot say about a job.
+/// What the log, the timeline and the snapshot call a job. The engine's job carries it as its label.
 pub struct JobInfo {
     pub label: Label,
     pub circuit: String,
     pub admitted: Instant,
     partitions: usize,
-    waits: Mutex<Waits>,
-    devices: Mutex<BTreeSet<usize>>,
-}
-
-/// Where a job's time went before its first worker began.
-#[derive(Clone, Copy, Default)]
-pub struct Waits {
-    pub queued: Duration,
-    pub loading: Duration,
-    checking: Duration,
 }
 
 impl JobInfo {
@@ -62,28 +47,7 @@ impl JobInfo {
                 .unwrap_or_default(),
             admitted: Instant::now(),
             partitions: cuzk_filecoin::partitions(request).unwrap_or_default(),
-            waits: Mutex::default(),
-            devices: Mutex::default(),
         })
-    }
-
-    /// Attributes to this job the events of the job that the engine admits during `admit`.
-    pub fn sync_scope<T>(self: &Arc<Self>, admit: impl FnOnce() -> T) -> T {
-        CURRENT_JOB.sync_scope(self.clone(), admit)
-    }
-
-    /// Like [`Self::sync_scope`], for a job that is admitted while `work` is polled.
-    pub async fn scope<F: Future>(self: Arc<Self>, work: F) -> F::Output {
-        CURRENT_JOB.scope(self, work).await
-    }
-
-    pub fn waits(&self) -> Waits {
-        *self.waits.lock()
-    }
-
-    /// The devices that have worked on the job.
-    pub fn devices(&self) -> Vec<usize> {
-        self.devices.lock().iter().copied().collect()
     }
 }
 
@@ -93,6 +57,7 @@ pub struct DaemonStatus {
     pub queued_bytes: u64,
     pub workers_per_device: usize,
     pub key_files: Vec<KeyFiles>,
+    pub derivations: Vec<Derivation>,
 }
 
 pub struct Monitor {
@@ -105,8 +70,6 @@ pub struct Monitor {
 struct Records {
     log: Log,
     timeline: NonBlocking,
-    /// Keyed by the engine's job number.
-    jobs: BTreeMap<u64, (Arc<JobInfo>, snapshot::Job)>,
     spans: VecDeque<(u64, Span)>,
     queues: [Queue; 4],
     kernel_seconds: BTreeMap<usize, f64>,
@@ -122,7 +85,6 @@ impl Monitor {
         let state = Mutex::new(Records {
             log: Log::new(start),
             timeline,
-            jobs: BTreeMap::new(),
             spans: VecDeque::new(),
             queues: KINDS.map(queue),
             kernel_seconds: BTreeMap::new(),
@@ -160,17 +122,9 @@ impl Monitor {
     }
 
     /// Takes in one of the engine's events.
-    pub fn observe(&self, event: Event) {
+    pub fn observe(&self, event: Event, label: Option<&cuzk_core::Label>) {
         let records = &mut *self.state.lock();
-        let now = (event.at - self.start).as_secs_f64();
-        if event.stage == Stage::Job && !event.is_end {
-            if let Ok(info) = CURRENT_JOB.try_with(Arc::clone) {
-                let view = view(&info, now);
-                records.jobs.insert(event.job, (info, view));
-            }
-        }
-        let job = records.jobs.get_mut(&event.job);
-        let label = job.as_ref().map(|(info, _)| &info.label);
+        let label = label.and_then(|label| Some(&label.get::<JobInfo>()?.label));
         let (lines, length) = records.log.lines(&event, label);
         // This writer never blocks or fails: it drops lines when its queue is full.
         let _ = records.timeline.write_all(lines.as_bytes());
@@ -180,12 +134,9 @@ impl Monitor {
         if let Some((device, time)) = event.device.zip(event.kernel_time) {
             *records.kernel_seconds.entry(device).or_default() += time.as_secs_f64();
         }
-
-        let Some((info, view)) = job else { return };
-        update_progress(info, view, &event, length.unwrap_or_default());
-        update_spans(&mut records.spans, view, &event, now);
-        if event.stage == Stage::Job && event.is_end {
-            records.jobs.remove(&event.job);
+        if let Some(label) = label {
+            let now = (event.at - self.start).as_secs_f64();
+            update_spans(&mut records.spans, label, &event, now);
         }
     }
 
@@ -195,13 +146,19 @@ impl Monitor {
         let recent = self.history.recent(RECENT_RECORDS);
         let records = self.state.lock();
         let mut queues = records.queues.to_vec();
-        for (info, view) in records.jobs.values() {
+        let mut jobs = Vec::new();
+        for job in &status.running {
+            let Some(info) = job.label.as_ref().and_then(|label| label.get::<JobInfo>()) else {
+                continue;
+            };
+            let view = view(info, job, self.start);
             let queue = &mut queues[index(info.label.kind)];
             if view.has_started() {
                 queue.in_progress += 1;
             } else {
                 queue.pending += 1;
             }
+            jobs.push(view);
         }
         let devices = status
             .devices
@@ -209,6 +166,7 @@ impl Monitor {
             .enumerate()
             .map(|(index, device)| snapshot::Device {
                 ordinal: device.memory.map(|memory| memory.ordinal),
+                profile: device.profile.map(snapshot::Profile),
                 description: device.description,
                 fault: device.fault,
                 memory_total: device.memory.map_or(0, |memory| memory.total),
@@ -252,20 +210,17 @@ impl Monitor {
             devices: devices.collect(),
             skipped_devices: skipped.collect(),
             keys: keys.collect(),
-            jobs: records
-                .jobs
-                .values()
-                .map(|(_, view)| view.clone())
-                .collect(),
+            jobs,
             spans: records.spans.iter().map(|(_, span)| span.clone()).collect(),
             key_files: daemon.key_files,
+            derivations: daemon.derivations,
             recent,
         }
     }
 }
 
 /// Opens or closes the span of a worker's stage. `now` is in seconds since the daemon's start.
-fn update_spans(spans: &mut VecDeque<(u64, Span)>, view: &snapshot::Job, event: &Event, now: f64) {
+fn update_spans(spans: &mut VecDeque<(u64, Span)>, label: &Label, event: &Event, now: f64) {
     let Some((device, worker)) = event.device.zip(event.worker) else {
         return;
     };
@@ -279,8 +234,8 @@ fn update_spans(spans: &mut VecDeque<(u64, Span)>, view: &snapshot::Job, event: 
         return;
     }
     let span = Span {
-        job: view.id.clone(),
-        kind: view.kind.clone(),
+        job: label.id.clone(),
+        kind: KINDS[index(label.kind)].1.into(),
         stage: stage_names(event.stage).0.into(),
         partition: event.partition,
         device,
@@ -292,113 +247,38 @@ fn update_spans(spans: &mut VecDeque<(u64, Span)>, view: &snapshot::Job, event: 
     spans.drain(..spans.len().saturating_sub(KEPT_SPANS));
 }
 
-fn view(info: &JobInfo, admitted: f64) -> snapshot::Job {
-    let partition = |index| Partition {
-        index,
-        ..Partition::default()
+/// A job as the snapshot shows it. `start` is the daemon's.
+fn view(info: &JobInfo, job: &JobStatus, start: Instant) -> snapshot::Job {
+    let milliseconds = |time: Duration| time.as_millis() as u64;
+    let partition = |index: usize| {
+        let status = job.partitions.get(index).copied().unwrap_or_default();
+        Partition {
+            index,
+            state: match status.state {
+                PartitionState::Pending => State::Pending,
+                PartitionState::Witness => State::Synthesizing,
+                PartitionState::WaitingForDevice => State::SynthDone,
+                PartitionState::OnDevice => State::Gpu,
+                PartitionState::Done => State::Done,
+                PartitionState::Failed => State::Failed,
+            },
+            synth_ms: status.witness_time.map(milliseconds),
+            gpu_ms: status.device_time.map(milliseconds),
+        }
+    };
+    let state = match job.state {
+        JobState::Waiting => "waiting",
+        JobState::Checking => "checking",
+        JobState::LoadingKey => "loading key",
+        JobState::Proving => "proving",
     };
     snapshot::Job {
         id: info.label.id.clone(),
         request_id: info.label.request_id.clone(),
         kind: KINDS[index(info.label.kind)].1.into(),
         circuit: info.circuit.clone(),
-        admitted,
-        state: "waiting".into(),
+        admitted: (job.admitted - start).as_secs_f64(),
+        state: state.into(),
         partitions: (0..info.partitions).map(partition).collect(),
-    }
-}
-
-/// Updates a job's waits, devices and states. At the end of a stage, `length` is its duration.
-fn update_progress(info: &JobInfo, view: &mut snapshot::Job, event: &Event, length: Duration) {
-    // A job whose witnesses are computed ahead, with no worker, is still waiting.
-    let is_proving = event.worker.is_some();
-    let waits = &mut *info.waits.lock();
-    match event.stage {
-        Stage::Check => waits.checking += length,
-        Stage::Compile | Stage::LoadKey => waits.loading += length,
-        _ if is_proving && !view.has_started() => {
-            waits.queued =
-                (event.at - info.admitted).saturating_sub(waits.checking + waits.loading);
-        }
-        _ => {}
-    }
-    if event.stage == Stage::Device {
-        info.devices.lock().extend(event.device);
-    }
-    view.state = match (event.stage, event.is_end) {
-        _ if is_proving || view.has_started() => "proving",
-        (Stage::Check, false) => "checking",
-        (Stage::Compile | Stage::LoadKey, false) => "loading key",
-        _ => "waiting",
-    }
-    .into();
-    let Some(partition) = event
-        .partition
-        .and_then(|index| view.partitions.get_mut(index))
-    else {
-        return;
-    };
-    let milliseconds = Some(length.as_millis() as u64);
-    match (event.stage, event.is_end, event.kernel_time) {
-        (Stage::Witness, true, _) if !is_proving => partition.synth_ms = milliseconds,
-        (Stage::Witness, false, _) if is_proving => partition.state = State::Synthesizing,
-        (Stage::Witness, true, _) => {
-            partition.state = State::SynthDone;
-            partition.synth_ms = milliseconds;
-        }
-        (Stage::Device, false, _) => partition.state = State::Gpu,
-        (Stage::Device, true, Some(_)) => {
-            partition.state = State::Done;
-            partition.gpu_ms = milliseconds;
-        }
-        (Stage::Device, true, None) => partition.state = State::Failed,
-        _ => {}
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use cuzk_core::{Config, DeviceChoice, Engine};
-
-    use super::*;
-
-    /// Only an engine can make an event, so this takes the first of a request that it cannot prove.
-    async fn some_event(mut request: Request) -> Event {
-        let (sender, events) = std::sync::mpsc::channel();
-        let config = Config::default().device(DeviceChoice::Cpu);
-        let engine = Engine::new(config.timeline(move |event| _ = sender.send(event))).unwrap();
-        request.vanilla_proofs.clear();
-        engine.prove_filecoin(request).await.unwrap_err();
-        events.try_recv().unwrap()
-    }
-
-    #[tokio::test]
-    async fn a_job_whose_witness_is_computed_ahead_waits_until_it_has_a_worker() {
-        let request = Request::sample("wpost-2k".parse().unwrap(), 1);
-        let info = JobInfo::new("job".into(), &request);
-        let mut view = view(&info, 0.0);
-        let mut event = some_event(request).await;
-        (event.stage, event.partition) = (Stage::Witness, Some(0));
-        for (is_end, milliseconds) in [(false, 0), (true, 40)] {
-            event.is_end = is_end;
-            update_progress(
-                &info,
-                &mut view,
-                &event,
-                Duration::from_millis(milliseconds),
-            );
-            assert_eq!((&*view.state, view.has_started()), ("waiting", false));
-        }
-        assert_eq!(view.partitions[0].synth_ms, Some(40));
-
-        (event.stage, event.is_end) = (Stage::Device, false);
-        (event.device, event.worker) = (Some(0), Some(1));
-        event.at = info.admitted + Duration::from_secs(3);
-        update_progress(&info, &mut view, &event, Duration::ZERO);
-        assert_eq!(
-            (&*view.state, view.partitions[0].state),
-            ("proving", State::Gpu)
-        );
-        assert_eq!(info.waits().queued, Duration::from_secs(3));
     }
 }

@@ -153,6 +153,12 @@ function health(now) {
     ...faults,
     ...skipped.map((gpu) => `cuda:${gpu.ordinal} is skipped: ${gpu.reason}`),
     ...(missing.length ? [`No key files for ${missing.join(", ")}`] : []),
+    ...files
+      .filter((file) => file.problem)
+      .map((file) => `${file.circuit} cannot be loaded: ${file.problem}`),
+    ...files
+      .filter((file) => file.stalled_seconds !== null)
+      .map((file) => `The file system of the ${file.circuit} key does not answer`),
   ];
   for (const item of keyedChildren(byId("problems"), "li", problems)) {
     setText(item, item.dataset.key ?? "");

@@ -45,13 +45,13 @@ pub const KEYS: &[Key] = &keys! {
     "limits.keep_results" => limits.keep_results = duration;
     "limits.kept_results" => limits.kept_results = |v| count(v, 0..=1_000_000);
     "srs.param_cache" => params = path;
-    "srs.preload" => preload = |v| list(v, circuit);
+    "srs.preload" => preload = circuits_or_auto;
     "srs.derived_cache" => derived = path;
-    "srs.derive" => derive = |v| list(v, circuit);
+    "srs.derive" => derive = circuits_or_auto;
     "srs.insecure_params" => insecure_params = switch;
     "memory.total_budget" => memory.host_memory = size_or_auto;
     "memory.device_budget" => memory.device_memory = size_or_auto;
-    "memory.device_reserve" => memory.device_reserve = size_or_zero;
+    "memory.device_reserve" => memory.device_reserve = size_zero_or_auto;
     "memory.eviction_min_idle" => key_idle = duration;
     "memory.reuse_buffers" => contention.reuse_buffers = switch;
     "memory.reaper" => contention.reaper = switch;

@@ -19,8 +19,9 @@ use ipnet::IpNet;
 pub use self::source::Source;
 use crate::arguments::{params_directory, DaemonFlags, Options};
 use crate::failure::Failure;
+use crate::key_directory::default_derived_directory;
 use crate::limits::MemoryLimits;
-use crate::{files, values};
+use crate::values;
 
 /// The default paths of Curio's cuzk. They apply only if they exist.
 pub const DEFAULT_FILE: &str = "/data/zk/cuzk.toml";
@@ -51,11 +52,13 @@ pub struct Settings {
     pub allow_from: Vec<IpNet>,
     pub tls: Tls,
     pub limits: Limits,
-    pub preload: Vec<CircuitId>,
-    /// The directory of derived keys.
+    /// If it is not set, the PoSts whose keys are there.
+    pub preload: Option<Vec<CircuitId>>,
+    /// The directory of derived keys, if one is named.
     pub derived: Option<PathBuf>,
-    /// The circuits whose keys the daemon derives by itself.
-    pub derive: Vec<CircuitId>,
+    /// The circuits whose keys the daemon derives by itself. If it is not set, those sealing circuits
+    /// that a daemon with a GPU is asked for.
+    pub derive: Option<Vec<CircuitId>>,
     pub memory: MemoryLimits,
     pub devices: Vec<DeviceChoice>,
     pub workers: usize,
@@ -116,9 +119,9 @@ impl Default for Settings {
                 keep_results: Duration::from_secs(600),
                 kept_results: 1024,
             },
-            preload: Vec::new(),
+            preload: None,
             derived: None,
-            derive: Vec::new(),
+            derive: None,
             devices: Vec::new(),
             workers: 2,
             threads: 0,
@@ -144,10 +147,6 @@ impl Settings {
             false => file::read(path)?,
         };
         settings.apply_flags(options, flags);
-        if !settings.derive.is_empty() && settings.derived.is_none() {
-            let problem = "srs.derive needs srs.derived_cache, the directory for the derived keys";
-            return Err(files::bad_file(path, problem));
-        }
         settings
             .apply_environment(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))?;
         Ok(settings)
@@ -232,15 +231,24 @@ impl Settings {
         params_directory(self.params.as_deref(), self.insecure_params)
     }
 
+    pub fn derived_dir(&self) -> PathBuf {
+        let by_default = || default_derived_directory(&self.params_dir());
+        self.derived.clone().unwrap_or_else(by_default)
+    }
+
+    /// The circuits that `srs.preload` and `srs.derive` name.
+    pub fn configured_circuits(&self) -> Vec<CircuitId> {
+        let named = self.preload.iter().chain(&self.derive).flatten();
+        named.copied().collect()
+    }
+
     pub fn engine(&self) -> Config {
-        let mut config = Config::default()
+        let config = Config::default()
             .params(self.params_dir())
+            .derived_keys(self.derived_dir())
             .workers_per_device(self.workers)
             .evict_keys_after(self.key_idle)
             .contention(self.contention);
-        if let Some(directory) = &self.derived {
-            config = config.derived_keys(directory);
-        }
         let with_devices = self
             .devices
             .iter()

@@ -11,7 +11,7 @@ fn parse(text: &str) -> Result<Settings, String> {
 #[test]
 fn the_example_loads_and_shows_every_key_with_its_default() {
     let as_shipped = parse(EXAMPLE).unwrap();
-    assert!(as_shipped.warnings.is_empty() && as_shipped.preload.len() == 3);
+    assert!(as_shipped.warnings.is_empty() && as_shipped.preload.is_none());
     let is_setting = |line: &&str| line.starts_with(|c: char| c.is_ascii_lowercase());
     let lines = EXAMPLE
         .lines()
@@ -185,7 +185,6 @@ fn the_environment_beats_the_file() {
 fn the_lines_that_the_manual_gives_to_paste_load() {
     for page in [
         include_str!("../../../docs/gpus.md"),
-        include_str!("../../../docs/operating.md"),
         include_str!("../../../docs/provider.md"),
     ] {
         let blocks: Vec<_> = page.split("```toml\n").skip(1).collect();

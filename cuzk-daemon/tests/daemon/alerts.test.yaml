@@ -110,3 +110,21 @@ tests:
         exp_alerts:
           - exp_labels: { severity: "warning", instance: "a" }
             exp_annotations: { summary: "Jobs come faster than a proves them" }
+  - name: A key that cannot be loaded, or whose disk hangs, fires
+    interval: 1m
+    input_series:
+      - { series: 'cuzk_key_unusable{instance="a",circuit="wpost-32g"}', values: 0x4 1x10 }
+      - { series: 'cuzk_key_files_stalled{instance="a",circuit="wpost-32g"}', values: 0x4 1x10 }
+    alert_rule_test:
+      - { eval_time: 4m, alertname: CuzkKeyUnusable }
+      - { eval_time: 4m, alertname: CuzkKeyFilesStalled }
+      - eval_time: 7m
+        alertname: CuzkKeyUnusable
+        exp_alerts:
+          - exp_labels: { severity: "critical", instance: "a", circuit: "wpost-32g" }
+            exp_annotations: { summary: "a cannot load the key of wpost-32g; `cuzk status` says why" }
+      - eval_time: 7m
+        alertname: CuzkKeyFilesStalled
+        exp_alerts:
+          - exp_labels: { severity: "critical", instance: "a", circuit: "wpost-32g" }
+            exp_annotations: { summary: "The file system of the wpost-32g key on a does not answer" }

@@ -2,9 +2,10 @@
 
 use std::fs;
 
+use cuzk_client::snapshot::{Derivation, DerivationState};
 use serde_json::Value;
 
-use crate::harness::{cuzk, sample, until, verifies, Daemon};
+use crate::harness::{keys, sample, until, Daemon};
 
 const DERIVE: &str = "srs.derive = ['wpost-2k']";
 
@@ -17,7 +18,14 @@ fn prove_remotely(daemon: &Daemon, seed: u64) -> Value {
         "prove request.json --output proof --json --remote {address}"
     ));
     assert!(output.status.success(), "{output:?}");
-    assert!(verifies(&request, &fs::read(daemon.path("proof")).unwrap()));
+    let keys = [daemon.path("keys"), keys().into()]
+        .into_iter()
+        .find(|path| path.exists());
+    let verify = format!(
+        "verify request.json proof --insecure-params --params {}",
+        keys.unwrap().display()
+    );
+    assert!(daemon.run(&verify).status.success());
     serde_json::from_slice::<Value>(&output.stdout).unwrap()["key"].take()
 }
 
@@ -31,14 +39,33 @@ async fn outcome(daemon: &Daemon) -> Value {
 }
 
 #[tokio::test]
-async fn the_daemon_derives_a_key_and_switches_without_a_restart() {
-    sample("wpost-2k", 1);
+async fn the_daemon_derives_a_damaged_key_anew_and_switches_without_a_restart() {
     let settings = [
         DERIVE,
-        "srs.derived_cache = 'derived'",
+        "srs.param_cache = 'keys'",
         "srs.preload = ['wpost-2k']",
     ];
-    let daemon = Daemon::start(&settings).await;
+    let mut daemon = Daemon::stopped(&settings, "");
+    let generate =
+        "params generate wpost-2k --insecure-params --params keys --derived keys/cuzk-derived";
+    assert!(daemon.run(generate).status.success());
+    let file = fs::read_dir(daemon.path("keys/cuzk-derived"))
+        .unwrap()
+        .next();
+    let file = file.unwrap().unwrap().path();
+    let mut bytes = fs::read(&file).unwrap();
+    let middle = bytes.len() / 2;
+    bytes[middle] ^= 1;
+    fs::write(&file, bytes).unwrap();
+    daemon.restart().await;
+
+    let is_deriving =
+        |one: &Derivation| one.state == DerivationState::Deriving && one.progress > 0.0;
+    daemon
+        .when(|now| now.derivations.iter().any(is_deriving))
+        .await;
+    let metric = r#"cuzk_key_derivation{circuit="wpost-2k",state="deriving"} 1"#;
+    assert!(daemon.get("/metrics").contains(metric));
     assert_eq!(prove_remotely(&daemon, 1), "stock");
 
     let outcome = outcome(&daemon).await;
@@ -58,6 +85,12 @@ async fn the_daemon_derives_a_key_and_switches_without_a_restart() {
         check.status.success() && listing.contains("derived from the stock key"),
         "{check:?}"
     );
+    let local =
+        daemon.run("prove request.json --output proof --json --insecure-params --params keys");
+    assert_eq!(
+        serde_json::from_slice::<Value>(&local.stdout).unwrap()["key"],
+        "derived"
+    );
 }
 
 #[tokio::test]
@@ -72,22 +105,31 @@ async fn a_failed_derivation_is_logged_and_the_stock_key_serves() {
         "{outcome}"
     );
     assert_eq!(prove_remotely(&daemon, 1), "stock");
+    let status = daemon
+        .run(&format!("status --remote {}", daemon.address))
+        .stdout;
+    assert!(String::from_utf8(status)
+        .unwrap()
+        .contains("wpost-2k: cannot derive its key"));
     assert!(daemon.get("/ready").contains(" 200 "));
 }
 
 #[test]
-fn deriving_needs_a_directory() {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, DERIVE).unwrap();
-    let output = cuzk()
-        .args(["doctor", "--config"])
-        .arg(file.path())
-        .output()
-        .unwrap();
-    let message = String::from_utf8(output.stderr).unwrap();
-    assert_eq!(output.status.code(), Some(2));
-    assert!(
-        message.contains("srs.derive needs srs.derived_cache"),
-        "{message}"
-    );
+fn the_doctor_finds_that_a_key_which_is_to_be_derived_cannot_be() {
+    sample("wpost-2k", 1);
+    for (setting, cause) in [
+        ("srs.derived_cache = 'cuzk.toml/derived'", "cannot write to"),
+        ("memory.total_budget = '48MiB'", "raise memory.total_budget"),
+    ] {
+        let daemon = Daemon::stopped(&[DERIVE, setting], "");
+        let output = daemon.run("doctor --config cuzk.toml --device cpu wpost-2k");
+        let report = String::from_utf8(output.stdout).unwrap();
+        let mut lines = report
+            .lines()
+            .skip_while(|line| !line.starts_with("PROBLEM wpost-2k derived key"));
+        assert!(
+            lines.nth(1).is_some_and(|fix| fix.contains(cause)),
+            "{report}"
+        );
+    }
 }

@@ -182,6 +182,8 @@ impl Daemon {
         for (key, usual) in [
             ("srs.param_cache", format!("{:?}", keys())),
             ("srs.insecure_params", "true".into()),
+            // The tests share their keys, so what is there depends on which have run.
+            ("srs.preload", "[]".into()),
             (
                 "daemon.listen",
                 format!("'unix://{}'", self.path("run/cuzk.sock").display()),

@@ -116,7 +116,7 @@ async fn the_allow_list_covers_both_ports() {
 }
 
 #[test]
-fn it_refuses_to_start_without_a_gpu_a_key_or_a_sound_configuration() {
+fn it_refuses_to_start_without_a_gpu_or_a_sound_configuration() {
     let directory = tempfile::tempdir().unwrap();
     let serve = |settings: &str, flags: &[&str]| {
         fs::write(directory.path().join("c.toml"), settings).unwrap();
@@ -131,11 +131,6 @@ fn it_refuses_to_start_without_a_gpu_a_key_or_a_sound_configuration() {
         serve("", &on_cpu[..2]),
         2,
         "there is no usable GPU: cannot use cuda:0: ",
-    );
-    assert_fails(
-        serve("srs.preload = ['winning-2k']", on_cpu),
-        2,
-        "the file is missing",
     );
     assert_fails(
         serve("\nsrs.preloud = []", on_cpu),

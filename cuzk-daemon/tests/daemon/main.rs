@@ -10,6 +10,7 @@ mod doctor;
 mod harness;
 mod history;
 mod interop;
+mod keys;
 mod lifecycle;
 mod limits;
 mod page;

@@ -239,10 +239,6 @@ impl Statement for PoSt {
         })
     }
 
-    fn is_full_post(&self) -> bool {
-        self.padding_instances() == 0
-    }
-
     fn verify_with_stock(&self, proof: &[u8]) -> anyhow::Result<bool> {
         // Before version 1.2 the challenges depend on the partition's index, and the stock entry
         // point takes only whole proofs. A later partition therefore gets only that entry point's

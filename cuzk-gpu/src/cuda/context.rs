@@ -5,7 +5,7 @@ use cuzk_ffi::{ColumnRange, CudaError, DeviceSlice, Stream, TwiddleMatrices};
 
 use super::circuit::DeviceCircuit;
 use super::lane::locate;
-use super::memory::GrowingHostBuffer;
+use super::memory::SpillBuffer;
 use super::msm::PartialSums;
 use super::prefetch::BaseSource;
 use super::queue::KernelQueue;
@@ -21,7 +21,7 @@ pub(super) struct ProveContext<'a> {
     pub roots: DeviceSlice<'a>,
     pub twiddle_matrices: Option<&'a TwiddleMatrices>,
     /// The pinned memory for the part of a spilled vector that the arena has no room for.
-    pub spill: &'a mut GrowingHostBuffer,
+    pub spill: &'a mut SpillBuffer,
     pub results: Vec<PendingSums<'a>>,
 }
 

@@ -37,6 +37,7 @@ impl G1Ntt for Gpu {
         if let Some((stream, memory)) = buffer.as_ref() {
             let on_device = upload_tile(stream, &mut memory.slice(), points, factors)?;
             self.on_main_lane(working_bytes, token, |lane| {
+                self.express.wait_until_free(token)?;
                 Ok(run_kernels(
                     &lane.compute,
                     on_device,
@@ -47,6 +48,7 @@ impl G1Ntt for Gpu {
             return Ok(stream.download(points, on_device.0)?);
         }
         self.on_main_lane(tile_bytes + working_bytes, token, |lane| {
+            self.express.wait_until_free(token)?;
             let mut free = lane.arena.slice();
             let on_device = upload_tile(&lane.compute, &mut free, points, factors)?;
             run_kernels(&lane.compute, on_device, twiddles, free)?;

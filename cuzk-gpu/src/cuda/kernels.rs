@@ -1,25 +1,21 @@
 //! The kernels alone, on data that stays on the GPU, for benchmarks.
 
-use std::sync::Arc;
-
 use blstrs::{G1Affine, G1Projective, Scalar};
 use cuzk_ffi::{device_info, CudaError, Curve, DeviceBuffer, DeviceInfo, DeviceSlice, RowOutput};
 use cuzk_synth::{CompiledCircuit, Side, Witness};
 
 use super::circuit::DeviceCircuit;
-use super::gpu::{ArenaClaim, ArenaNeeds, Gpu};
+use super::gpu::Gpu;
 use super::lane::Lane;
 use super::msm::{multiply, Terms};
 use super::plain::{bytes_of, bytes_of_mut};
 use super::witness::{locate_witness, upload_witness};
-use crate::plan::{Needs, WitnessRegions};
+use crate::plan::{ArenaSize, ArenaTooSmall, WitnessRegions};
 use crate::{Budget, DeviceError, GpuMemoryLimits, JobToken};
 
 /// A GPU without keys. Each operation waits for its result.
 pub struct Kernels {
-    gpu: Arc<Gpu>,
-    /// A quarter of the GPU's memory, so that no MSM's time includes an allocation.
-    _arena: ArenaClaim,
+    gpu: Gpu,
     /// Its properties.
     pub info: DeviceInfo,
 }
@@ -28,20 +24,14 @@ impl Kernels {
     /// Opens a GPU by its CUDA ordinal.
     pub fn new(ordinal: u32) -> Result<Self, DeviceError> {
         let info = device_info(ordinal)?;
-        let gpu = Arc::new(Gpu::open(ordinal, &info, GpuMemoryLimits::default())?);
-        let wanted_bytes = gpu.memory.available()? / 4;
-        let needs = ArenaNeeds {
-            wanted_bytes,
-            ..ArenaNeeds::default()
+        let gpu = Gpu::open(ordinal, &info, GpuMemoryLimits::default())?;
+        // A quarter of the GPU's memory, so that no MSM's time includes an allocation.
+        let size = ArenaSize {
+            bytes: gpu.memory.available()? / 4,
+            spill_bytes: 0,
         };
-        let _arena = ArenaClaim::new(gpu.clone());
-        _arena.set(
-            needs,
-            wanted_bytes,
-            &Budget::new("host memory", 0),
-            &JobToken::default(),
-        )?;
-        Ok(Self { gpu, _arena, info })
+        gpu.set_arena(size, &Budget::new("host memory", 0), &JobToken::default())?;
+        Ok(Self { gpu, info })
     }
 
     /// Copies points to the start of `to`.
@@ -102,7 +92,7 @@ impl Kernels {
     ) -> Result<impl Fn() -> Result<(), DeviceError> + 'a, DeviceError> {
         let gpu = &self.gpu;
         let regions = WitnessRegions::in_buffer(circuit.columns(), witness, self.info.total_bytes);
-        let regions = regions.map_err(|Needs(bytes)| gpu.memory.shortage(bytes))?;
+        let regions = regions.map_err(|ArenaTooSmall(bytes)| gpu.memory.shortage(bytes))?;
         let buffer =
             DeviceBuffer::new(gpu.ordinal(), regions.values.offset + regions.values.bytes)?;
         upload_witness(

@@ -1,196 +1,88 @@
-//! A key on a GPU: it is placed by a `KeyPlan`, and each call plans its work for where the key then is.
+//! A key on a GPU: it lies where it is told to, and each call plans its work for where it then is.
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::time::Duration;
 
 use blstrs::Scalar;
 use cuzk_ffi::DeviceSlice;
 use cuzk_synth::Witness;
-use parking_lot::{Mutex, RwLock, RwLockUpgradableReadGuard};
+use parking_lot::{Mutex, RwLock};
 
 use super::batch::multiply_batch;
 use super::circuit::DeviceCircuit;
 use super::context::{ProveContext, UnfinishedSums};
-use super::gpu::{ArenaClaim, ArenaNeeds, Gpu};
+use super::gpu::Gpu;
 use super::lane::Lane;
 use super::prefetch::BaseSource;
 use super::prove::prove_partition;
 use super::queue::KernelQueue;
-use super::storage::{ChunkCopy, KeyReader, KeyStorage};
+use super::reader::{ChunkCopy, KeyReader};
+use super::storage::KeyStorage;
 use super::witness::upload_witness;
 use crate::budget::Reservation;
 use crate::plan::{
-    BatchPlan, FixedMemory, KeyBudgets, KeyDimensions, KeyPlan, Needs, PlacedKey, ProofPlan,
-    ProvingNeeds, WitnessRegions,
+    ArenaTooSmall, BatchPlan, FixedMemory, KeyLayout, Location, PlacedKey, ProofPlan,
+    WitnessRegions,
 };
 use crate::{
-    DeviceError, Forecast, JobToken, KeyShape, KeySource, LoadRequest, LoadedKey, Placement,
-    Priority, ProofPart, QuerySums, StageTimes,
+    DeviceError, JobToken, LoadRequest, LoadedKey, Placement, Priority, ProofPart, QuerySums,
+    StageTimes,
 };
 
-/// A key moves only if that brings the time of its proofs below this share.
-const WORTH_MOVING: f64 = 0.97;
-
 pub(super) struct CudaKey {
-    pub gpu: Arc<Gpu>,
     pub reader: KeyReader,
     circuit: DeviceCircuit,
-    /// Proofs read it, and a move waits for those.
-    pub storage: RwLock<KeyStorage>,
-    /// A copy of the storage's totals that can be read during a move.
-    placement: Mutex<Placement>,
+    /// A proof reads it only while it has a lane, so a move waits for no more than the running one.
+    storage: RwLock<KeyStorage>,
+    /// Where the storage has the chunks. It changes only while that is locked for writing.
+    layout: Mutex<Arc<KeyLayout>>,
     _circuit_memory: Reservation,
-    pub claim: ArenaClaim,
-}
-
-/// Plans a key for the memory that is free now, and for what it has itself if it is `loaded`.
-fn plan_key(
-    gpu: &Gpu,
-    dimensions: &KeyDimensions,
-    request: LoadRequest<'_>,
-    loaded: Option<&CudaKey>,
-) -> Result<KeyPlan, DeviceError> {
-    let own_device = loaded.map_or(0, |key| {
-        key.placement().device as usize + dimensions.circuit_bytes
-    });
-    let own_host = loaded.map_or(0, |key| key.reader.staging.lock().bytes());
-    let others = gpu.needs_of_others(loaded.map(|key| &key.claim));
-    let arena_bytes = gpu.arena_bytes();
-    let budgets = KeyBudgets {
-        device: gpu.available_for(request.token.priority())? + own_device + arena_bytes,
-        others_least_arena: others.least_bytes,
-        others_arena: others.wanted_bytes.min(arena_bytes),
-        most_resident: request.most_resident,
-        may_stream: request.may_stream,
-        host: request.host.free() + request.pinned.bytes() + own_host + gpu.spill_bytes(),
-    };
-    KeyPlan::new(dimensions, gpu.limits, budgets).map_err(|Needs(bytes)| {
-        gpu.memory
-            .shortage(bytes.saturating_sub(budgets.device).max(1))
-    })
-}
-
-pub(super) fn forecast(
-    gpu: &Gpu,
-    shape: &KeyShape,
-    request: LoadRequest<'_>,
-) -> Result<Forecast, DeviceError> {
-    let dimensions = KeyDimensions::new(shape, request.queries());
-    let plan = plan_key(gpu, &dimensions, request, None)?;
-    let placement = KeyPlan::placement(&dimensions, &plan.locations);
-    let staging_bytes = usize::from(placement.file > 0) * dimensions.largest_chunk_bytes();
-    let working_host_bytes = plan.proving.spill_bytes + staging_bytes;
-    request
-        .host
-        .reserve(working_host_bytes.saturating_sub(gpu.spill_bytes()))?;
-    Ok(Forecast {
-        placement,
-        working_device_bytes: (plan.arena_bytes + dimensions.circuit_bytes) as u64,
-        working_host_bytes: working_host_bytes as u64,
-        bus_bytes_per_partition: plan.proving.cost.bus_bytes as u64,
-        bus_bytes_per_second: gpu.limits.bus_bytes_per_second as u64,
-        time_per_partition: Duration::try_from_secs_f64(plan.proving.cost.seconds).ok(),
-    })
-}
-
-fn claim_arena(
-    claim: &ArenaClaim,
-    plan: &KeyPlan,
-    is_critical: bool,
-    request: LoadRequest<'_>,
-) -> Result<(), DeviceError> {
-    let needs = ArenaNeeds {
-        least_bytes: plan.least_arena_bytes,
-        wanted_bytes: plan.proving.arena_bytes.max(plan.least_arena_bytes),
-        // Only a key with all the arena that it wants is sure never to spill.
-        spill_bytes: (plan.arena_bytes < plan.ideal_arena_bytes)
-            .then_some(plan.proving.spill_bytes),
-        is_critical,
-    };
-    claim.set(needs, plan.arena_bytes, request.host, request.token)
 }
 
 impl CudaKey {
-    pub fn load(
-        gpu: Arc<Gpu>,
-        shape: Arc<KeyShape>,
-        source: Arc<dyn KeySource>,
-        request: LoadRequest<'_>,
-    ) -> Result<Self, DeviceError> {
-        let dimensions = KeyDimensions::new(&shape, request.queries());
-        let mut storage = KeyStorage::new(&dimensions);
-        let claim = ArenaClaim::new(gpu.clone());
-
-        let placing = gpu.placing.lock();
-        let plan = plan_key(&gpu, &dimensions, request, None)?;
-        claim_arena(
-            &claim,
-            &plan,
-            request.token.priority() == Priority::Critical,
-            request,
-        )?;
-        let _circuit_memory = gpu.memory.reserve(dimensions.circuit_bytes)?;
-        let circuit = DeviceCircuit::new(gpu.ordinal(), &gpu.copies, &shape)?;
-        let buffers = storage.allocate(&dimensions, &plan.locations, &gpu.memory)?;
-        drop(placing);
-
-        let reader = KeyReader {
-            ordinal: gpu.ordinal(),
-            shape,
-            dimensions,
-            source,
-            host: request.host.clone(),
-            staging: Mutex::default(),
-        };
-        storage.fill(&reader, &plan.locations, buffers, request, true)?;
+    /// Uploads the circuit. All chunks are in the file until the key is placed.
+    pub fn new(gpu: Arc<Gpu>, request: LoadRequest<'_>) -> Result<Self, DeviceError> {
+        let dimensions = request.dimensions;
         Ok(Self {
-            placement: Mutex::new(KeyPlan::placement(&reader.dimensions, storage.locations())),
-            storage: RwLock::new(storage),
-            gpu,
-            reader,
-            circuit,
-            _circuit_memory,
-            claim,
+            _circuit_memory: gpu.memory.reserve(dimensions.circuit_bytes)?,
+            circuit: DeviceCircuit::new(gpu.ordinal(), &gpu.copies, request.shape)?,
+            storage: RwLock::new(KeyStorage::new(dimensions)),
+            layout: Mutex::new(Arc::new(KeyLayout::uniform(dimensions, Location::File))),
+            reader: KeyReader {
+                gpu,
+                shape: request.shape.clone(),
+                dimensions: dimensions.clone(),
+                source: request.source.clone(),
+                host: request.host.clone(),
+                shared: request.shared.clone(),
+            },
         })
     }
 
-    pub fn placed<'a>(&'a self, storage: &'a KeyStorage) -> PlacedKey<'a> {
-        PlacedKey {
-            dimensions: &self.reader.dimensions,
-            locations: storage.locations(),
-            limits: self.gpu.limits,
-        }
+    pub fn gpu(&self) -> &Gpu {
+        &self.reader.gpu
     }
 
-    fn move_if_worthwhile(&self, request: LoadRequest<'_>) -> Result<bool, DeviceError> {
-        let gpu = &self.gpu;
-        let dimensions = &self.reader.dimensions;
-        let storage = self.storage.upgradable_read();
-        let is_worthwhile = |plan: &KeyPlan| {
-            let now = ProvingNeeds::new(self.placed(&storage), gpu.arena_bytes());
-            let is_faster = now.map_or(true, |now| {
-                plan.proving.cost.seconds < WORTH_MOVING * now.cost.seconds
-            });
-            is_faster || self.placement().device as usize > request.most_resident
-        };
-        if !is_worthwhile(&plan_key(gpu, dimensions, request, Some(self))?) {
-            return Ok(false);
-        }
+    pub fn layout(&self) -> Arc<KeyLayout> {
+        self.layout.lock().clone()
+    }
 
-        // Waiting for this key's proofs takes a while, in which other keys may be placed.
-        let storage = RwLockUpgradableReadGuard::upgrade(storage);
-        let mut storage = scopeguard::guard(storage, |storage| {
-            *self.placement.lock() = KeyPlan::placement(dimensions, storage.locations());
+    pub fn placed<'a>(&'a self, layout: &'a KeyLayout) -> PlacedKey<'a> {
+        layout.on(&self.reader.dimensions, self.gpu().limits)
+    }
+
+    fn change_storage<T>(
+        &self,
+        wanted: &KeyLayout,
+        change: impl FnOnce(&mut KeyStorage) -> T,
+    ) -> T {
+        let mut storage = self.storage.write();
+        let result = change(&mut storage);
+        *self.layout.lock() = Arc::new(KeyLayout {
+            locations: storage.locations(),
+            file_bytes_per_second: wanted.file_bytes_per_second,
         });
-        let placing = gpu.placing.lock();
-        let plan = plan_key(gpu, dimensions, request, Some(self))?;
-        storage.release(&plan.locations);
-        claim_arena(&self.claim, &plan, self.claim.needs().is_critical, request)?;
-        let buffers = storage.allocate(dimensions, &plan.locations, &gpu.memory)?;
-        drop(placing);
-        storage.fill(&self.reader, &plan.locations, buffers, request, false)?;
-        Ok(true)
+        result
     }
 }
 
@@ -205,7 +97,6 @@ impl LoadedKey for CudaKey {
         self.reader.shape.check(witnesses)?;
         let call = ProveCall {
             key: self,
-            storage: &self.storage.read(),
             token,
             started,
         };
@@ -219,7 +110,7 @@ impl LoadedKey for CudaKey {
             let outcome = batch
                 .transpose()
                 .unwrap_or_else(|| call.prove_one(first, part));
-            let (unfinished, spent) = outcome.map_err(|error| self.gpu.memory.classify(error))?;
+            let (unfinished, spent) = outcome.map_err(|error| self.gpu().memory.classify(error))?;
             sums.extend(unfinished.into_iter().map(UnfinishedSums::finish));
             times += spent;
         }
@@ -227,27 +118,34 @@ impl LoadedKey for CudaKey {
     }
 
     fn best_batch_size(&self, most_wide: usize) -> NonZeroUsize {
-        let storage = self.storage.read();
-        BatchPlan::best_size(self.placed(&storage), most_wide, self.gpu.arena_bytes())
+        BatchPlan::best_size(
+            self.placed(&self.layout()),
+            most_wide,
+            self.gpu().arena_bytes(),
+        )
     }
 
     fn placement(&self) -> Placement {
-        *self.placement.lock()
+        self.layout().placement(&self.reader.dimensions)
     }
 
-    fn relocate(&self, request: LoadRequest<'_>) -> Result<bool, DeviceError> {
-        self.move_if_worthwhile(request)
-            .map_err(|error| self.gpu.memory.classify(error))
+    fn place(&self, wanted: &KeyLayout, token: &JobToken) -> Result<(), DeviceError> {
+        let dimensions = &self.reader.dimensions;
+        // Freeing takes seconds, so the surplus is dropped after proofs may go on.
+        drop(self.change_storage(wanted, |storage| storage.take_surplus(dimensions, wanted)));
+        let mut read = KeyStorage::new(dimensions);
+        let outcome = (self.reader).read_missing(&self.layout(), wanted, &mut read, token);
+        self.change_storage(wanted, |storage| storage.add(read));
+        outcome.map_err(|error| self.gpu().memory.classify(error))
     }
 }
 
 type Outcome = (Vec<UnfinishedSums>, StageTimes);
 
 /// One call of [`LoadedKey::prove`]. It plans before it asks for a lane, so that the device does not
-/// wait for that, and plans again only if the arena has shrunk in between.
+/// wait for that, and plans again only if the key has moved or the arena has shrunk in between.
 struct ProveCall<'a> {
     key: &'a CudaKey,
-    storage: &'a KeyStorage,
     token: &'a JobToken,
     started: &'a dyn Fn(),
 }
@@ -258,25 +156,28 @@ impl ProveCall<'_> {
         witness: &Witness<Scalar>,
         part: ProofPart,
     ) -> Result<Outcome, DeviceError> {
-        let gpu = &self.key.gpu;
-        let key = self.key.placed(self.storage);
+        let key = self.key;
+        let gpu = key.gpu();
+        let dimensions = &key.reader.dimensions;
         let express_arena = gpu.fixed.small_arena_bytes;
         if self.token.priority() == Priority::Critical
-            && 3 * key.dimensions.vector_bytes() <= express_arena
+            && 3 * dimensions.vector_bytes() <= express_arena
         {
-            if let Ok(plan) = ProofPlan::new(key, part, witness, None, express_arena) {
-                let mut lane = gpu.express.lease(self.token)?;
-                let context = self.context(&mut lane, true);
+            let mut lane = gpu.express.lease(self.token)?;
+            // The main lane's proof makes way for this one, so this must not queue behind a move that
+            // waits for that proof.
+            let storage = key.storage.read_recursive();
+            let layout = key.layout();
+            let plan = ProofPlan::new(key.placed(&layout), part, witness, None, express_arena);
+            // The express lane has no pinned memory to spill a vector to.
+            if let Some(plan) = plan.ok().filter(|plan| plan.spill_bytes() == 0) {
+                let context = self.context(&mut lane, &storage, true);
                 return prove_partition(context, &plan, witness, DeviceSlice::default());
             }
         }
 
-        let regions = WitnessRegions::in_buffer(
-            key.dimensions.columns,
-            witness,
-            FixedMemory::UPLOAD_BUFFER_BYTES,
-        )
-        .ok();
+        let buffer_bytes = FixedMemory::UPLOAD_BUFFER_BYTES;
+        let regions = WitnessRegions::in_buffer(dimensions.columns, witness, buffer_bytes).ok();
         let buffer = gpu.take_upload_buffer(regions.is_some());
         let uploaded = regions.zip(buffer.as_ref());
         if let Some((regions, (stream, memory))) = uploaded {
@@ -292,62 +193,62 @@ impl ProveCall<'_> {
         }
 
         // A witness that is denser than expected, or an arena that was lost, takes a larger arena.
-        let plan_for = |arena_bytes| {
-            let plan = |arena_bytes| {
-                ProofPlan::new(
-                    key,
-                    part,
-                    witness,
-                    uploaded.map(|(regions, _)| regions),
-                    arena_bytes,
-                )
-            };
-            let plan = plan(arena_bytes).or_else(|Needs(bytes)| plan(bytes));
-            plan.map_err(|Needs(bytes)| gpu.memory.shortage(bytes))
+        let plan_for = |layout: &KeyLayout, arena_bytes| {
+            let regions = uploaded.map(|(regions, _)| regions);
+            let plan = |bytes| ProofPlan::new(key.placed(layout), part, witness, regions, bytes);
+            let plan = plan(arena_bytes).or_else(|ArenaTooSmall(bytes)| plan(bytes));
+            plan.map_err(|ArenaTooSmall(bytes)| gpu.memory.shortage(bytes))
         };
-        let mut plan = plan_for(gpu.arena_bytes())?;
+        let planned_layout = key.layout();
+        let mut plan = plan_for(&planned_layout, gpu.arena_bytes())?;
         gpu.on_main_lane(0, self.token, |lane| {
-            if lane.arena.bytes() < plan.layout_bytes() {
-                plan = plan_for(lane.arena.bytes())?;
-                gpu.grow(lane, plan.layout_bytes(), self.token)?;
+            let storage = key.storage.read();
+            let layout = key.layout();
+            if layout != planned_layout || lane.arena.bytes() < plan.layout_bytes() {
+                plan = plan_for(&layout, lane.arena.bytes())?;
+                gpu.grow(lane, plan.layout_bytes())?;
             }
             let upload_buffer = uploaded.map(|(_, (_, memory))| memory.slice());
-            let context = self.context(lane, false);
+            let context = self.context(lane, &storage, false);
             prove_partition(context, &plan, witness, upload_buffer.unwrap_or_default())
         })
     }
 
     /// Multiplies L, A and B with some of the first witnesses, unless fewer than two fit.
     fn prove_batch(&self, witnesses: &[&Witness<Scalar>]) -> Result<Option<Outcome>, DeviceError> {
-        let gpu = &self.key.gpu;
+        let key = self.key;
         let wide_counts: Vec<_> = witnesses
             .iter()
             .map(|witness| witness.wide().count())
             .collect();
-        let plan_for = |arena_bytes| {
-            BatchPlan::first(self.key.placed(self.storage), &wide_counts, arena_bytes)
+        let plan_for = |layout: &KeyLayout, arena_bytes| {
+            BatchPlan::first(key.placed(layout), &wide_counts, arena_bytes)
         };
-        let Some(plan) = plan_for(gpu.arena_bytes()) else {
+        let planned_layout = key.layout();
+        let Some(plan) = plan_for(&planned_layout, key.gpu().arena_bytes()) else {
             return Ok(None);
         };
-        gpu.on_main_lane(0, self.token, |lane| {
-            let plan = match lane.arena.bytes() {
-                bytes if bytes < plan.layout_bytes() => plan_for(bytes),
-                _ => Some(plan),
+        key.gpu().on_main_lane(0, self.token, |lane| {
+            let storage = key.storage.read();
+            let layout = key.layout();
+            let plan = match layout != planned_layout || lane.arena.bytes() < plan.layout_bytes() {
+                true => plan_for(&layout, lane.arena.bytes()),
+                false => Some(plan),
             };
-            let multiply = |plan| multiply_batch(self.context(lane, false), plan, witnesses);
+            let multiply =
+                |plan| multiply_batch(self.context(lane, &storage, false), plan, witnesses);
             plan.as_ref().map(multiply).transpose()
         })
     }
 
     /// Tells the caller that its work starts.
-    fn context<'a>(&'a self, lane: &'a mut Lane, is_express: bool) -> ProveContext<'a> {
-        let CudaKey {
-            gpu,
-            reader,
-            circuit,
-            ..
-        } = self.key;
+    fn context<'a>(
+        &'a self,
+        lane: &'a mut Lane,
+        storage: &'a KeyStorage,
+        is_express: bool,
+    ) -> ProveContext<'a> {
+        let gpu = self.key.gpu();
         (self.started)();
         ProveContext {
             spill: &mut lane.spill,
@@ -357,10 +258,10 @@ impl ProveCall<'_> {
                 (!is_express).then_some(&gpu.express),
             ),
             uploads: &lane.uploads,
-            circuit,
+            circuit: &self.key.circuit,
             bases: BaseSource {
-                reader,
-                storage: self.storage,
+                reader: &self.key.reader,
+                storage,
                 copy: ChunkCopy {
                     stream: &lane.prefetch,
                     first_bad_point: lane.first_bad_point.slice(),

@@ -7,7 +7,7 @@ use std::iter::successors;
 use cuzk_ffi::{CudaError, DeviceBuffer, DeviceSlice, Stream};
 use ff::PrimeField;
 
-use super::memory::{Arena, GrowingHostBuffer};
+use super::memory::{Arena, SpillBuffer};
 use super::plain::{bytes_of, Plain};
 use crate::plan::Region;
 use crate::root_of_unity;
@@ -22,7 +22,7 @@ pub(super) struct Lane {
     /// Shared by all circuits, so that proving does not allocate.
     pub arena: Arena,
     /// The part of a spilled vector for which the arena has no room.
-    pub spill: GrowingHostBuffer,
+    pub spill: SpillBuffer,
     /// Where the decoding of a chunk that was read from its file leaves its verdict.
     pub first_bad_point: DeviceBuffer,
     pub roots: RootTables,
@@ -40,7 +40,7 @@ impl Lane {
             prefetch: Stream::new(ordinal)?,
             uploads: Stream::new(ordinal)?,
             arena: Arena::default(),
-            spill: GrowingHostBuffer::default(),
+            spill: SpillBuffer::default(),
             first_bad_point: DeviceBuffer::new(ordinal, size_of::<u32>())?,
             roots,
         })

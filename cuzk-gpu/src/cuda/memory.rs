@@ -8,10 +8,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use cuzk_ffi::{free_memory, CudaErrorKind, DeviceBuffer, DeviceSlice, PinnedBuffer};
 
 use crate::budget::Reservation;
-use crate::plan::FixedMemory;
+use crate::plan::{FixedMemory, DEVICE_MEMORY};
 use crate::{Budget, DeviceError};
-
-const NAME: &str = "device memory";
 
 pub(super) struct GpuMemory {
     pub ordinal: u32,
@@ -40,7 +38,7 @@ impl GpuMemory {
         budget_bytes: usize,
         context_bytes: usize,
     ) -> Result<Self, DeviceError> {
-        let budget = Budget::new(NAME, budget_bytes);
+        let budget = Budget::new(DEVICE_MEMORY, budget_bytes);
         Ok(Self {
             ordinal,
             _context: budget.reserve(context_bytes + FixedMemory::MARGIN)?,
@@ -58,6 +56,10 @@ impl GpuMemory {
         Ok(available)
     }
 
+    pub fn allowed(&self) -> usize {
+        self.budget.total()
+    }
+
     pub fn used(&self) -> usize {
         self.budget.used()
     }
@@ -73,7 +75,7 @@ impl GpuMemory {
     pub fn shortage(&self, missing: usize) -> DeviceError {
         let free = self.attainable();
         DeviceError::OutOfMemory {
-            memory: NAME,
+            memory: DEVICE_MEMORY,
             needed: free + missing,
             free,
             total: self.budget.total(),
@@ -173,57 +175,40 @@ pub(super) fn try_pin(ordinal: u32, bytes: usize) -> Result<Option<PinnedBuffer>
     }
 }
 
-/// A [`HostBuffer`] that counts against the host's budget, and grows when more is asked of it.
+/// The pinned memory for the part of a spilled vector that the arena has no room for. It counts against
+/// the host's budget.
 #[derive(Default)]
-pub(super) struct GrowingHostBuffer {
-    buffer: Option<(HostBuffer, Reservation)>,
-    bytes: usize,
-}
+pub(super) struct SpillBuffer(Option<(HostBuffer, Reservation)>);
 
-impl GrowingHostBuffer {
-    pub fn bytes(&self) -> usize {
-        self.bytes
+impl SpillBuffer {
+    fn bytes(&self) -> usize {
+        let reservation = self.0.as_ref().map(|(_, reservation)| reservation);
+        reservation.map_or(0, Reservation::bytes)
     }
 
-    /// Makes it at least this large, if the budget allows. This is for when a key is placed.
-    pub fn reserve(
-        &mut self,
-        ordinal: u32,
-        bytes: usize,
-        host: &Budget,
-    ) -> Result<(), DeviceError> {
-        if bytes > self.bytes {
-            let reserved = self
-                .buffer
-                .as_ref()
-                .map_or(0, |(_, reservation)| reservation.bytes());
-            host.reserve(bytes - reserved)?;
-            self.grow(ordinal, bytes, host)?;
+    /// Takes the new size. If the budget has no room for that, it keeps the old one.
+    pub fn resize(&mut self, ordinal: u32, bytes: usize, host: &Budget) -> Result<(), DeviceError> {
+        if bytes != self.bytes() {
+            host.reserve(bytes.saturating_sub(self.bytes()))?;
+            self.0 = None;
+            if bytes > 0 {
+                let reservation = host.reserve(bytes)?;
+                self.0 = Some((HostBuffer::new(ordinal, bytes)?, reservation));
+            }
         }
         Ok(())
     }
 
-    /// The first `bytes`, for a proof. Rather than fail that, the buffer outgrows the budget, which
-    /// happens only if the arena has shrunk since the key was placed, or a witness is unusual.
+    /// The first `bytes`. The plan has made room for any witness, so it grows only for a proof that
+    /// comes while the arena changes.
     pub fn get(
         &mut self,
         ordinal: u32,
         bytes: usize,
         host: &Budget,
     ) -> Result<&mut [u8], DeviceError> {
-        if bytes > self.bytes {
-            // Witnesses differ a little, and each growth pins the whole anew.
-            self.grow(ordinal, bytes + bytes / 16, host)?;
-        }
-        let buffer = self.buffer.as_mut();
+        self.resize(ordinal, bytes.max(self.bytes()), host)?;
+        let buffer = self.0.as_mut();
         Ok(buffer.map_or(&mut [], |(buffer, _)| &mut buffer.bytes_mut()[..bytes]))
-    }
-
-    fn grow(&mut self, ordinal: u32, bytes: usize, host: &Budget) -> Result<(), DeviceError> {
-        *self = Self::default();
-        let reservation = host.reserve(bytes.min(host.free()))?;
-        self.buffer = Some((HostBuffer::new(ordinal, bytes)?, reservation));
-        self.bytes = bytes;
-        Ok(())
     }
 }

@@ -17,6 +17,7 @@ mod prefetch;
 mod prove;
 mod queue;
 mod quotient;
+mod reader;
 mod spill;
 mod staging;
 mod storage;
@@ -38,8 +39,8 @@ use self::plain::{bytes_of, bytes_of_mut, CudaGroup};
 use crate::device::{check_lengths, log_size};
 use crate::groups::inverse_power_of_two;
 use crate::{
-    Compute, Device, DeviceError, DeviceMemory, Direction, FixedBase, Forecast, G1Ntt,
-    GpuMemoryLimits, JobToken, KeyShape, KeySource, LoadRequest, LoadedKey,
+    ArenaSize, Budget, Compute, Device, DeviceError, DeviceMemory, Direction, FixedBase, G1Ntt,
+    GpuMemoryLimits, GpuProfile, JobToken, KeyShape, LoadRequest, LoadedKey,
 };
 
 pub(crate) fn count() -> Result<u32, String> {
@@ -103,20 +104,24 @@ impl Device for Cuda {
         0
     }
 
-    fn load(
+    fn profile(&self) -> Result<Option<GpuProfile>, DeviceError> {
+        self.gpu.profile().map(Some)
+    }
+
+    fn set_arena(
         &self,
-        shape: Arc<KeyShape>,
-        source: Arc<dyn KeySource>,
-        request: LoadRequest<'_>,
-    ) -> Result<Box<dyn LoadedKey>, DeviceError> {
-        match CudaKey::load(self.gpu.clone(), shape, source, request) {
+        size: ArenaSize,
+        host: &Budget,
+        token: &JobToken,
+    ) -> Result<(), DeviceError> {
+        self.gpu.set_arena(size, host, token)
+    }
+
+    fn load(&self, request: LoadRequest<'_>) -> Result<Box<dyn LoadedKey>, DeviceError> {
+        match CudaKey::new(self.gpu.clone(), request) {
             Ok(key) => Ok(Box::new(key)),
             Err(error) => Err(self.gpu.memory.classify(error)),
         }
-    }
-
-    fn plan(&self, shape: &KeyShape, request: LoadRequest<'_>) -> Result<Forecast, DeviceError> {
-        key::forecast(&self.gpu, shape, request)
     }
 
     fn fixed_base(&self, count: usize) -> Result<Box<dyn FixedBase>, DeviceError> {
@@ -129,15 +134,7 @@ impl Device for Cuda {
 }
 
 impl<G: CudaGroup> Compute<G> for Cuda {
-    fn msm(&self, bases: &[G], scalars: &[G::Scalar]) -> Result<G::Curve, DeviceError> {
-        <Self as Compute<G>>::msm_for(self, &JobToken::default(), bases, scalars)
-    }
-
-    fn ntt(&self, values: &mut [G::Scalar], direction: Direction) -> Result<(), DeviceError> {
-        <Self as Compute<G>>::ntt_for(self, &JobToken::default(), values, direction)
-    }
-
-    fn msm_for(
+    fn msm(
         &self,
         job: &JobToken,
         bases: &[G],
@@ -147,7 +144,7 @@ impl<G: CudaGroup> Compute<G> for Cuda {
         multiply(&self.gpu, Terms::OnHost(bases, scalars), job)
     }
 
-    fn ntt_for(
+    fn ntt(
         &self,
         job: &JobToken,
         values: &mut [G::Scalar],

@@ -206,7 +206,7 @@ pub(super) fn multiply<G: CudaGroup>(
     let demand = MsmDemand::in_one_step(size_of::<G>() / 2, count);
     let mut plan = MsmPlan::new(demand, gpu.limits, usize::MAX);
     if taken + plan.scratch().bytes > gpu.arena_bytes() {
-        let room = gpu.arena_bytes() + gpu.available_for(token.priority())? / 2;
+        let room = gpu.arena_bytes() + gpu.memory.available()? / 2;
         plan = MsmPlan::new(demand, gpu.limits, room.saturating_sub(taken));
     }
 

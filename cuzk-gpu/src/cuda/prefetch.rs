@@ -6,8 +6,9 @@ use std::thread::Scope;
 use cuzk_ffi::{DeviceSlice, Event, Stream};
 
 use super::lane::locate;
+use super::reader::{ChunkCopy, KeyReader};
 use super::staging::UploadStaging;
-use super::storage::{ChunkCopy, KeyReader, KeyStorage};
+use super::storage::KeyStorage;
 use crate::plan::{MsmStep, SlotSteps, SCALAR_BYTES};
 use crate::DeviceError;
 
@@ -118,7 +119,7 @@ impl<'a> Prefetcher<'a> {
                 bases = self
                     .source
                     .storage
-                    .resident(query)
+                    .resident_bases(query)
                     .elements(step.points.clone(), query.point_bytes())?;
             }
             submit(

@@ -32,7 +32,7 @@ pub(super) fn spill(
     let reader = context.bases.reader;
     let on_host = context
         .spill
-        .get(reader.ordinal, rest.bytes(), &reader.host)?;
+        .get(reader.gpu.ordinal(), rest.bytes(), &reader.host)?;
     context.queue.stream.download(on_host, rest)?;
     Ok(kept_bytes)
 }
@@ -87,7 +87,7 @@ pub(super) fn restore<'a>(
     let reader = context.bases.reader;
     let on_host = context
         .spill
-        .get(reader.ordinal, rest.bytes(), &reader.host)?;
+        .get(reader.gpu.ordinal(), rest.bytes(), &reader.host)?;
     for part in on_host.chunks(staging.bytes()) {
         context.queue.stream.upload(staging, part)?;
         let (own, later) = rest.split_at(part.len())?;

@@ -2,6 +2,7 @@
 //! stores that query nor streams it over the bus.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -16,7 +17,7 @@ use super::points::read_query;
 use crate::budget::Reservation;
 use crate::compute_pool::PoolThrottle;
 use crate::{
-    Device, DeviceError, JobToken, KeyShape, KeySource, LoadRequest, LoadedKey, Placement,
+    Device, DeviceError, JobToken, KeyLayout, KeyShape, LoadRequest, LoadedKey, Placement,
     ProofPart, Query, QuerySums, StageTimes,
 };
 
@@ -29,7 +30,7 @@ pub struct G2Pool {
 
 impl G2Pool {
     /// With `threads` at 0 there is one for each CPU or, if they are `pinned`, for each L3 cache.
-    /// Pinned threads are parallelism evenly over the caches. With `throttles_other_work`, witness
+    /// Pinned threads are spread evenly over the caches. With `throttles_other_work`, witness
     /// generation and row evaluation slow down while these threads run.
     pub fn new(
         threads: usize,
@@ -57,24 +58,18 @@ impl G2Pool {
         }))
     }
 
-    /// Loads a key's B query into host memory, and the rest on `device`.
+    /// Loads a key's B query into host memory, and the rest on `device`. The request's dimensions are
+    /// those [without that query](crate::KeyDimensions::without_g2).
     pub fn load(
         self: &Arc<Self>,
         device: &dyn Device,
-        shape: Arc<KeyShape>,
-        source: Arc<dyn KeySource>,
         request: LoadRequest<'_>,
     ) -> Result<Box<dyn LoadedKey>, DeviceError> {
+        let shape = request.shape.clone();
         let memory = request.host.reserve(shape.bytes(&[Query::BG2]))?;
-        let request = LoadRequest {
-            with_g2: false,
-            ..request
-        };
         Ok(Box::new(SplitKey {
-            rest: device.load(shape.clone(), source.clone(), request)?,
-            bases: request
-                .token
-                .compute(|| read_query(&shape, &*source, Query::BG2))?,
+            rest: device.load(request)?,
+            bases: (request.token).compute(|| read_query(&shape, &**request.source, Query::BG2))?,
             pool: self.clone(),
             shape,
             memory,
@@ -131,8 +126,12 @@ impl LoadedKey for SplitKey {
         token.check().map(|()| (sums, times))
     }
 
-    fn relocate(&self, request: LoadRequest<'_>) -> Result<bool, DeviceError> {
-        self.rest.relocate(request)
+    fn best_batch_size(&self, most_wide: usize) -> NonZeroUsize {
+        self.rest.best_batch_size(most_wide)
+    }
+
+    fn place(&self, layout: &KeyLayout, token: &JobToken) -> Result<(), DeviceError> {
+        self.rest.place(layout, token)
     }
 
     fn placement(&self) -> Placement {

@@ -1,5 +1,6 @@
 //! A key in host memory, and the prover that uses it.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -14,7 +15,7 @@ use super::points::read_query;
 use crate::budget::Reservation;
 use crate::lease::Leased;
 use crate::{
-    DeviceError, JobToken, KeyForm, KeyShape, KeySource, LoadRequest, LoadedKey, Placement,
+    DeviceError, JobToken, KeyForm, KeyLayout, KeyShape, LoadRequest, LoadedKey, Placement,
     Priority, ProofPart, Query, QuerySums, StageTimes,
 };
 
@@ -31,19 +32,17 @@ pub(super) struct HostKey {
 impl HostKey {
     pub fn load(
         leases: Arc<[Leased<()>; 2]>,
-        shape: Arc<KeyShape>,
-        source: &dyn KeySource,
         request: LoadRequest<'_>,
     ) -> Result<Self, DeviceError> {
-        let memory = request.host.reserve(shape.bytes(request.queries()))?;
+        let (shape, source) = (request.shape.clone(), &**request.source);
+        let memory = request.host.reserve(request.dimensions.bytes())?;
         request.token.compute(|| {
             read_query::<G1Affine>(&shape, source, Query::BG1)?;
             Ok(Self {
                 h: read_query(&shape, source, Query::H)?,
                 l: read_query(&shape, source, Query::L)?,
                 a: read_query(&shape, source, Query::A)?,
-                b: request
-                    .with_g2
+                b: (!request.dimensions.chunks[Query::BG2].is_empty())
                     .then(|| read_query(&shape, source, Query::BG2))
                     .transpose()?,
                 shape,
@@ -123,6 +122,15 @@ impl LoadedKey for HostKey {
         };
         let sums = witnesses.iter().map(one).collect::<Result<_, _>>()?;
         Ok((sums, times))
+    }
+
+    fn best_batch_size(&self, _: usize) -> NonZeroUsize {
+        NonZeroUsize::MIN
+    }
+
+    /// The host's processors have only one place for a key.
+    fn place(&self, _: &KeyLayout, _: &JobToken) -> Result<(), DeviceError> {
+        Ok(())
     }
 
     fn placement(&self) -> Placement {

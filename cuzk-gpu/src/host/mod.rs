@@ -1,7 +1,6 @@
 //! The host's processors as a device.
 
 pub(crate) mod affine;
-pub(crate) mod base_sums;
 mod buckets;
 pub(crate) mod fixed_base;
 mod g1_ntt;
@@ -20,8 +19,8 @@ use self::msm::Parallelism;
 use crate::device::{check_lengths, log_size};
 use crate::lease::Leased;
 use crate::{
-    Compute, Device, DeviceError, DeviceMemory, Direction, FixedBase, Forecast, G1Ntt, Group,
-    KeyShape, KeySource, LoadRequest, LoadedKey,
+    ArenaSize, Budget, Compute, Device, DeviceError, DeviceMemory, Direction, FixedBase, G1Ntt,
+    GpuProfile, Group, JobToken, KeyShape, LoadRequest, LoadedKey,
 };
 
 #[derive(Default)]
@@ -49,25 +48,17 @@ impl Device for Host {
         (5 * shape.circuit().domain_size()).max(2 * wide) * size_of::<blstrs::Scalar>()
     }
 
-    fn load(
-        &self,
-        shape: Arc<KeyShape>,
-        source: Arc<dyn KeySource>,
-        request: LoadRequest<'_>,
-    ) -> Result<Box<dyn LoadedKey>, DeviceError> {
-        Ok(Box::new(key::HostKey::load(
-            self.leases.clone(),
-            shape,
-            &*source,
-            request,
-        )?))
+    fn profile(&self) -> Result<Option<GpuProfile>, DeviceError> {
+        Ok(None)
     }
 
-    fn plan(&self, shape: &KeyShape, request: LoadRequest<'_>) -> Result<Forecast, DeviceError> {
-        let mut forecast = Forecast::default();
-        let reservation = request.host.reserve(shape.bytes(request.queries()))?;
-        forecast.placement.host = reservation.bytes() as u64;
-        Ok(forecast)
+    /// Each proof allocates its own working memory.
+    fn set_arena(&self, _: ArenaSize, _: &Budget, _: &JobToken) -> Result<(), DeviceError> {
+        Ok(())
+    }
+
+    fn load(&self, request: LoadRequest<'_>) -> Result<Box<dyn LoadedKey>, DeviceError> {
+        Ok(Box::new(key::HostKey::load(self.leases.clone(), request)?))
     }
 
     fn fixed_base(&self, count: usize) -> Result<Box<dyn FixedBase>, DeviceError> {
@@ -80,12 +71,22 @@ impl Device for Host {
 }
 
 impl<G: Group> Compute<G> for Host {
-    fn msm(&self, bases: &[G], scalars: &[G::Scalar]) -> Result<G::Curve, DeviceError> {
+    fn msm(
+        &self,
+        _: &JobToken,
+        bases: &[G],
+        scalars: &[G::Scalar],
+    ) -> Result<G::Curve, DeviceError> {
         check_lengths(bases.len(), scalars.len())?;
         Ok(msm::msm(scalars, Parallelism::Pooled, |i| Some(&bases[i])))
     }
 
-    fn ntt(&self, values: &mut [G::Scalar], direction: Direction) -> Result<(), DeviceError> {
+    fn ntt(
+        &self,
+        _: &JobToken,
+        values: &mut [G::Scalar],
+        direction: Direction,
+    ) -> Result<(), DeviceError> {
         ntt::transform(values, log_size(values.len())?, direction);
         Ok(())
     }

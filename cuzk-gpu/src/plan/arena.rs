@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::Needs;
+use super::ArenaTooSmall;
 
 /// Kernels read 16 bytes at a time, and CUB's sort wants its memory aligned to this.
 const ALIGNMENT: usize = 256;
@@ -121,9 +121,9 @@ impl ArenaLayout {
         taken.map(|(start, end)| start + end).max().unwrap_or(0)
     }
 
-    pub fn check(&self) -> Result<(), Needs> {
+    pub fn check(&self) -> Result<(), ArenaTooSmall> {
         match self.required_bytes() {
-            required if required > self.capacity => Err(Needs(required)),
+            required if required > self.capacity => Err(ArenaTooSmall(required)),
             _ => Ok(()),
         }
     }
@@ -144,7 +144,7 @@ impl<T> Choice<T> {
         let merit = layout
             .check()
             .map(|()| seconds)
-            .map_err(|Needs(bytes)| bytes);
+            .map_err(|ArenaTooSmall(bytes)| bytes);
         if self.best.as_ref().is_none_or(|(best, ..)| merit < *best) {
             self.best = Some((merit, layout, plan));
         }

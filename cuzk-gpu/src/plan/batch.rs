@@ -158,15 +158,7 @@ impl BatchedQuery {
         let mut choice = Choice::new();
         for length in STEP_LENGTHS {
             let mut layout = layout.clone();
-            let steps = SlotSteps::new(
-                key,
-                query,
-                None,
-                length,
-                None,
-                &mut layout,
-                lifetime.clone(),
-            );
+            let steps = SlotSteps::new(key, query, length, None, &mut layout, lifetime.clone());
             let room = layout.room(lifetime.clone());
             let patterns = MsmDemand {
                 steps: steps.steps.len(),

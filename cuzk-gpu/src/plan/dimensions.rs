@@ -97,27 +97,27 @@ pub(crate) enum Location {
 
 /// All that the planner knows of a circuit and its key.
 #[derive(Clone, Debug)]
-pub(crate) struct KeyDimensions {
-    pub form: KeyForm,
-    pub domain_size: usize,
-    pub columns: usize,
+pub struct KeyDimensions {
+    pub(crate) form: KeyForm,
+    pub(crate) domain_size: usize,
+    pub(crate) columns: usize,
     /// The most wide values that a witness is expected to have.
-    pub most_wide: usize,
+    pub(crate) most_wide: usize,
     /// No chunks for a query that the device does not multiply.
-    pub chunks: ByQuery<Vec<Chunk>>,
+    pub(crate) chunks: ByQuery<Vec<Chunk>>,
     /// The first column of each instance. An instance's own columns end where the next one's start.
-    pub instance_columns: Vec<usize>,
+    pub(crate) instance_columns: Vec<usize>,
     /// Instances link only to columns below this.
-    pub linked_columns: usize,
+    pub(crate) linked_columns: usize,
     /// The device memory for the matrices, the reference and the queries' densities.
-    pub circuit_bytes: usize,
+    pub(crate) circuit_bytes: usize,
 }
 
 impl KeyDimensions {
-    pub fn new(shape: &KeyShape, queries: &[Query]) -> Self {
+    /// Those of a key whose four queries the device multiplies.
+    pub fn new(shape: &KeyShape) -> Self {
         let circuit = shape.circuit();
         let chunks = |query| match shape.density(query) {
-            _ if !queries.contains(&query) => Vec::new(),
             Some(density) => Chunk::cut(circuit.columns(), |column| density.count_below(column)),
             None => Chunk::cut(shape.points(query), |index| index),
         };
@@ -145,34 +145,55 @@ impl KeyDimensions {
         }
     }
 
+    /// The same key without the B query, which the host then multiplies.
+    pub fn without_g2(mut self) -> Self {
+        self.chunks.b.clear();
+        self
+    }
+
+    /// The size of all chunks.
+    pub fn bytes(&self) -> usize {
+        let all = Query::PROVING.into_iter().flat_map(|q| self.chunk_bytes(q));
+        all.sum()
+    }
+
+    /// The device memory for the matrices, which a loaded key takes wherever its chunks are.
+    pub fn circuit_bytes(&self) -> usize {
+        self.circuit_bytes
+    }
+
     /// The number of 64-column words in a witness's bitmaps.
-    pub fn words(&self) -> usize {
+    pub(crate) fn words(&self) -> usize {
         self.columns.div_ceil(64)
     }
 
     /// The size of one element for each row of the domain.
-    pub fn vector_bytes(&self) -> usize {
+    pub(crate) fn vector_bytes(&self) -> usize {
         self.domain_size * SCALAR_BYTES
     }
 
     /// Whether a witness with this many wide values is nearly all bits, as those of circuits made of
     /// SHA-256 are.
-    pub fn is_sparse(&self, wide_values: usize) -> bool {
+    pub(crate) fn is_sparse(&self, wide_values: usize) -> bool {
         wide_values <= self.columns / 8
     }
 
     /// Whether every witness of the circuit is sparse.
-    pub fn has_sparse_witnesses(&self) -> bool {
+    pub(crate) fn has_sparse_witnesses(&self) -> bool {
         self.is_sparse(self.most_wide)
     }
 
     /// The size of each of a query's chunks.
-    pub fn chunk_bytes(&self, query: Query) -> impl Iterator<Item = usize> + '_ {
+    pub(crate) fn chunk_bytes(&self, query: Query) -> impl Iterator<Item = usize> + '_ {
         let chunks = self.chunks[query].iter();
         chunks.map(move |chunk| chunk.points.len() * query.point_bytes())
     }
 
-    pub fn largest_chunk_bytes(&self) -> usize {
+    pub(crate) fn bytes_of_chunk(&self, query: Query, index: usize) -> usize {
+        self.chunks[query][index].points.len() * query.point_bytes()
+    }
+
+    pub(crate) fn largest_chunk_bytes(&self) -> usize {
         let all = Query::PROVING.into_iter().flat_map(|q| self.chunk_bytes(q));
         all.max().unwrap_or(0)
     }
@@ -186,22 +207,11 @@ pub(crate) trait WideValues {
     fn count(&self) -> usize {
         self.below(usize::MAX)
     }
-
-    /// The number of 64-column words after which the witness is zero, if that is known.
-    fn used_words(&self) -> Option<usize> {
-        None
-    }
 }
 
 impl WideValues for Witness<Scalar> {
     fn below(&self, column: usize) -> usize {
         self.wide().count_below(column)
-    }
-
-    fn used_words(&self) -> Option<usize> {
-        let mut words = self.ones().words().iter().zip(self.wide().bits().words());
-        let last = words.rposition(|(ones, wide)| ones | wide != 0);
-        Some(last.map_or(0, |last| last + 1))
     }
 }
 

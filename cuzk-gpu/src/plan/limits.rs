@@ -7,10 +7,12 @@ const MIB: usize = 1 << 20;
 
 /// What the planner knows of a GPU, besides its memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct DeviceLimits {
+pub struct DeviceLimits {
+    /// The number of streaming multiprocessors.
     pub multiprocessors: usize,
     /// The most shared memory that one block can have.
     pub shared_bytes: usize,
+    /// Their clock.
     pub hertz: f64,
     /// The speed of copies from pinned memory.
     pub bus_bytes_per_second: f64,
@@ -19,12 +21,10 @@ pub(crate) struct DeviceLimits {
 impl DeviceLimits {
     /// The speed of copies from ordinary memory, which a few cores stage through pinned memory.
     const PAGEABLE_BYTES_PER_SECOND: f64 = 10e9;
-    /// The speed at which a key is read from the page cache. From a disk it is slower.
-    const FILE_BYTES_PER_SECOND: f64 = 6e9;
 
     /// The time of one Montgomery product of elements of this size, when the device is full of them.
     /// A multiprocessor multiplies 32 pairs of limbs a cycle, and N limbs take 2N² + N such products.
-    pub fn product_seconds(&self, element_bytes: usize) -> f64 {
+    pub(crate) fn product_seconds(&self, element_bytes: usize) -> f64 {
         let limbs = (element_bytes / 4) as f64;
         (2.0 * limbs * limbs + limbs) / (32.0 * self.multiprocessors as f64 * self.hertz)
     }
@@ -32,22 +32,22 @@ impl DeviceLimits {
     /// Whether convolutions on the tensor cores pay. Their kernels need a tile of 96 KiB and as much
     /// cache for its twiddles. The data-centre cards that have both also have the fast memory that
     /// nine passes over the vector need, where plain NTTs make six.
-    pub fn has_fast_convolutions(&self) -> bool {
+    pub(crate) fn has_fast_convolutions(&self) -> bool {
         self.shared_bytes >= 160 << 10
     }
 
     /// Whether the convolutions of a domain run on the tensor cores. Kernels exist for two sizes.
-    pub fn convolves_on_tensor_cores(&self, domain_size: usize) -> bool {
+    pub(crate) fn convolves_on_tensor_cores(&self, domain_size: usize) -> bool {
         self.has_fast_convolutions() && [1 << 20, 1 << 27].contains(&domain_size)
     }
 
     /// A copy between the device and pinned memory.
-    pub fn pinned_copy(&self, bytes: usize) -> Cost {
+    pub(crate) fn pinned_copy(&self, bytes: usize) -> Cost {
         Cost::of_copy(bytes, self.bus_bytes_per_second)
     }
 
     /// A copy from ordinary memory.
-    pub fn pageable_copy(&self, bytes: usize) -> Cost {
+    pub(crate) fn pageable_copy(&self, bytes: usize) -> Cost {
         let speed = self
             .bus_bytes_per_second
             .min(Self::PAGEABLE_BYTES_PER_SECOND);
@@ -55,8 +55,8 @@ impl DeviceLimits {
     }
 
     /// A read from a key's file, and the copy that follows it.
-    pub fn file_copy(&self, bytes: usize) -> Cost {
-        self.pinned_copy(bytes) + Cost::of_kernels(bytes as f64 / Self::FILE_BYTES_PER_SECOND)
+    pub(crate) fn file_copy(&self, bytes: usize, file_bytes_per_second: f64) -> Cost {
+        self.pinned_copy(bytes) + Cost::of_kernels(bytes as f64 / file_bytes_per_second)
     }
 }
 

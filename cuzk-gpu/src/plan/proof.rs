@@ -8,7 +8,7 @@ use super::limits::Cost;
 use super::query::{PlacedKey, QueryPlan, Scalars};
 use super::quotient::{sequences, QuotientStep};
 use super::spill::Spill;
-use super::{Needs, SCALAR_BYTES};
+use super::{ArenaTooSmall, SCALAR_BYTES};
 use crate::{ProofPart, Query};
 
 /// A streamed witness is evaluated in about this many groups of instances.
@@ -47,7 +47,11 @@ impl WitnessRegions {
     }
 
     /// A whole witness in a buffer of its own, if it fits in `bytes`.
-    pub fn in_buffer(columns: usize, wide: &dyn WideValues, bytes: usize) -> Result<Self, Needs> {
+    pub fn in_buffer(
+        columns: usize,
+        wide: &dyn WideValues,
+        bytes: usize,
+    ) -> Result<Self, ArenaTooSmall> {
         let mut layout = ArenaLayout::new(bytes);
         let regions = Self::new(columns, wide.count(), |name, bytes| {
             layout.place(name, bytes, Phase::L..=Phase::L)
@@ -154,12 +158,11 @@ impl ProofPlan {
         wide: &dyn WideValues,
         uploaded: Option<WitnessRegions>,
         arena_bytes: usize,
-    ) -> Result<Self, Needs> {
+    ) -> Result<Self, ArenaTooSmall> {
         let places: &[ValuesIn] = match uploaded {
             Some(regions) => &[ValuesIn::UploadBuffer(regions)],
             None => &[ValuesIn::Arena, ValuesIn::HostMemory],
         };
-        let used_words = wide.used_words();
         let mut least = usize::MAX;
         for &values_in in places {
             let mut choice = Choice::new();
@@ -172,13 +175,12 @@ impl ProofPlan {
                     key,
                     part,
                     wide,
-                    used_words,
                     values_in,
                     vectors,
                     steps,
                 };
                 let plan = planner.plan(arena_bytes);
-                // Nor are fewer vectors, unless they leave room for H's slots.
+                // Fewer vectors are faster only if the freed memory lets H prefetch.
                 let is_best = plan.layout.check().is_ok()
                     && plan
                         .quotient
@@ -193,10 +195,10 @@ impl ProofPlan {
             let plan = choice.adopt(&mut layout);
             match layout.check() {
                 Ok(()) => return Ok(plan),
-                Err(Needs(bytes)) => least = least.min(bytes),
+                Err(ArenaTooSmall(bytes)) => least = least.min(bytes),
             }
         }
-        Err(Needs(least))
+        Err(ArenaTooSmall(least))
     }
 
     /// The size of the arena that the regions' offsets refer to.
@@ -222,7 +224,6 @@ struct Planner<'a> {
     key: PlacedKey<'a>,
     part: ProofPart,
     wide: &'a dyn WideValues,
-    used_words: Option<usize>,
     values_in: ValuesIn,
     vectors: usize,
     steps: &'static [QuotientStep],
@@ -253,7 +254,6 @@ impl Planner<'_> {
                 let scalars = Scalars::Witness {
                     wide: self.wide,
                     is_streamed,
-                    used_words: self.used_words,
                 };
                 witness_queries.push(QueryPlan::new(
                     key,

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::arena::{aligned, ArenaLayout, Choice, Lifetime, Phase, Region, WHOLE_PROOF};
-use super::dimensions::{ByQuery, Chunk, KeyDimensions, Location, WideValues};
+use super::dimensions::{ByQuery, KeyDimensions, Location, WideValues};
 use super::limits::{Cost, DeviceLimits};
 use super::msm::{MsmDemand, MsmPlan, MOST_PARTIAL_SUMS};
 use super::SCALAR_BYTES;
@@ -20,6 +20,7 @@ pub(super) const STEP_LENGTHS: [usize; 13] = [128, 64, 43, 32, 22, 16, 11, 8, 6,
 pub(crate) struct PlacedKey<'a> {
     pub dimensions: &'a KeyDimensions,
     pub locations: &'a ByQuery<Vec<Location>>,
+    pub file_bytes_per_second: f64,
     pub limits: DeviceLimits,
 }
 
@@ -59,21 +60,17 @@ pub(crate) struct SlotSteps {
 }
 
 impl SlotSteps {
-    /// Cuts a query into steps of at most `length` chunks, and places their slots. Chunks that lie
-    /// wholly after `used_words` are left out, all but the first.
+    /// Cuts a query into steps of at most `length` chunks, and places their slots.
     pub(super) fn new(
         key: PlacedKey<'_>,
         query: Query,
-        used_words: Option<usize>,
         length: usize,
         streamed_witness: Option<&dyn WideValues>,
         layout: &mut ArenaLayout,
         lifetime: Lifetime,
     ) -> Self {
         let chunks = &key.dimensions.chunks[query];
-        let is_used = |chunk: &Chunk| used_words.is_none_or(|used| chunk.words.start < used);
-        let used_chunks = chunks.partition_point(is_used).max(1).min(chunks.len());
-        let locations = &key.locations[query][..used_chunks];
+        let locations = &key.locations[query];
         let step = |range: Range<usize>| {
             let (first, last) = (&chunks[range.start], &chunks[range.end - 1]);
             let words = first.words.start..last.words.end;
@@ -85,7 +82,7 @@ impl SlotSteps {
                 match locations[index] {
                     Location::Device => Cost::default(),
                     Location::Pinned => key.limits.pinned_copy(bytes),
-                    Location::File => key.limits.file_copy(bytes),
+                    Location::File => key.limits.file_copy(bytes, key.file_bytes_per_second),
                 }
             };
             MsmStep {
@@ -106,7 +103,7 @@ impl SlotSteps {
             (0..count).map(move |i| bound(i)..bound(i + 1))
         };
         let resident = locations.partition_point(|&location| location == Location::Device);
-        let ranges = evenly(0..resident).chain(evenly(resident..used_chunks));
+        let ranges = evenly(0..resident).chain(evenly(resident..chunks.len()));
         let steps: Vec<MsmStep> = ranges.map(step).collect();
 
         let slots = [0, 1].map(|slot| {
@@ -169,8 +166,6 @@ pub(super) enum Scalars<'a> {
     Witness {
         wide: &'a dyn WideValues,
         is_streamed: bool,
-        /// See [`WideValues::used_words`].
-        used_words: Option<usize>,
     },
 }
 
@@ -249,13 +244,11 @@ impl QueryPlan {
     ) -> Self {
         let phase = phase_of(query);
         let coordinate_bytes = query.coordinate_bytes();
-        let (witness, streamed_witness, used_words, head_start) = match scalars {
-            Scalars::Quotient { head_start } => (None, None, None, head_start),
-            Scalars::Witness {
-                wide,
-                is_streamed,
-                used_words,
-            } => (Some(wide), is_streamed.then_some(wide), used_words, None),
+        let (witness, streamed_witness, head_start) = match scalars {
+            Scalars::Quotient { head_start } => (None, None, head_start),
+            Scalars::Witness { wide, is_streamed } => {
+                (Some(wide), is_streamed.then_some(wide), None)
+            }
         };
         let first_phase = if head_start.is_some() {
             Phase::Rows
@@ -265,7 +258,6 @@ impl QueryPlan {
         let steps = SlotSteps::new(
             key,
             query,
-            used_words,
             length,
             streamed_witness,
             layout,

@@ -54,7 +54,12 @@ fn check<G: CudaGroup>(shared_kib: usize, steps: usize) {
     msm.reduce(queue, out.slice()).unwrap();
     let mut sums = PartialSums::<G>::default();
     sums.download(stream, out.slice(), &plan.shifts()).unwrap();
-    assert_eq!(sums.total(), G::on(&*cpu()).msm(&bases, &scalars).unwrap());
+    assert_eq!(
+        sums.total(),
+        G::on(&*cpu())
+            .msm(&JobToken::default(), &bases, &scalars)
+            .unwrap()
+    );
 }
 
 fn check_every_launch_shape<G: CudaGroup>() {

@@ -7,6 +7,7 @@ use cuzk_synth::{CompiledCircuit, Repetition, Sink, Trace, Witness};
 use rand::Rng;
 
 use super::*;
+use crate::plan::footprint::{least_arena_bytes, ProofFootprint};
 
 const INSTANCES: usize = 5;
 
@@ -90,7 +91,8 @@ pub struct Case {
     pub witnesses: Vec<Witness<Scalar>>,
     expected: Vec<QuerySums>,
     pub host: Budget,
-    pub pinned: PinnedChunks,
+    pub dimensions: Arc<KeyDimensions>,
+    pub shared: Arc<SharedChunks>,
     pub token: JobToken,
 }
 
@@ -131,6 +133,7 @@ impl Case {
         };
         let mut case = Self {
             witnesses: (0..witnesses).map(witness).collect(),
+            dimensions: Arc::new(KeyDimensions::new(&shape)),
             key: Arc::new(RandomKey {
                 shape: Arc::new(shape),
                 g1,
@@ -138,38 +141,50 @@ impl Case {
             }),
             expected: Vec::new(),
             host: Budget::new("host memory", usize::MAX / 2),
-            pinned: PinnedChunks::default(),
+            shared: Arc::default(),
             token: JobToken::default(),
         };
         case.expected = case.sums(&*case.load_on_host(), 0..witnesses, ProofPart::Whole);
         case
     }
 
-    pub fn load_on_host(&self) -> Box<dyn LoadedKey> {
-        let request = self.request(usize::MAX);
-        let key = cpu().load(self.key.shape.clone(), self.key.clone(), request);
-        key.unwrap()
-    }
-
-    pub fn request(&self, most_resident: usize) -> LoadRequest<'_> {
-        LoadRequest {
-            token: &self.token,
+    fn with_request<T>(&self, load: impl FnOnce(LoadRequest<'_>) -> T) -> T {
+        load(LoadRequest {
+            shape: &self.key.shape,
+            dimensions: &self.dimensions,
+            source: &(self.key.clone() as _),
+            shared: &self.shared,
             host: &self.host,
-            may_stream: true,
-            with_g2: true,
-            most_resident,
-            pinned: &self.pinned,
-        }
+            token: &self.token,
+        })
     }
 
-    pub fn load(&self, gpu: &Arc<Gpu>, most_resident: usize) -> Result<CudaKey, DeviceError> {
-        let key = CudaKey::load(
-            gpu.clone(),
-            self.key.shape.clone(),
-            self.key.clone(),
-            self.request(most_resident),
-        );
-        key.map_err(|error| gpu.memory.classify(error))
+    pub fn load_on_host(&self) -> Box<dyn LoadedKey> {
+        self.with_request(|request| cpu().load(request)).unwrap()
+    }
+
+    /// This many sixths of each query are on the device, and this many are pinned.
+    pub fn layout(&self, resident: usize, pinned: usize) -> KeyLayout {
+        let chunks = &self.dimensions.chunks;
+        let sixths = |count: usize| ByQuery::new(|query| (count * chunks[query].len()).div_ceil(6));
+        KeyLayout::new(&self.dimensions, &sixths(resident), &sixths(pinned), 6e9)
+    }
+
+    /// Loads the key with this layout, and gives the GPU the arena that is best for a resident key.
+    pub fn load(&self, gpu: &Arc<Gpu>, layout: &KeyLayout) -> Result<CudaKey, DeviceError> {
+        let ideal = ProofFootprint::ideal(&self.dimensions, gpu.limits).arena_bytes;
+        let least = least_arena_bytes(&self.dimensions, gpu.limits);
+        self.resize_arena(gpu, ideal.max(least).max(gpu.arena_bytes()))?;
+        let key = self.with_request(|request| CudaKey::new(gpu.clone(), request))?;
+        key.place(layout, &self.token).map(|()| key)
+    }
+
+    pub fn resize_arena(&self, gpu: &Gpu, bytes: usize) -> Result<(), DeviceError> {
+        let size = ArenaSize {
+            bytes,
+            spill_bytes: 0,
+        };
+        gpu.set_arena(size, &self.host, &self.token)
     }
 
     pub fn key_bytes(&self) -> usize {

@@ -108,15 +108,15 @@ fn gpu_every_sequence_with_convolutions_equals_the_host() {
         let expected = case.sums(&*case.load_on_host(), 0..1, ProofPart::Quotient);
         // With a resident key, a plan takes as many vectors as its arena holds.
         let key = case
-            .load(&gpu(usize::MAX >> 10, 0, usize::MAX), usize::MAX)
+            .load(&gpu(usize::MAX >> 10, 0, usize::MAX), &case.layout(6, 0))
             .unwrap();
         let mut plans = plans::plans_by_arena(&key, &case, 0, ProofPart::Quotient);
         plans.sort_by_key(|(_, plan)| plan.steps.len());
         plans.dedup_by_key(|(_, plan)| plan.steps.len());
         assert_eq!(plans.len(), sequences, "{form}");
         for (arena_bytes, plan) in plans {
-            assert_eq!(plan.uses_tensor_cores, key.gpu.twiddle_matrices.is_some());
-            plans::resize_arena(&key, &case, arena_bytes);
+            assert_eq!(plan.uses_tensor_cores, key.gpu().twiddle_matrices.is_some());
+            case.resize_arena(key.gpu(), arena_bytes).unwrap();
             assert_eq!(case.sums(&key, 0..1, ProofPart::Quotient), expected);
         }
     }

@@ -6,43 +6,63 @@ use cuzk_ffi::{free_memory, DeviceBuffer};
 
 use super::*;
 use crate::cuda::memory::REFUSES_TO_PIN;
+use crate::cuda::staging::PIECE_BYTES;
 
 #[test]
 #[ignore = "needs a GPU"]
-fn gpu_two_budgets_share_one_pinned_copy_and_a_key_moves() {
+fn gpu_two_copies_share_their_pinned_chunks_and_a_key_proves_while_it_moves() {
     let _gpu = exclusive();
     let case = Case::new(26_000, KeyForm::Stock, 3);
-    let tight = FixedMemory::MARGIN + FixedMemory::CRITICAL_RESERVE + 30 * MIB;
-    let small = case.load(&gpu(99, 0, tight), usize::MAX).unwrap();
-    assert!(small.placement().host > 0 && small.gpu.memory.used() <= tight);
-    let large = case.load(&gpu(99, 0, usize::MAX), 0).unwrap();
-    assert_eq!(large.placement().host as usize, case.key_bytes());
-    assert_eq!(case.pinned.bytes(), case.key_bytes());
-    assert_eq!(case.host.used(), case.key_bytes() + small.gpu.spill_bytes());
-    std::thread::scope(|scope| {
-        scope.spawn(|| case.check_batched(&small));
-        case.check_batched(&large);
+    let [first, second] = [3, 0].map(|resident| {
+        let layout = case.layout(resident, 6);
+        case.load(&gpu(99, 0, usize::MAX), &layout).unwrap()
     });
-    drop(small);
+    assert!(first.placement().host > 0);
+    assert_eq!(second.placement().host as usize, case.key_bytes());
+    assert_eq!(case.host.used(), case.key_bytes());
+    std::thread::scope(|scope| {
+        scope.spawn(|| case.check_batched(&first));
+        case.check_batched(&second);
+    });
+    drop(first);
 
-    for (most_resident, moves) in [
-        (usize::MAX, true),
-        (usize::MAX, false),
-        (case.key_bytes() / 2, true),
-    ] {
-        assert_eq!(large.relocate(case.request(most_resident)).unwrap(), moves);
-        let Placement { device, host, file } = large.placement();
-        assert!(
-            device as usize <= most_resident
-                && (host == 0) == (most_resident == usize::MAX)
-                && file == 0
-        );
-        assert_eq!(case.host.used(), host as usize);
-        case.check_one(&large, 2);
+    for (resident, pinned) in [(6, 0), (6, 0), (3, 6), (0, 0), (1, 2), (4, 1)] {
+        let layout = case.layout(resident, pinned);
+        std::thread::scope(|scope| {
+            scope.spawn(|| case.check_batched(&second));
+            second.place(&layout, &case.token).unwrap();
+        });
+        assert_eq!(*second.layout(), layout);
+        case.check_one(&second, 2);
     }
-    let gpu = large.gpu.clone();
-    drop(large);
-    assert_eq!((gpu.arena_bytes(), case.host.used()), (MIB, 0));
+    let gpu = second.reader.gpu.clone();
+    drop(second);
+    case.resize_arena(&gpu, MIB).unwrap();
+    let profile = gpu.profile().unwrap();
+    assert_eq!(
+        (gpu.memory.used(), case.host.used()),
+        (profile.fixed_bytes + MIB, 0)
+    );
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_a_move_that_lacks_host_memory_keeps_what_it_has_pinned_and_goes_on_later() {
+    let _gpu = exclusive();
+    let mut case = Case::new(26_000, KeyForm::Stock, 3);
+    case.host = Budget::new("host memory", case.key_bytes() / 2);
+    let key = case
+        .load(&gpu(99, 0, usize::MAX), &case.layout(0, 0))
+        .unwrap();
+    let all_pinned = case.layout(0, 6);
+    let outcome = key.place(&all_pinned, &case.token);
+    assert!(matches!(outcome, Err(DeviceError::OutOfMemory { .. })));
+    assert!(key.placement().host > 0 && key.placement().host as usize == case.host.used());
+
+    case.host.grow_to(2 * case.key_bytes());
+    key.place(&all_pinned, &case.token).unwrap();
+    assert_eq!(*key.layout(), all_pinned);
+    case.check_one(&key, 2);
 }
 
 #[test]
@@ -52,7 +72,9 @@ fn gpu_a_key_that_cannot_be_pinned_is_read_from_its_file() {
     let case = Case::new(3000, KeyForm::Stock, 3);
     REFUSES_TO_PIN.store(true, Ordering::Relaxed);
     let _restored = scopeguard::guard((), |()| REFUSES_TO_PIN.store(false, Ordering::Relaxed));
-    let key = case.load(&gpu(99, 0, usize::MAX), 0).unwrap();
+    let key = case
+        .load(&gpu(99, 0, usize::MAX), &case.layout(0, 6))
+        .unwrap();
     assert_eq!(key.placement().file as usize, case.key_bytes());
     case.check_batched(&key);
 }
@@ -66,7 +88,7 @@ fn gpu_staged_uploads_arrive_whole_unless_they_are_cancelled() {
     let bytes: &[u8] = bytemuck::cast_slice(&words);
     let buffer = DeviceBuffer::new(0, bytes.len()).unwrap();
     let stream = &gpu.copies;
-    for length in [0, 12 * MIB - 1, 12 * MIB, 37 * MIB + 5] {
+    for length in [0, 3 * PIECE_BYTES - 1, 3 * PIECE_BYTES, 37 * MIB + 5] {
         stream.fill(buffer.slice(), 0xff).unwrap();
         let sent = &bytes[..length];
         gpu.staging.upload(stream, buffer.slice(), sent).unwrap();
@@ -88,32 +110,22 @@ fn gpu_taken_memory_fails_no_loaded_key_and_is_used_again_when_it_returns() {
     let _gpu = exclusive();
     let [first, second] = [3000, 26_000].map(|rows| Case::new(rows, KeyForm::Stock, 3));
     let gpu = gpu(99, 0, usize::MAX);
-    let loaded = first.load(&gpu, usize::MAX).unwrap();
+    let loaded = first.load(&gpu, &first.layout(6, 0)).unwrap();
     first.check_batched(&loaded);
     let arena_bytes = gpu.arena_bytes();
 
     let neighbour = DeviceBuffer::new(0, free_memory(0).unwrap() - 128 * MIB).unwrap();
     let is_temporary = |error| matches!(error, DeviceError::OutOfMemory { needed, free, total, .. } if free < needed && needed <= total);
-    // This asks without looking at what is free, so it is the allocation that fails.
-    let grown = loaded
-        .claim
-        .set(loaded.claim.needs(), 1024 * MIB, &first.host, &first.token);
-    assert!(is_temporary(grown.unwrap_err()));
+    assert!(is_temporary(
+        first.resize_arena(&gpu, 1024 * MIB).unwrap_err()
+    ));
     assert_eq!(gpu.arena_bytes(), arena_bytes);
-    let whole = LoadRequest {
-        may_stream: false,
-        ..second.request(usize::MAX)
-    };
-    let refusal = CudaKey::load(
-        gpu.clone(),
-        second.key.shape.clone(),
-        second.key.clone(),
-        whole,
-    );
-    assert!(is_temporary(refusal.map(drop).unwrap_err()));
+    let profile = gpu.profile().unwrap();
+    assert_eq!(profile.attainable_bytes, gpu.memory.used());
     first.check_batched(&loaded);
 
     drop(neighbour);
-    let key = CudaKey::load(gpu, second.key.shape.clone(), second.key.clone(), whole).unwrap();
+    assert!(gpu.profile().unwrap().attainable_bytes > profile.attainable_bytes);
+    let key = second.load(&gpu, &second.layout(6, 0)).unwrap();
     second.check_one(&key, 0);
 }

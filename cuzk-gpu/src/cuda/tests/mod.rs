@@ -19,7 +19,7 @@ use self::case::Case;
 use super::gpu::Gpu;
 use super::key::CudaKey;
 use super::memory::GpuMemory;
-use crate::plan::{DeviceLimits, FixedMemory};
+use crate::plan::{ByQuery, FixedMemory};
 use crate::*;
 
 const MIB: usize = 1 << 20;

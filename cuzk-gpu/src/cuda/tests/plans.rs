@@ -5,21 +5,24 @@ use std::collections::HashSet;
 use group::{Curve as _, Group as _};
 
 use super::*;
+use crate::plan::footprint::least_arena_bytes;
 use crate::plan::{ProofPlan, QuotientPlan, QuotientStep};
 
-pub fn resize_arena(key: &CudaKey, case: &Case, bytes: usize) {
-    let mut needs = key.claim.needs();
-    needs.wanted_bytes = bytes;
-    key.claim
-        .set(needs, bytes, &case.host, &case.token)
-        .unwrap();
+/// Half of A and of B lies on the device, and a third of each query is pinned. H and L stream from
+/// their first chunk, so that some plans prefetch.
+fn mixed_layout(case: &Case) -> KeyLayout {
+    let chunks = &case.dimensions.chunks;
+    let resident = ByQuery::new(|query| match query {
+        Query::H | Query::L => 0,
+        _ => chunks[query].len() / 2,
+    });
+    let pinned = ByQuery::new(|query| chunks[query].len().div_ceil(3));
+    KeyLayout::new(&case.dimensions, &resident, &pinned, 6e9)
 }
 
-/// Loads a third of the key onto the device and pins a third. The rest stays in its file.
-fn load_in_thirds(case: &mut Case) -> CudaKey {
-    case.host = Budget::new("host memory", case.key_bytes() / 3 + 6 * MIB);
+fn load_in_all_places(case: &Case) -> CudaKey {
     let gpu = gpu(usize::MAX >> 10, 0, usize::MAX);
-    case.load(&gpu, case.key_bytes() / 3).unwrap()
+    case.load(&gpu, &mixed_layout(case)).unwrap()
 }
 
 /// Arenas from the smallest up, each with its plan for the quotient of a witness.
@@ -29,11 +32,11 @@ pub fn plans_by_arena(
     witness: usize,
     part: ProofPart,
 ) -> Vec<(usize, QuotientPlan)> {
-    let least_bytes = key.claim.needs().least_bytes;
-    let storage = key.storage.read();
+    let least_bytes = least_arena_bytes(&case.dimensions, key.gpu().limits);
+    let layout = key.layout();
     let plan = |step: usize| {
         let arena_bytes = least_bytes + step * step * case.key.shape.circuit().domain_size() / 8;
-        let placed = key.placed(&storage);
+        let placed = key.placed(&layout);
         let plan = ProofPlan::new(placed, part, &case.witnesses[witness], None, arena_bytes);
         Some((arena_bytes, plan.ok()?.quotient?))
     };
@@ -43,8 +46,8 @@ pub fn plans_by_arena(
 /// Proves once for each kind of plan, in the smallest arena that leads to it.
 fn check_every_kind_of_plan(form: KeyForm, sequences: usize) {
     let _gpu = exclusive();
-    let mut case = Case::new(26_000, form, 3);
-    let key = load_in_thirds(&mut case);
+    let case = Case::new(26_000, form, 3);
+    let key = load_in_all_places(&case);
     let Placement { device, host, file } = key.placement();
     assert!(device > 0 && host > 0 && file > 0, "{device} {host} {file}");
 
@@ -57,7 +60,7 @@ fn check_every_kind_of_plan(form: KeyForm, sequences: usize) {
                 quotient.row_groups.is_some(),
                 quotient.prefetches_h,
             )) {
-                resize_arena(&key, &case, arena_bytes);
+                case.resize_arena(key.gpu(), arena_bytes).unwrap();
                 case.check_one(&key, witness);
                 if quotient.spill.packing.is_some() {
                     // Many rows of this one are zero.
@@ -94,12 +97,13 @@ fn gpu_derived_plans_equal_the_host() {
 fn gpu_small_quotients_with_a_spilled_vector() {
     let _gpu = exclusive();
     for form in [KeyForm::Stock, KeyForm::Derived] {
-        let mut case = Case::new(26_000, form, 1);
+        let case = Case::new(26_000, form, 1);
         let expected = case.sums(&*case.load_on_host(), 0..1, ProofPart::Quotient);
-        let key = load_in_thirds(&mut case);
+        let key = load_in_all_places(&case);
         let plans = plans_by_arena(&key, &case, 0, ProofPart::Quotient);
         let spills = |(_, plan): &&(usize, QuotientPlan)| plan.steps.contains(&QuotientStep::Spill);
-        resize_arena(&key, &case, plans.iter().rfind(spills).unwrap().0);
+        case.resize_arena(key.gpu(), plans.iter().rfind(spills).unwrap().0)
+            .unwrap();
         assert_eq!(case.sums(&key, 0..1, ProofPart::Quotient), expected);
     }
 }
@@ -108,11 +112,11 @@ fn gpu_small_quotients_with_a_spilled_vector() {
 #[ignore = "needs a GPU"]
 fn gpu_small_proof_with_a_streamed_witness() {
     let _gpu = exclusive();
-    let mut case = Case::new(6500, KeyForm::Derived, 1);
-    let key = load_in_thirds(&mut case);
+    let case = Case::new(6500, KeyForm::Derived, 1);
+    let key = load_in_all_places(&case);
     let plans = plans_by_arena(&key, &case, 0, ProofPart::Whole);
     let streamed = plans.iter().rfind(|(_, plan)| plan.row_groups.is_some());
-    resize_arena(&key, &case, streamed.unwrap().0);
+    case.resize_arena(key.gpu(), streamed.unwrap().0).unwrap();
     case.check_one(&key, 0);
 }
 
@@ -123,15 +127,15 @@ fn gpu_proofs_with_the_launch_shapes_for_each_size_of_shared_memory() {
     let case = Case::new(26_000, KeyForm::Stock, 3);
     for shared_kib in [64, 99, 227] {
         let key = case
-            .load(&gpu(shared_kib, 1, usize::MAX), usize::MAX)
+            .load(&gpu(shared_kib, 1, usize::MAX), &case.layout(6, 0))
             .unwrap();
-        let storage = key.storage.read();
+        let layout = key.layout();
         let plan = ProofPlan::new(
-            key.placed(&storage),
+            key.placed(&layout),
             ProofPart::Whole,
             &case.witnesses[0],
             None,
-            key.gpu.arena_bytes(),
+            key.gpu().arena_bytes(),
         );
         for query in plan.unwrap().witness_queries {
             assert!(
@@ -140,7 +144,6 @@ fn gpu_proofs_with_the_launch_shapes_for_each_size_of_shared_memory() {
                 query.steps.query
             );
         }
-        drop(storage);
         case.check_one(&key, 0);
     }
 }
@@ -158,7 +161,7 @@ fn gpu_small_domains_and_more_witnesses_than_a_batch() {
             (1638, 3),
         ] {
             let case = Case::new(block_rows, form, witnesses);
-            let key = case.load(&gpu, case.key_bytes() / 2).unwrap();
+            let key = case.load(&gpu, &case.layout(3, 6)).unwrap();
             case.check_one(&key, 1);
             case.check_batched(&key);
         }

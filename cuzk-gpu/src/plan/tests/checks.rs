@@ -2,59 +2,40 @@
 
 use crate::plan::arena::ArenaLayout;
 use crate::plan::dimensions::WideValues;
+use crate::plan::footprint::most_spill_bytes;
 use crate::plan::*;
 use crate::{ProofPart, Query};
 
-/// No budget is exceeded, and the plans for the expected witnesses fit the arena that was chosen.
+/// The plans for the expected witnesses fit the arena that was chosen, and the least one.
 pub fn check_key_plan(
     dimensions: &KeyDimensions,
     limits: DeviceLimits,
-    budgets: KeyBudgets,
+    arena: ArenaSize,
     plan: &KeyPlan,
 ) {
-    let placement = KeyPlan::placement(dimensions, &plan.locations);
-    let [resident, pinned, in_file] =
-        [placement.device, placement.host, placement.file].map(|bytes| bytes as usize);
-    assert!(dimensions.circuit_bytes + resident + plan.arena_bytes <= budgets.device);
-    assert!(resident <= budgets.most_resident);
-    assert!(
-        pinned == 0
-            || pinned + plan.proving.spill_bytes + dimensions.largest_chunk_bytes() <= budgets.host
-    );
-    assert!(budgets.may_stream || pinned + in_file == 0);
-    assert!(plan.arena_bytes >= budgets.others_least_arena.max(plan.least_arena_bytes));
-    for (_, locations) in plan.locations.iter() {
+    for (_, locations) in plan.layout.locations.iter() {
         assert!(locations.is_sorted_by_key(|&location| location != Location::Device));
     }
-
-    let key = PlacedKey {
-        dimensions,
-        locations: &plan.locations,
-        limits,
-    };
-    for arena_bytes in [plan.arena_bytes, plan.least_arena_bytes] {
+    let key = plan.layout.on(dimensions, limits);
+    let placement = plan.layout.placement(dimensions);
+    assert!(arena.bytes >= plan.least_arena_bytes);
+    for arena_bytes in [arena.bytes, plan.least_arena_bytes] {
         let proof = ProofPlan::new(key, ProofPart::Whole, dimensions, None, arena_bytes).unwrap();
         check_proof_plan(key, ProofPart::Whole, dimensions, arena_bytes, &proof);
-        assert!(proof.cost.bus_bytes >= pinned + in_file + 2 * proof.spill_bytes());
-        assert!(arena_bytes < plan.arena_bytes || proof.spill_bytes() <= plan.proving.spill_bytes);
+        let streamed = (placement.host + placement.file) as usize;
+        assert!(proof.cost.bus_bytes >= streamed + 2 * proof.spill_bytes());
+        assert!(arena_bytes < arena.bytes || proof.spill_bytes() <= arena.spill_bytes);
     }
-    // The arena is cut down to what the plan uses, which must not make the plan any slower.
-    let again = ProvingNeeds::new(key, plan.proving.arena_bytes).unwrap();
-    assert!(
-        again.cost.seconds <= plan.proving.cost.seconds,
-        "{again:?} {:?}",
-        plan.proving
-    );
-    if let Some(batch) = BatchPlan::first(key, &[dimensions.most_wide; 19], plan.arena_bytes) {
+    if let Some(batch) = BatchPlan::first(key, &[dimensions.most_wide; 19], arena.bytes) {
         assert!((2..=10).contains(&batch.witnesses.len()));
-        check_batch_plan(key, plan.arena_bytes, &batch);
+        check_batch_plan(key, arena.bytes, &batch);
     }
 }
 
 pub fn check_batch_plan(key: PlacedKey<'_>, arena_bytes: usize, plan: &BatchPlan) {
     check_regions(&plan.layout, arena_bytes);
     for query in &plan.queries {
-        check_steps(key, &query.steps, None);
+        check_steps(key, &query.steps);
         check_msm(&query.patterns, query.scratch);
         check_msm(&query.wide, query.scratch);
     }
@@ -81,8 +62,7 @@ pub fn check_proof_plan(
         .chain(plan.quotient.iter().map(|quotient| &quotient.h));
     assert!(queries.clone().map(|query| query.steps.query).eq(wanted));
     for query in queries {
-        let used_words = wide.used_words().filter(|_| query.steps.query != Query::H);
-        check_steps(key, &query.steps, used_words);
+        check_steps(key, &query.steps);
         check_msm(&query.msm, query.scratch);
     }
 
@@ -119,6 +99,9 @@ pub fn check_proof_plan(
         let covered = spill.on_device.bytes + spill.host_bytes;
         assert!(covered == key.dimensions.vector_bytes() || spill.packing.is_some());
         assert!(spill.staging.bytes > 0);
+        let on_host = key.dimensions.vector_bytes() - spill.on_device.bytes;
+        let reserved = most_spill_bytes(key.dimensions, arena_bytes);
+        assert!(on_host <= reserved || wide.count() > key.dimensions.most_wide);
     }
 }
 
@@ -146,9 +129,8 @@ fn check_regions(layout: &ArenaLayout, arena_bytes: usize) {
     }
 }
 
-/// Every base up to the witness's last value is used once, from where it lies, and each step fits its
-/// slot.
-fn check_steps(key: PlacedKey<'_>, steps: &SlotSteps, used_words: Option<usize>) {
+/// Every base is used once, from where it lies, and each step fits its slot.
+fn check_steps(key: PlacedKey<'_>, steps: &SlotSteps) {
     let query = steps.query;
     let mut next = 0;
     for (step, slot) in steps.with_slots() {
@@ -161,13 +143,8 @@ fn check_steps(key: PlacedKey<'_>, steps: &SlotSteps, used_words: Option<usize>)
         }
         assert!(step.slot_contents(query)[1].end <= slot.map_or(0, |slot| slot.bytes));
     }
-    for chunk in &key.dimensions.chunks[query] {
-        let has_values = used_words.is_none_or(|used| chunk.words.start < used);
-        assert_eq!(
-            chunk.points.end <= next,
-            has_values || chunk.points.start == 0
-        );
-    }
+    let last = key.dimensions.chunks[query].last();
+    assert_eq!(next, last.map_or(0, |chunk| chunk.points.end));
 }
 
 /// Whatever number of terms a step turns out to have, the launcher's conditions hold.
