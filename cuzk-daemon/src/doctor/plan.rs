@@ -46,7 +46,7 @@ impl PlanCheck<'_> {
             parts.extend(device.attainable_bytes.map(|attainable| {
                 let left = ByteSize(attainable.saturating_sub(bytes));
                 format!(
-                    "{} of {}, of which {left} more are left to other programs",
+                    "{} of {}, which leaves {left} to other programs",
                     ByteSize(bytes),
                     device.name
                 )

@@ -133,8 +133,8 @@ async fn gpu_small_streamed_proofs_equal_the_hosts() {
     let gpu = Config::default().device(DeviceChoice::Cuda(0));
     let empty = Engine::new(gpu.clone().device_memory(4 << 30)).unwrap();
     let device_budget = empty.status().devices[0].memory.unwrap().used + ((192 + 4) << 20);
-    // Keys get 9/32 of a small budget, less the buffers that uploads go through.
-    let budget_for_half = (cuzk_gpu::STAGING_BYTES_PER_GPU as u64 + (3 << 20)) / 9 * 32;
+    // Keys get 5/16 of a small budget, less the buffers that uploads go through.
+    let budget_for_half = (cuzk_gpu::STAGING_BYTES_PER_GPU as u64 + (3 << 20)) / 5 * 16;
     for (host_budget, from_file) in [(1 << 30, false), (budget_for_half, true)] {
         let config = gpu.clone().host_memory(host_budget);
         let engine = Engine::new(config.device_memory(device_budget)).unwrap();
