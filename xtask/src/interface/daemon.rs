@@ -30,6 +30,10 @@ pub fn observe(sandbox: &Sandbox, facts: &mut Facts) -> Result<()> {
     let mut daemon = Daemon::start(sandbox)?;
     let grpc = daemon.address("gRPC")?;
     let http = daemon.address("HTTP")?;
+    until("the end of the warm-up", || {
+        let (_, body) = get(&http, "/ready")?;
+        Ok(body.contains("serving").then_some(()))
+    })?;
 
     // Some fields appear only while a partition is on the device, so jobs follow one another until
     // every document has been caught at such a moment.
