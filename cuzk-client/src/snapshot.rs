@@ -20,6 +20,9 @@ pub struct Snapshot {
     pub host_memory_budget: u64,
     /// The bytes of the requests that are being received, wait or run.
     pub queued_bytes: u64,
+    /// The sealing calls that wait, unread, for their key, for room or for the next daemon.
+    #[serde(default)]
+    pub held_calls: u64,
     pub workers_per_device: usize,
     /// One for each kind, in the order of their numbers.
     pub queues: Vec<Queue>,

@@ -72,6 +72,10 @@ fn summary(now: &Snapshot) -> Vec<String> {
         now.queued_bytes,
     ]
     .map(ByteSize);
+    let held = match now.held_calls {
+        0 => String::new(),
+        count => format!("; sealing calls held: {count}"),
+    };
     vec![
         format!(
             "cuzk {}, {}, up {}",
@@ -79,7 +83,7 @@ fn summary(now: &Snapshot) -> Vec<String> {
             format!("{:?}", now.phase).to_lowercase(),
             humantime::format_duration(uptime)
         ),
-        format!("host memory: {used} of {budget}; requests: {queued}"),
+        format!("host memory: {used} of {budget}; requests: {queued}{held}"),
     ]
 }
 

@@ -26,6 +26,8 @@ pub struct Activity {
 struct State {
     /// The calls that keep the connection from being evicted.
     protected_calls: usize,
+    /// The calls that are held, for which it is evicted only if no other connection can be.
+    held_calls: usize,
     has_called: bool,
     /// When the connection opened, a call ended, or the uploads made progress.
     last_use: Instant,
@@ -41,6 +43,7 @@ impl Activity {
             evicted: Notify::new(),
             state: Mutex::new(State {
                 protected_calls: 0,
+                held_calls: 0,
                 has_called: false,
                 last_use: now,
                 last_progress: now,
@@ -61,19 +64,29 @@ impl Activity {
         })
     }
 
-    /// Of all connections, the one with the least rank is evicted first: silent ones, and then the
-    /// longest idle. One that must not be evicted has no rank.
-    pub fn eviction_rank(&self) -> Option<(bool, Instant)> {
+    /// Counts a call as held until the result is dropped.
+    pub fn hold(&self) -> impl Send + '_ {
+        self.state.lock().held_calls += 1;
+        scopeguard::guard(self, |activity| {
+            let mut state = activity.state.lock();
+            state.held_calls -= 1;
+            state.last_use = Instant::now();
+        })
+    }
+
+    /// Of all connections, the one with the least rank is evicted first: silent ones, then the longest
+    /// idle, and last those with the fewest held calls. One that must not be evicted has no rank.
+    pub fn eviction_rank(&self) -> Option<(usize, bool, Instant)> {
         let state = self.state.lock();
         let is_in_use = state.has_called || state.last_use.elapsed() < FIRST_CALL_WAIT;
-        (state.protected_calls == 0).then_some((is_in_use, state.last_use))
+        (state.protected_calls == 0).then_some((state.held_calls, is_in_use, state.last_use))
     }
 
     /// Completes when the connection has been idle for `time`, counted from this call at the earliest.
     pub async fn idle_for(&self, time: Duration) {
         loop {
             sleep(time).await;
-            if (self.eviction_rank()).is_some_and(|(_, last_use)| last_use.elapsed() >= time) {
+            if (self.eviction_rank()).is_some_and(|(.., last_use)| last_use.elapsed() >= time) {
                 return;
             }
         }

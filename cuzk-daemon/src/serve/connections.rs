@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::activity::Activity;
 use super::daemon::Daemon;
+use super::holding::HELD_CALLS;
 use super::listener::{Accepted, Listener, Protocol, Stream};
 use super::request_budget::PAUSED_UPLOADS;
 use crate::settings::Settings;
@@ -25,13 +26,13 @@ const CLOSING_GRACE: Duration = Duration::from_secs(1);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 /// The bytes that a stream may send ahead of what has been read.
 const STREAM_WINDOW: u32 = 512 << 10;
-/// The windows of paused uploads are full, and must leave room for the streams that they pause for.
-const CONNECTION_WINDOW: u32 = (PAUSED_UPLOADS as u32 + 8) * STREAM_WINDOW;
+/// The windows of paused uploads and held calls are full, and must leave room for the other streams.
+const CONNECTION_WINDOW: u32 = (PAUSED_UPLOADS + HELD_CALLS + 8) as u32 * STREAM_WINDOW;
 
 /// The streams that a connection may have open. It is more than the daemon lets its calls hold, so that
 /// a PoSt never waits for a stream: each of three classes has calls that upload and calls that wait.
 fn stream_limit(settings: &Settings) -> u32 {
-    (6 * settings.limits.calls_per_class() + 64) as u32
+    (6 * settings.limits.calls_per_class() + HELD_CALLS + 64) as u32
 }
 
 /// Tells the idle connection with the least rank to close, and returns whether there was one.

@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
 use super::derivation_table::DerivationTable;
+use super::holding::HeldCalls;
 use super::jobs::JobTable;
 use super::key_files::Listing;
 use super::monitor::{DaemonStatus, Monitor};
@@ -36,6 +37,7 @@ pub struct Daemon {
     pub engine: Engine,
     pub monitor: Arc<Monitor>,
     pub request_budget: RequestBudget,
+    pub held_calls: HeldCalls,
     pub jobs: Arc<JobTable>,
     pub phase: watch::Sender<Phase>,
     pub key_files: Mutex<Vec<KeyFiles>>,
@@ -72,6 +74,7 @@ impl Daemon {
         Ok(Arc::new(Self {
             request_budget: RequestBudget::new(&settings.limits),
             jobs: JobTable::new(&engine, settings.limits, settings.memory, monitor.clone()),
+            held_calls: HeldCalls::default(),
             phase: watch::Sender::new(Phase::Starting),
             key_files: Mutex::default(),
             listing: watch::Sender::new(None),
@@ -146,7 +149,7 @@ impl Daemon {
         }
     }
 
-    /// Refuses new sealing jobs, and waits for a moment at which the daemon can stop without loss.
+    /// Admits no further sealing, and waits for a moment at which the daemon can stop without loss.
     /// PoSt is admitted throughout, and afterwards too.
     pub async fn drain(&self) {
         let drained = self.jobs.drain();
@@ -182,6 +185,7 @@ impl Daemon {
         let daemon = DaemonStatus {
             phase: *self.phase.borrow(),
             queued_bytes: self.request_budget.used(),
+            held_calls: self.held_calls.count() as u64,
             workers_per_device: self.settings().workers,
             key_files,
             derivations: self.derivations.snapshot(),

@@ -20,8 +20,9 @@ use super::activity::Activity;
 use super::call::Call;
 use super::class::Class;
 use super::daemon::Daemon;
+use super::holding::{last_refusal, Obstacle};
 use super::jobs::Waiter;
-use super::submission::{describe, identify, Method};
+use super::submission::{circuit, describe, identify, Method};
 use super::upload::{Upload, PREFIX_BYTES};
 
 /// The limit for messages that carry no proofs, and how far the others are read to learn their kind.
@@ -105,6 +106,8 @@ struct Submission<'a> {
     activity: &'a Activity,
     call: &'a Call,
     record: Record,
+    /// What it is held for, if it is.
+    obstacle: Option<Obstacle>,
     is_admitted: bool,
 }
 
@@ -115,6 +118,7 @@ impl<'a> Submission<'a> {
             activity,
             call,
             record: call.record(),
+            obstacle: None,
             is_admitted: false,
         }
     }
@@ -148,22 +152,36 @@ impl<'a> Submission<'a> {
         let may_be_post = kind.is_none() || class != Class::Sealing;
         let _post_is_protected = may_be_post.then(|| activity.protect());
 
+        let budget = &daemon.request_budget;
+        let is_held = method == Method::Prove && !may_be_post;
+        let (_place, reservation) = if is_held {
+            // Nothing else would end the wait for a key that never comes.
+            let awaited_key = circuit(&head).filter(|_| self.call.timeout.is_some());
+            let _held = activity.hold();
+            let (calls, obstacle) = (&daemon.held_calls, &mut self.obstacle);
+            let room = calls.hold(daemon, awaited_key, PREFIX_BYTES + length, obstacle);
+            let (place, reservation) = room.await?;
+            (Some(place), reservation)
+        } else {
+            (None, budget.reserve(class, PREFIX_BYTES + length).await?)
+        };
+
         let limit = daemon.settings().limits.calls_per_class();
         let counted = activity.start_upload(class, limit).ok_or_else(|| {
             let class = class.name();
             Status::resource_exhausted(format!("this connection uploads {limit} {class} requests"))
         })?;
         let reservation = tokio::select! {
-            read = upload.read_rest(length, class, &daemon.request_budget) => read?,
+            read = upload.read_rest(length, class, budget, reservation) => read?,
             // The next daemon cannot start until this upload ends, and it would only be refused.
-            () = daemon.closing(), if !may_be_post => return Err(super::jobs::draining()),
+            refusal = last_refusal(daemon), if !may_be_post => return Err(refusal),
         };
         let bytes = upload.finish(length).await?;
         drop(counted);
         let _protected = activity.protect();
 
         // The permit and the reservation move with the bytes, since decoding goes on if the call ends.
-        let decoder = daemon.request_budget.decoder(class).await;
+        let decoder = budget.decoder(class).await;
         let mut record = self.record.clone();
         let decode = move || {
             let message = method.decode(Bytes::from(bytes).split_off(PREFIX_BYTES));
@@ -181,7 +199,14 @@ impl<'a> Submission<'a> {
         if Class::of(Some(request.kind)) == Class::Sealing {
             daemon.winning_post_is_warm().await;
         }
-        (daemon.jobs).submit(id, request, reservation, self.call, &self.record)
+        match (daemon.jobs).submit(id, request, reservation, self.call, &self.record) {
+            // The drain began while it was uploaded.
+            Err(refusal) if is_held && refusal.code() == Code::Unavailable => {
+                self.obstacle = Some(Obstacle::Drain);
+                Err(last_refusal(daemon).await)
+            }
+            outcome => outcome,
+        }
     }
 }
 
@@ -194,7 +219,11 @@ impl Drop for Submission<'_> {
         record.outcome = Outcome::Refused;
         if record.cause.is_none() {
             record.outcome = Outcome::Cancelled;
-            record.cause = Some(self.call.reason_for_leaving());
+            let reason = self.call.reason_for_leaving();
+            record.cause = Some(match self.obstacle {
+                Some(obstacle) => format!("{reason} {}", obstacle.description()),
+                None => reason,
+            });
         }
         record.late = self.call.has_reached_deadline();
         record.total_ms = self.call.start.elapsed().as_millis() as u64;

@@ -80,6 +80,14 @@ impl JobTable {
         self.state.lock().limits = limits;
     }
 
+    /// How many more jobs of this class would be admitted now.
+    pub fn free_places(&self, class: Class) -> usize {
+        let state = self.state.lock();
+        let jobs = state.running.values();
+        let taken = jobs.filter(|(job, _)| Class::of(Some(job.info.label.kind)) == class);
+        state.limits.queued_jobs.saturating_sub(taken.count())
+    }
+
     /// Joins the running job with this id, or starts it. `record` describes the call and its request.
     pub fn submit(
         self: &Arc<Self>,

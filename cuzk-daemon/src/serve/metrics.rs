@@ -247,6 +247,11 @@ impl Scrape {
             now.queued_bytes as f64,
         )?;
         self.gauge(
+            "cuzk_held_calls",
+            "Sealing calls that wait for their key, for room or for the next daemon",
+            now.held_calls as f64,
+        )?;
+        self.gauge(
             "cuzk_host_memory_used_bytes",
             "Taken of the host's budget",
             now.host_memory_used as f64,

@@ -1,7 +1,8 @@
 //! `cuzk serve`: the daemon's life, from its first socket to its drain.
 //!
 //! A call passes through `listener`, `connections` and `intake`, which reads it with `upload` within
-//! `request_budget` and decodes it with `submission`. `jobs` hands it to the engine, and `grpc` answers.
+//! `request_budget` and decodes it with `submission`. Sealing may first wait in `holding`. `jobs` hands
+//! it to the engine, and `grpc` answers.
 //! `monitor` follows the engine's events for `history`, `metrics`, `http` and `output`.
 
 mod activity;
@@ -15,6 +16,7 @@ mod derivations;
 pub mod fuzzing;
 mod grpc;
 mod history;
+mod holding;
 mod http;
 mod intake;
 mod jobs;

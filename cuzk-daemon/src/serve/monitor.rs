@@ -55,6 +55,7 @@ impl JobInfo {
 pub struct DaemonStatus {
     pub phase: Phase,
     pub queued_bytes: u64,
+    pub held_calls: u64,
     pub workers_per_device: usize,
     pub key_files: Vec<KeyFiles>,
     pub derivations: Vec<Derivation>,
@@ -205,6 +206,7 @@ impl Monitor {
             host_memory_used: status.host_memory_used,
             host_memory_budget: status.host_memory_budget,
             queued_bytes: daemon.queued_bytes,
+            held_calls: daemon.held_calls,
             workers_per_device: daemon.workers_per_device,
             queues,
             devices: devices.collect(),

@@ -217,7 +217,8 @@ function resources(now) {
   setText(
     byId("summary"),
     `version ${now.version} · up ${duration(now.uptime)} · host memory ${size(now.host_memory_used)} of ` +
-      `${size(now.host_memory_budget)} · requests ${size(now.queued_bytes)}`,
+      `${size(now.host_memory_budget)} · requests ${size(now.queued_bytes)}` +
+      (now.held_calls > 0 ? ` · sealing calls held ${now.held_calls}` : ""),
   );
   table("devices", now.devices, (device, index) => ({
     key: index,

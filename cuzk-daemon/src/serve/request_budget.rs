@@ -32,6 +32,8 @@ struct ClassBudget {
     class: Class,
     limit: AtomicU64,
     used: AtomicU64,
+    /// The part of `used` that has been promised to uploads, and has not arrived yet.
+    promised: AtomicU64,
     shortage: Notify,
     decoders: Arc<Semaphore>,
 }
@@ -40,6 +42,8 @@ struct ClassBudget {
 pub struct Reservation {
     budget: Arc<ClassBudget>,
     bytes: u64,
+    /// The part of them that has not arrived yet.
+    promised: u64,
 }
 
 impl RequestBudget {
@@ -50,6 +54,7 @@ impl RequestBudget {
                     class,
                     limit: AtomicU64::new(WINNING_BYTES),
                     used: AtomicU64::new(0),
+                    promised: AtomicU64::new(0),
                     shortage: Notify::new(),
                     decoders: Arc::new(Semaphore::new(DECODERS)),
                 })
@@ -79,11 +84,42 @@ impl RequestBudget {
         decoders.acquire_owned().await.ok()
     }
 
+    /// The bytes that have arrived.
     pub fn used(&self) -> u64 {
-        self.classes
-            .iter()
-            .map(|budget| budget.used.load(Ordering::Relaxed))
-            .sum()
+        let arrived = |budget: &Arc<ClassBudget>| {
+            let used = budget.used.load(Ordering::Relaxed);
+            used.saturating_sub(budget.promised.load(Ordering::Relaxed))
+        };
+        self.classes.iter().map(arrived).sum()
+    }
+
+    /// Refuses a request that would not fit even alone.
+    pub fn check_possible(&self, class: Class, bytes: usize) -> Result<(), Status> {
+        let [bytes, limit] = [bytes as u64, self.classes[class as usize].limit()].map(ByteSize);
+        (bytes <= limit).then_some(()).ok_or_else(|| {
+            Status::resource_exhausted(format!(
+                "no room for {bytes}: limits.queued_bytes is {limit}"
+            ))
+        })
+    }
+
+    /// Sets a request's bytes aside if they fit now, so that its upload cannot run out of room.
+    pub fn promise(&self, class: Class, bytes: usize) -> Option<Reservation> {
+        let budget = self.classes[class as usize].clone();
+        let bytes = bytes as u64;
+        budget.try_take(bytes).then(|| {
+            budget.promised.fetch_add(bytes, Ordering::Relaxed);
+            Reservation {
+                budget,
+                bytes,
+                promised: bytes,
+            }
+        })
+    }
+
+    /// Cuts off the uploads of this class that are slow at this moment.
+    pub fn displace_slow_uploads(&self, class: Class) {
+        self.classes[class as usize].shortage.notify_waiters();
     }
 
     /// Refuses a request that would not fit now. The reservation is empty until the bytes
@@ -96,13 +132,25 @@ impl RequestBudget {
                 budget.used.load(Ordering::Relaxed) + announced <= budget.limit()
             })
             .await?;
-        Ok(Reservation { budget, bytes: 0 })
+        Ok(Reservation {
+            budget,
+            bytes: 0,
+            promised: 0,
+        })
     }
 }
 
 impl ClassBudget {
     fn limit(&self) -> u64 {
         self.limit.load(Ordering::Relaxed)
+    }
+
+    fn try_take(&self, bytes: u64) -> bool {
+        let more = |used| Some(used + bytes).filter(|&used| used <= self.limit());
+        (self
+            .used
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, more))
+        .is_ok()
     }
 
     /// If `attempt` fails, this tells slow uploads to give up their bytes and tries once more.
@@ -126,16 +174,11 @@ impl ClassBudget {
 impl Reservation {
     pub async fn grow(&mut self, bytes: usize) -> Result<(), Status> {
         let budget = &self.budget;
-        let bytes = bytes as u64;
-        let more = |used| Some(used + bytes).filter(|&used| used <= budget.limit());
-        budget
-            .ensure(bytes, || {
-                budget
-                    .used
-                    .fetch_update(Ordering::Relaxed, Ordering::Relaxed, more)
-                    .is_ok()
-            })
-            .await?;
+        let foreseen = self.promised.min(bytes as u64);
+        self.promised -= foreseen;
+        budget.promised.fetch_sub(foreseen, Ordering::Relaxed);
+        let bytes = bytes as u64 - foreseen;
+        (budget.ensure(bytes, || bytes == 0 || budget.try_take(bytes))).await?;
         self.bytes += bytes;
         Ok(())
     }
@@ -149,6 +192,9 @@ impl Reservation {
 impl Drop for Reservation {
     fn drop(&mut self) {
         self.budget.used.fetch_sub(self.bytes, Ordering::Relaxed);
+        self.budget
+            .promised
+            .fetch_sub(self.promised, Ordering::Relaxed);
     }
 }
 

@@ -6,7 +6,7 @@ use std::mem::take;
 use blake2b_simd::blake2bp;
 use cuzk_client::history::Record;
 use cuzk_client::wire::{self, ProveRequest, SubmitProofRequest, KINDS};
-use cuzk_core::filecoin::Request;
+use cuzk_core::filecoin::{CircuitId, Request};
 use prost::bytes::Bytes;
 use prost::encoding::{decode_key, decode_varint, skip_field, DecodeContext, WireType};
 use prost::Message;
@@ -93,14 +93,19 @@ fn count_fields(mut bytes: &[u8], is_wrapper: bool) -> usize {
     count
 }
 
+/// The circuit that a message asks for, if its first fields name one.
+pub fn circuit(message: &SubmitProofRequest) -> Option<CircuitId> {
+    let request = Request::new(wire::kind(message.proof_kind)?, message.registered_proof);
+    request.circuit().ok()
+}
+
 /// Writes into a record what a message says of itself. One that is not whole may end before its
 /// miner and its sector, so they are left out.
 pub fn describe(record: &mut Record, message: &SubmitProofRequest, is_whole: bool) {
     let kind = wire::kind(message.proof_kind);
-    let circuit = kind.and_then(|kind| Request::new(kind, message.registered_proof).circuit().ok());
     record.request_id = shortened_request_id(&message.request_id);
     record.kind = kind.map(|kind| KINDS[wire::index(kind)].1.into());
-    record.circuit = circuit.map(|circuit| circuit.to_string());
+    record.circuit = circuit(message).map(|circuit| circuit.to_string());
     record.miner = is_whole.then_some(message.miner_id);
     record.sector =
         (is_whole && Class::of(kind) == Class::Sealing).then_some(message.sector_number);

@@ -24,7 +24,7 @@ pub struct Upload<'a> {
     bytes: Vec<u8>,
     activity: &'a Activity,
     stall: Duration,
-    /// When the upload began, or went on after it had given way.
+    /// When the upload began, or went on after it had been held or had given way.
     resumed: Instant,
 }
 
@@ -59,15 +59,16 @@ impl<'a> Upload<'a> {
         self.bytes.get(PREFIX_BYTES..).unwrap_or_default()
     }
 
-    /// Reads a large message up to its `length`, and charges its bytes to the budget as they come.
+    /// Reads a large message up to its `length`, and charges its bytes to the reservation as they come.
     /// It gives way to the connection's uploads of more urgent classes.
     pub async fn read_rest(
         &mut self,
         length: usize,
         class: Class,
         budget: &RequestBudget,
+        mut reservation: Reservation,
     ) -> Result<Reservation, Status> {
-        let mut reservation = budget.reserve(class, PREFIX_BYTES + length).await?;
+        self.resumed = Instant::now();
         reservation.grow(self.bytes.len()).await?;
         // This takes only address space: the kernel supplies pages as they are written.
         let missing = length.saturating_sub(self.message().len());

@@ -9,6 +9,7 @@ mod derived_keys;
 mod doctor;
 mod harness;
 mod history;
+mod holding;
 mod interop;
 mod keys;
 mod lifecycle;

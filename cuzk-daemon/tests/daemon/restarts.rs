@@ -14,7 +14,7 @@ use tonic::{Code, Status};
 use crate::harness::{call_prove, framed, sample, until, verifies, Daemon, SLOW};
 
 #[tokio::test]
-async fn a_draining_daemon_refuses_sealing_and_proves_post() {
+async fn a_draining_daemon_refuses_submitted_sealing_and_proves_post() {
     let [running, refused] = [1, 2].map(|seed| sample("snap-2k", seed));
     let posts = [sample("wpost-2k", 1), sample("winning-2k", 1)];
     let mut daemon = Daemon::start(&[SLOW]).await;

@@ -1,0 +1,171 @@
+//! A `Prove` call for sealing waits for what it lacks, since its caller has few tries.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::time::Duration;
+
+use cuzk_client::client::Client;
+use cuzk_client::snapshot::Phase;
+use cuzk_client::wire::{CancelProofRequest, ProveRequest};
+use cuzk_core::filecoin::{ParamsDir, Request};
+use rustix::process::Signal;
+use tokio::task::{JoinHandle, JoinSet};
+use tonic::Code;
+
+use crate::harness::{keys, sample, until, verifies, Daemon, SLOW};
+
+const HELD_CALLS: u64 = 256;
+const CURIOS_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+
+/// Calls as Curio does, with a deadline.
+async fn prove(client: Client, request: Request, timeout: Duration) -> Code {
+    let submit = Some(request.into());
+    let mut call = tonic::Request::new(ProveRequest { submit });
+    call.set_timeout(timeout);
+    let reply = client.engine().prove(call).await;
+    reply.map_or_else(|status| status.code(), |_| Code::Ok)
+}
+
+/// Returns once the daemon holds `count` calls, of which this is the last.
+async fn start_held(daemon: &Daemon, request: Request, count: u64) -> JoinHandle<Code> {
+    let call = tokio::spawn(prove(daemon.client().await, request, CURIOS_TIMEOUT));
+    daemon.when(|now| now.held_calls == count).await;
+    call
+}
+
+async fn cancel(daemon: &Daemon, job_id: String) {
+    let mut engine = daemon.engine().await;
+    let reply = engine.cancel_proof(CancelProofRequest { job_id }).await;
+    assert!(reply.unwrap().get_ref().was_running);
+}
+
+/// A request of a little more than 2 MiB, most of them in a field that SnapDeals ignores.
+fn large(seed: u64) -> Request {
+    let mut request = sample("snap-2k", seed);
+    request.vanilla_proof = vec![0; 2 << 20];
+    request
+}
+
+fn named(name: &str, seed: u64) -> (String, Request) {
+    let mut request = large(seed);
+    request.request_id = name.into();
+    (name.into(), request)
+}
+
+#[tokio::test]
+async fn calls_wait_unread_for_a_full_queue_and_enter_in_their_order() {
+    let running = large(1);
+    for limit in ["limits.queued_jobs = 1", "limits.queued_bytes = '4MiB'"] {
+        let daemon = Daemon::start(&[SLOW, limit]).await;
+        let mut job = daemon.submit(&running).await;
+        let bytes_of_one = daemon.when(|now| now.jobs.len() == 1).await.queued_bytes;
+        let held = [named("second", 2), named("third", 3)];
+        let mut calls = Vec::new();
+        for (count, (_, request)) in (1..).zip(&held) {
+            calls.push(start_held(&daemon, request.clone(), count).await);
+        }
+        assert_eq!(daemon.when(|_| true).await.queued_bytes, bytes_of_one);
+        assert!(daemon.get("/metrics").contains("cuzk_held_calls 2"));
+
+        for (count, (name, _)) in (2..).zip(held) {
+            cancel(&daemon, job).await;
+            let admitted = daemon.logged("admitted", count).await;
+            assert_eq!(admitted["request_id"], name);
+            job = admitted["job"].as_str().unwrap().into();
+        }
+    }
+}
+
+#[tokio::test]
+async fn held_calls_are_bounded_and_leave_their_connection_to_a_post() {
+    let post = sample("winning-2k", 1);
+    let mut sealing = sample("snap-2k", 2);
+    // This fills a stream's window.
+    sealing.vanilla_proof = vec![0; 1 << 19];
+    let daemon = Daemon::start(&[SLOW, "limits.queued_jobs = 1"]).await;
+    daemon.submit(&sample("snap-2k", 1)).await;
+    let client = daemon.client().await;
+    let mut calls = JoinSet::new();
+    for _ in 0..=HELD_CALLS {
+        calls.spawn(prove(client.clone(), sealing.clone(), CURIOS_TIMEOUT));
+    }
+    let first_answer = calls.join_next().await.unwrap().unwrap();
+    assert_eq!(first_answer, Code::ResourceExhausted);
+    let proved = client.prove(post.clone()).await.unwrap();
+    assert!(verifies(&post, &proved.proof));
+
+    calls.shutdown().await;
+    daemon.when(|now| now.held_calls == 0).await;
+}
+
+#[tokio::test]
+async fn a_held_call_gives_up_its_connection_only_when_a_post_has_no_other() {
+    let post = sample("wpost-2k", 1);
+    let daemon = Daemon::start(&[SLOW, "limits = { queued_jobs = 1, connections = 3 }"]).await;
+    daemon.submit(&sample("snap-2k", 1)).await;
+    let first = start_held(&daemon, sample("snap-2k", 2), 1).await;
+    let second = start_held(&daemon, sample("snap-2k", 3), 2).await;
+    assert!(daemon.proves(&post).await);
+    assert!(!first.is_finished() && !second.is_finished());
+
+    let client = daemon.client().await;
+    let third = prove(client.clone(), sample("snap-2k", 4), CURIOS_TIMEOUT);
+    let _third = tokio::spawn(third);
+    until(async || (client.snapshot().await.unwrap().held_calls == 3).then_some(())).await;
+    assert!(daemon.proves(&post).await);
+}
+
+#[tokio::test]
+async fn a_call_with_a_deadline_waits_for_its_key_and_the_history_says_so() {
+    let request = sample("snap-2k", 1);
+    let daemon = Daemon::start(&[SLOW, "srs.param_cache = 'keys'"]).await;
+    let client = daemon.client().await;
+    let without_deadline = client.prove(request.clone()).await.unwrap_err();
+    assert!(without_deadline.to_string().contains("the file is missing"));
+
+    let brief = prove(client.clone(), request.clone(), Duration::from_secs(2)).await;
+    assert!([Code::DeadlineExceeded, Code::Cancelled].contains(&brief));
+    let cause = until(async || client.history().await.unwrap().get(1)?.cause.clone()).await;
+    assert!(cause.ends_with("its key files are missing"), "{cause}");
+
+    let _call = start_held(&daemon, request.clone(), 1).await;
+    let circuit = request.circuit().unwrap();
+    fs::create_dir(daemon.path("keys")).unwrap();
+    let [from, to] = [keys().into(), daemon.path("keys")].map(ParamsDir::new);
+    symlink(from.proving_key(circuit), to.proving_key(circuit)).unwrap();
+    symlink(from.verifying_key(circuit), to.verifying_key(circuit)).unwrap();
+    daemon.when(|now| !now.keys.is_empty()).await;
+}
+
+#[tokio::test]
+async fn a_request_that_can_never_fit_is_refused_at_once() {
+    let daemon = Daemon::start(&["limits.queued_bytes = '2MiB'"]).await;
+    let code = prove(daemon.client().await, large(1), CURIOS_TIMEOUT).await;
+    assert_eq!(code, Code::ResourceExhausted);
+}
+
+#[tokio::test]
+async fn a_restart_costs_a_call_only_one_of_its_three_tries() {
+    let (name, request) = named("waiting", 2);
+    let mut daemon = Daemon::stopped(&[SLOW], "");
+    daemon.hold_socket();
+    daemon.restart().await;
+    let job = daemon.submit(&sample("snap-2k", 1)).await;
+    daemon.signal(Signal::TERM);
+    daemon.when(|now| now.phase == Phase::Draining).await;
+
+    let client = daemon.client().await;
+    let (failures, mut failed) = tokio::sync::mpsc::unbounded_channel();
+    let _curio = tokio::spawn(async move {
+        for _ in 0..3 {
+            let _ = failures.send(prove(client.clone(), request.clone(), CURIOS_TIMEOUT).await);
+        }
+    });
+    daemon.when(|now| now.held_calls == 1).await;
+    cancel(&daemon, job).await;
+    assert!(daemon.exit().await.success());
+    daemon.restart().await;
+    assert_eq!(daemon.logged("admitted", 1).await["request_id"], name);
+    assert_eq!(failed.try_recv(), Ok(Code::Unavailable));
+    assert!(failed.is_empty());
+}
