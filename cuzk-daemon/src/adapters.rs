@@ -11,10 +11,12 @@ use cuzk_client::address::Address;
 use serde_json::json;
 use tokio::signal::unix::{signal, SignalKind};
 use tokio::sync::Notify;
+use tracing_appender::non_blocking::NonBlocking;
 use tracing_subscriber::filter::{EnvFilter, LevelFilter};
 
 use crate::arguments::Options;
 use crate::failure::Failure;
+use crate::log_queue::{flush, non_blocking};
 use crate::program::block_on;
 use crate::report::Report;
 
@@ -66,8 +68,9 @@ fn host_and_port(text: &str) -> Result<String, &'static str> {
 
 impl Command {
     pub fn run(&self, options: &Options) -> Result<Report, Failure> {
-        start_log(options.json);
-        block_on(async {
+        let (log, log_guard) = non_blocking(io::stderr());
+        start_log(options.json, log);
+        let outcome = block_on(async {
             match self {
                 Self::Processor { stage, daemon } => damocles::run(*stage, daemon.remote.clone())
                     .await
@@ -75,12 +78,14 @@ impl Command {
                 Self::LotusWorker(flags) => run_worker(flags).await?,
             }
             Ok(Report::new(String::new(), json!({ "stopped": true })))
-        })
+        });
+        flush(|| drop(log_guard));
+        outcome
     }
 }
 
 /// The log goes to standard error, because a processor's standard output is its protocol.
-fn start_log(as_json: bool) {
+fn start_log(as_json: bool, writer: NonBlocking) {
     let filter = EnvFilter::builder()
         .with_default_directive(LevelFilter::INFO.into())
         .from_env_lossy();
@@ -88,7 +93,7 @@ fn start_log(as_json: bool) {
         .with_env_filter(filter)
         .with_target(false)
         .log_internal_errors(false)
-        .with_writer(io::stderr);
+        .with_writer(writer);
     let _ = match as_json {
         true => log.json().flatten_event(true).try_init(),
         false => log.try_init(),

@@ -10,6 +10,7 @@ mod failure;
 mod files;
 mod key_directory;
 pub mod limits;
+mod log_queue;
 mod params;
 pub mod preload;
 mod program;

@@ -12,7 +12,7 @@ use crate::arguments::{Arguments, Command, Options};
 use crate::failure::Failure;
 use crate::report::Report;
 use crate::settings::{Settings, Source};
-use crate::{doctor, proofs, serve};
+use crate::{doctor, log_queue, proofs, serve};
 
 pub fn block_on(work: impl Future<Output = Result<Report, Failure>>) -> Result<Report, Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -82,16 +82,13 @@ pub fn main(
     }
     let report = run(&options, &command, adjust).unwrap_or_else(Report::of_failure);
     let uses_stderr = command.writes_to_stdout();
-    if !matches!(command, Command::Serve(_)) {
+    if !matches!(command, Command::Serve(_) | Command::Adapter(_)) {
         return print(report, options.json, uses_stderr);
     }
 
-    // The daemon must end even if nobody reads its log, and then its last words cannot be written.
+    // These must end even if nobody reads their logs, and then their last words cannot be written.
     let exit_code = (report.failure.as_ref()).map_or(ExitCode::SUCCESS, Failure::exit_code);
-    let (printed, wait) = std::sync::mpsc::channel();
-    let _ = std::thread::Builder::new()
-        .spawn(move || printed.send(print(report, options.json, uses_stderr)));
-    let _ = wait.recv_timeout(serve::FLUSH_TIMEOUT);
+    log_queue::flush(move || _ = print(report, options.json, uses_stderr));
     exit_code
 }
 

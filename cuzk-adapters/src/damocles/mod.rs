@@ -11,6 +11,7 @@ use std::io::{self, BufRead, Read, Write};
 use std::sync::Arc;
 
 use cuzk_client::address::Address;
+use rustix::event::{poll, PollFd, PollFlags};
 use serde_json::json;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -39,8 +40,12 @@ pub async fn run(stage: Stage, daemon: Address) -> Result<(), ProcessorError> {
     let prover = Arc::new(Prover::new(daemon));
     let mut lines = read_in_background();
     let mut open_requests = JoinSet::new();
+    let mut parent_has_gone = watch_output();
     loop {
         tokio::select! {
+            Some(()) = parent_has_gone.recv(), if !open_requests.is_empty() => {
+                return Err(ProcessorError::Write(io::ErrorKind::BrokenPipe.into()));
+            }
             Some(line) = lines.recv() => {
                 let line = line.map_err(ProcessorError::Read)?;
                 open_requests.spawn(answer(prover.clone(), stage, line));
@@ -87,6 +92,18 @@ fn write_line(line: &str) -> Result<(), ProcessorError> {
     writeln!(stdout, "{line}")
         .and_then(|()| stdout.flush())
         .map_err(ProcessorError::Write)
+}
+
+/// Tells when standard output has lost its reader, so that no proof is made that no one could get.
+fn watch_output() -> mpsc::Receiver<()> {
+    let (sender, receiver) = mpsc::channel(1);
+    std::thread::spawn(move || {
+        // An error or a hang-up is reported although no event is asked for.
+        let stdout = io::stdout();
+        let wait = || poll(&mut [PollFd::new(&stdout, PollFlags::empty())], None);
+        rustix::io::retry_on_intr(wait).map(|_| sender.blocking_send(()))
+    });
+    receiver
 }
 
 /// The lines of standard input that are not blank.

@@ -33,7 +33,6 @@ pub mod tls;
 mod upload;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use cuzk_client::snapshot::Phase;
 use cuzk_client::wire::proving_engine_server::SERVICE_NAME;
@@ -55,12 +54,11 @@ use self::monitor::Monitor;
 use self::output::LogFilter;
 use self::preloads::Preloads;
 use crate::failure::Failure;
+use crate::log_queue::{flush, non_blocking};
 use crate::settings::Source;
 
 /// The threads that move bytes and answer small calls.
 const NETWORK_THREADS: usize = 4;
-/// How long the exit waits for each of the history, the log and the last report to be written.
-pub const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 /// The file descriptors that connections leave for keys, the GPU's driver and the daemon's own files.
 const RESERVED_DESCRIPTORS: u64 = 128;
 
@@ -87,8 +85,8 @@ pub fn run(source: Source, adjust: &dyn Fn(Config) -> Config) -> Result<(), Fail
         },
     );
 
-    let (log, log_guard) = output::non_blocking(std::io::stdout());
-    let (timeline, timeline_guard) = output::non_blocking(std::io::stderr());
+    let (log, log_guard) = non_blocking(std::io::stdout());
+    let (timeline, timeline_guard) = non_blocking(std::io::stderr());
     let log_filter = output::start_log(&settings, log);
     settings
         .warnings
@@ -110,22 +108,15 @@ pub fn run(source: Source, adjust: &dyn Fn(Config) -> Config) -> Result<(), Fail
         let config = adjust(settings.engine());
         let daemon = Daemon::new(settings, config, tls, monitor.clone())?;
         let outcome = serve(daemon, listeners, signals, source, log_filter).await;
-        flush(move || monitor.history.close()).await;
+        flush(move || monitor.history.close());
         outcome
     };
-    let outcome = runtime.block_on(async {
-        let outcome = start.await;
-        // A guard whose queue is full complains on standard output, which blocks if that has stalled.
-        flush(|| drop((timeline_guard, log_guard))).await;
-        outcome
-    });
+    let outcome = runtime.block_on(start);
+    // A guard whose queue is full complains on standard output, which blocks if that has stalled.
+    flush(|| drop((timeline_guard, log_guard)));
     // Work on a poisoned device, or the loading of a key, may not end soon, so it is not awaited.
     runtime.shutdown_background();
     outcome
-}
-
-async fn flush(write: impl FnOnce() + Send + 'static) {
-    let _ = tokio::time::timeout(FLUSH_TIMEOUT, tokio::task::spawn_blocking(write)).await;
 }
 
 async fn serve(

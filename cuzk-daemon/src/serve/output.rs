@@ -1,25 +1,11 @@
 //! The daemon's two outputs: its log on standard output, and the timeline on standard error.
 
-use std::io::Write;
-
 use cuzk_client::history::{Outcome, Record};
-use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
+use tracing_appender::non_blocking::NonBlocking;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{fmt, reload, EnvFilter, Registry};
 
 use crate::settings::Settings;
-
-const BUFFERED_LINES: usize = 1 << 14;
-
-/// A writer with a thread of its own, so that a reader that stalls loses lines and never holds up a
-/// proof. Dropping the guard flushes it.
-pub fn non_blocking(output: impl Write + Send + 'static) -> (NonBlocking, WorkerGuard) {
-    NonBlockingBuilder::default()
-        .lossy(true)
-        .buffered_lines_limit(BUFFERED_LINES)
-        .thread_name("cuzk-output")
-        .finish(output)
-}
 
 /// Changes which lines the log has.
 pub struct LogFilter(reload::Handle<EnvFilter, Registry>);

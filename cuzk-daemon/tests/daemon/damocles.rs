@@ -2,7 +2,7 @@
 //!
 //! That crate's task types come only with its OpenCL prover, so the tasks here are plain JSON.
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +16,9 @@ use tokio::sync::oneshot::{self, Receiver};
 use vc_processors::core::ext::{BoxedFinalizeHook, BoxedPrepareHook, ProducerBuilder};
 use vc_processors::core::{Processor, Task};
 
-use crate::harness::{cuzk, sample, verifies, with_derived_keys, Daemon, PROGRAM, SLOW};
+use crate::harness::{
+    cuzk, sample, until, verifies, with_derived_keys, Daemon, Process, PROGRAM, SLOW,
+};
 
 #[derive(Debug, Serialize, Deserialize)]
 struct C2(Value);
@@ -127,7 +129,7 @@ async fn a_task_waits_through_a_daemon_that_is_down_full_killed_or_without_its_k
     let mut daemon = Daemon::start(&["limits.queued_jobs = 1", SLOW]).await;
     daemon.submit(&other).await;
     let task = processor::<SnapProve>(&daemon)(snap_prove(&request));
-    daemon.logged("refused", 2).await;
+    daemon.when(|now| now.held_calls == 1).await;
     daemon.ask(&format!("cancel {}", other.request_id));
     daemon.logged("admitted", 2).await;
     daemon.signal(Signal::KILL);
@@ -180,4 +182,47 @@ fn without_a_daemon_it_is_ready_and_answers_every_line_that_has_an_id() {
     assert!(answers
         .iter()
         .all(|answer| answer["err_msg"].is_string() && answer["output"].is_null()));
+}
+
+/// A processor whose pipes are all left to the test.
+fn piped_processor(address: &str) -> Process {
+    let mut command = cuzk();
+    command.args(["processor", "snap_prove", "--remote", address]);
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    Process(command.spawn().unwrap())
+}
+
+#[tokio::test]
+async fn it_answers_and_ends_although_no_one_reads_its_log() {
+    let mut processor = piped_processor("unix:///nonexistent/cuzk.sock");
+    let mut input = processor.0.stdin.take().unwrap();
+    let mut answers = BufReader::new(processor.0.stdout.take().unwrap()).lines();
+    answers.next().unwrap().unwrap();
+    // Each of these is two lines of the log, and together they are more than a pipe holds.
+    for id in 0..1000 {
+        writeln!(input, "{}", json!({ "id": id, "task": 3 })).unwrap();
+        assert!(answers.next().unwrap().unwrap().contains("err_msg"));
+    }
+    drop(input);
+    assert!(until(async || processor.0.try_wait().unwrap())
+        .await
+        .success());
+}
+
+#[tokio::test]
+async fn it_gives_its_task_up_when_its_parent_has_gone() {
+    let task = snap_prove(&sample("snap-2k", 1));
+    let daemon = Daemon::start(&[SLOW]).await;
+    let mut processor = piped_processor(&daemon.address);
+    let mut input = processor.0.stdin.take().unwrap();
+    writeln!(input, "{}", json!({ "id": 1, "task": task })).unwrap();
+    daemon.logged("admitted", 1).await;
+    drop((input, processor.0.stdout.take()));
+    let status = until(async || processor.0.try_wait().unwrap()).await;
+    assert_eq!(status.code(), Some(1));
+    daemon.when(|now| now.jobs.is_empty()).await;
+    assert_eq!(daemon.ask("jobs")["jobs"][0]["outcome"], "cancelled");
 }
