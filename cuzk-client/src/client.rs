@@ -18,6 +18,7 @@ use crate::wire::{
     MAX_MESSAGE_BYTES,
 };
 
+const PARTITION_PROOF_BYTES: usize = 192;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A proof can take any time, so it is unanswered pings that tell of a daemon which has frozen.
 const PING_INTERVAL: Duration = Duration::from_secs(1);
@@ -67,6 +68,20 @@ fn explain(status: &tonic::Status) -> String {
              daemon.allow_from, the port is that for HTTP or TLS and not daemon.listen, or the \
              daemon has ended"
         ),
+    }
+}
+
+/// A result, unless it has no proof. A caller that passed one on would spend a message of the chain on it.
+fn with_proof(result: AwaitProofResponse) -> Result<AwaitProofResponse, ClientError> {
+    match (result.status(), result.proof.len()) {
+        (Status::Completed, PARTITION_PROOF_BYTES..) => Ok(result),
+        (Status::Completed, bytes) => Err(ClientError::Job(
+            Status::Failed,
+            format!(
+                "the daemon gave {bytes} bytes, and a proof has at least {PARTITION_PROOF_BYTES}"
+            ),
+        )),
+        (status, _) => Err(ClientError::Job(status, result.error_message)),
     }
 }
 
@@ -125,10 +140,7 @@ impl Client {
             .into_iter()
             .find(|form| named.is_some_and(|name| name.as_bytes() == form.to_string().as_bytes()));
         let result = reply.into_inner().result.unwrap_or_default();
-        match result.status() {
-            Status::Completed => Ok((result, key_form)),
-            status => Err(ClientError::Job(status, result.error_message)),
-        }
+        Ok((with_proof(result)?, key_form))
     }
 
     /// What the daemon is doing.
@@ -143,5 +155,24 @@ impl Client {
         let call = impatient(GetHistoryRequest {});
         let reply = self.monitor().get_history(call).await?;
         Ok(serde_json::from_str(&reply.into_inner().json)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_completed_job_without_a_whole_proof_has_failed() {
+        let completed = |bytes| AwaitProofResponse {
+            status: Status::Completed.into(),
+            proof: vec![1; bytes],
+            ..Default::default()
+        };
+        for bytes in [0, 191] {
+            let outcome = with_proof(completed(bytes));
+            assert!(matches!(outcome, Err(ClientError::Job(Status::Failed, _))));
+        }
+        assert_eq!(with_proof(completed(192)).unwrap().proof.len(), 192);
     }
 }
