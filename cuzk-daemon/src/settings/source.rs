@@ -28,12 +28,17 @@ impl Source {
         Settings::load(&self.options, &self.flags)
     }
 
-    /// Reads the settings of a running daemon anew. A file that is gone does not mean the defaults.
+    /// Reads the settings of a running daemon anew. A file that is gone or empty does not mean the
+    /// defaults.
     pub fn read_again(&self, running: &Settings) -> Result<Settings, Failure> {
         match &running.file {
             Some(file) if files::is_standard(file) || !file.is_file() => Err(files::bad_file(
                 file,
                 "it is gone, or can be read only once",
+            )),
+            Some(file) if file.metadata().is_ok_and(|file| file.len() == 0) => Err(files::bad_file(
+                file,
+                "it is empty, as a full disk leaves a file; for the defaults, write a comment into it",
             )),
             _ => self.read(),
         }

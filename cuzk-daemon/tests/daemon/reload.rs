@@ -48,7 +48,7 @@ async fn a_reload_applies_what_it_can_and_names_the_rest() {
 }
 
 #[tokio::test]
-async fn a_bad_or_missing_file_changes_nothing_and_the_log_level_follows_a_good_one() {
+async fn a_bad_empty_or_missing_file_changes_nothing_and_the_log_level_follows_a_good_one() {
     let daemon = Daemon::start(&[]).await;
     daemon.configure(&[
         "daemon.allow_from = ['127.0.0.2']",
@@ -63,6 +63,10 @@ async fn a_bad_or_missing_file_changes_nothing_and_the_log_level_follows_a_good_
     std::fs::remove_file(daemon.path("cuzk.toml")).unwrap();
     daemon.signal(Signal::HUP);
     daemon.logged("cannot reload", 2).await;
+    std::fs::write(daemon.path("cuzk.toml"), "").unwrap();
+    daemon.signal(Signal::HUP);
+    let error = daemon.logged("cannot reload", 3).await;
+    assert!(error["error"].as_str().unwrap().contains("it is empty"));
     assert!(daemon.get("/ready").contains(" 200 "));
 
     daemon.configure(&["logging.level = 'debug'"]);
