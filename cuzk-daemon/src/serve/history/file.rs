@@ -6,10 +6,10 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use cuzk_client::history::Record;
-use tempfile::NamedTempFile;
 
 const HEADER: &str = "cuzk history 1\n";
 /// How far the file may grow beyond its size when it was last replaced.
@@ -81,11 +81,16 @@ impl HistoryFile {
         let write = || -> io::Result<File> {
             let directory = self.path.parent().unwrap_or(".".as_ref());
             fs::create_dir_all(directory)?;
-            let mut file = NamedTempFile::new_in(directory)?;
+            // The name is always the same, so what a killed daemon has left is used up by the next.
+            let partial = self.path.with_added_extension("partial");
+            let mut options = File::options();
+            let options = options.write(true).create(true).truncate(true).mode(0o600);
+            let mut file = options.open(&partial)?;
             let lines: String = records.iter().map(line).collect();
             file.write_all([HEADER, &lines].concat().as_bytes())?;
-            file.as_file().sync_data()?;
-            Ok(file.persist(&self.path)?)
+            file.sync_data()?;
+            fs::rename(partial, &self.path)?;
+            Ok(file)
         };
         self.open = Some(write().map_err(|error| HistoryError::Io(self.path.clone(), error))?);
         self.appended_bytes = 0;

@@ -76,3 +76,14 @@ fn a_damaged_or_torn_line_costs_only_its_own_record() {
     assert_eq!(read(&later), "1 new failed");
     assert_eq!(fs::read_to_string(&path).unwrap(), later);
 }
+
+#[test]
+fn what_a_killed_daemon_was_writing_is_gone_after_the_next_start() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("history");
+    fs::write(&path, VERSION_1).unwrap();
+    fs::write(path.with_extension("partial"), VERSION_1.repeat(9)).unwrap();
+    History::open(Some(&path)).close();
+    assert_eq!(directory.path().read_dir().unwrap().count(), 1);
+    assert_eq!(fs::read_to_string(&path).unwrap().lines().count(), 3);
+}
