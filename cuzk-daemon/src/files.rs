@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -9,6 +10,9 @@ use cuzk_core::KeyProblem;
 use tempfile::NamedTempFile;
 
 use crate::failure::Failure;
+
+/// Those of the files in the directories of keys and of derived keys.
+const KEY_EXTENSIONS: [&str; 5] = ["params", "vk", "srs", "derived", "checkpoint"];
 
 pub fn is_standard(path: &Path) -> bool {
     path == Path::new("-")
@@ -34,17 +38,26 @@ pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>, Failure> {
 
 pub fn read_even_empty(path: &Path, limit: usize) -> Result<Vec<u8>, Failure> {
     let read = || -> io::Result<Vec<u8>> {
-        let source: Box<dyn Read> = match is_standard(path) {
-            true => Box::new(io::stdin()),
-            false => Box::new(File::open(path)?),
-        };
-        let mut bytes = Vec::new();
-        source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
-        match bytes.len() {
-            length if length > limit => Err(io::Error::other(format!(
+        let too_large = || {
+            io::Error::other(format!(
                 "the file is larger than the limit of {limit} bytes"
-            ))),
-            _ => Ok(bytes),
+            ))
+        };
+        let mut source = match is_standard(path) {
+            true => File::from(io::stdin().as_fd().try_clone_to_owned()?),
+            false => File::open(path)?,
+        };
+        // The length of a pipe is zero, so its limit is checked again below.
+        let length = source.metadata()?.len();
+        if length > limit as u64 {
+            return Err(too_large());
+        }
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(length as usize)?;
+        (&mut source).take(limit as u64).read_to_end(&mut bytes)?;
+        match bytes.len() == limit && source.read(&mut [0])? > 0 {
+            true => Err(too_large()),
+            false => Ok(bytes),
         }
     };
     let bytes = read().map_err(|cause| match (cause.kind(), path.read_link()) {
@@ -96,7 +109,7 @@ impl Output {
         let target = path.canonicalize().unwrap_or_else(|_| path.into());
         let is_key = |path: &Path| {
             path.extension()
-                .is_some_and(|e| e == "params" || e == "vk" || e == "srs")
+                .is_some_and(|extension| KEY_EXTENSIONS.iter().any(|key| extension == *key))
         };
         if is_key(path) || is_key(&target) {
             return Err(refuse(&"that is a key file's name"));
@@ -137,6 +150,9 @@ fn partial_beside(path: &Path) -> io::Result<NamedTempFile> {
 
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut partial = partial_beside(path)?;
+    if let Ok(replaced) = path.metadata() {
+        partial.as_file().set_permissions(replaced.permissions())?;
+    }
     partial.write_all(bytes)?;
     partial.as_file().sync_all()?;
     partial.persist(path)?;

@@ -238,12 +238,38 @@ fn nothing_of_the_users_is_overwritten() {
         2,
         &["key file"],
     );
+    shell.fails(&prove_to("some.params.derived"), 2, &["key file"]);
     shell.fails(
         &prove_to("nowhere/proof"),
         2,
         &["nowhere/proof", "cannot write"],
     );
     assert!([&key, &request].map(|path| fs::read(path).unwrap()) == before);
+}
+
+#[test]
+fn an_output_keeps_the_mode_of_the_file_that_it_replaces() {
+    use std::os::unix::fs::PermissionsExt;
+    let shell = Shell(tempfile::tempdir().unwrap());
+    let output = shell.path("private.json");
+    fs::write(&output, "").unwrap();
+    fs::set_permissions(&output, fs::Permissions::from_mode(0o600)).unwrap();
+    shell.succeeds("request wpost-2k --output private.json");
+    let written = output.metadata().unwrap();
+    assert!(written.len() > 0 && written.permissions().mode() & 0o777 == 0o600);
+}
+
+#[test]
+fn a_request_above_the_limit_is_refused_without_the_memory_to_read_it() {
+    let shell = Shell(tempfile::tempdir().unwrap());
+    let huge = fs::File::create(shell.path("huge.json")).unwrap();
+    huge.set_len((1 << 30) + 1).unwrap();
+    let script = "ulimit -v 900000; exec \"$0\" prove huge.json --output proof --device cpu";
+    let mut command = Command::new("sh");
+    command.args(["-c", script, env!("CARGO_BIN_EXE_cuzk")]);
+    let output = command.current_dir(&shell.0).output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert!(message.contains("limit of 1073741824 bytes"), "{message}");
 }
 
 #[test]
