@@ -33,13 +33,14 @@ impl UnaryService<ProveRequest> for Prove {
         let _ = self.0.send(call.into_inner().submit.unwrap_or_default());
         let result = Some(AwaitProofResponse {
             status: JobStatus::Completed.into(),
+            proof: vec![0; 192],
             ..Default::default()
         });
         ready(Ok(Response::new(ProveResponse { result })))
     }
 }
 
-/// It answers `Prove` with an empty proof, and has no other method.
+/// It answers `Prove` with a proof of zeros, and has no other method.
 pub async fn daemon() -> Result<StandIn<SubmitProofRequest>> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let address = listener.local_addr()?;
