@@ -11,7 +11,7 @@ use tempfile::NamedTempFile;
 
 use crate::failure::Failure;
 
-/// Those of the files in the directories of keys and of derived keys.
+/// The extensions of stock keys, derived keys and their checkpoints, which no output may replace.
 const KEY_EXTENSIONS: [&str; 5] = ["params", "vk", "srs", "derived", "checkpoint"];
 
 pub fn is_standard(path: &Path) -> bool {

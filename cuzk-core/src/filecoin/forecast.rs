@@ -92,12 +92,10 @@ impl Config {
                 .unwrap_or_else(|| default_host_memory() as usize),
             candidates: candidates.collect::<Result<_, _>>()?,
         };
-        let all: Vec<_> = (0..circuits.len()).collect();
-        let plan = forecaster.plan(forecaster.budget, &all, 0);
+        let plan = MachinePlan::new(&forecaster.machine(0), &forecaster.all_keys());
         Ok(MachineForecast {
-            circuits: all
-                .iter()
-                .map(|&index| forecaster.circuit(&plan, index))
+            circuits: (0..circuits.len())
+                .map(|index| forecaster.circuit(&plan, index))
                 .collect(),
             device_bytes: plan
                 .device_bytes
@@ -167,17 +165,18 @@ impl Forecaster<'_> {
         HostMemory::new(budget, self.config.contention, gpus)
     }
 
-    fn plan(&self, budget: usize, order: &[usize], loan_bytes: usize) -> MachinePlan {
-        let machine = Machine {
+    fn machine(&self, loan_bytes: usize) -> Machine {
+        Machine {
             devices: self.profiles.clone(),
             leaves_room: self.config.leaves_room(),
-            host_bytes: self.memory(budget).keys.total(),
+            host_bytes: self.memory(self.budget).keys.total(),
             loan_bytes,
-        };
-        let keys = order
-            .iter()
-            .map(|&index| self.candidates[index].key.clone());
-        MachinePlan::new(&machine, &keys.collect::<Vec<_>>())
+        }
+    }
+
+    fn all_keys(&self) -> Vec<PlannedKey> {
+        let keys = self.candidates.iter().map(|candidate| &candidate.key);
+        keys.cloned().collect()
     }
 
     fn circuit(&self, together: &MachinePlan, index: usize) -> CircuitForecast {
@@ -185,7 +184,8 @@ impl Forecaster<'_> {
         let mut plans = together.keys[index].clone();
         let is_displaced = plans.iter().all(Result::is_err);
         if is_displaced {
-            plans = self.plan(self.budget, &[index], 0).keys.remove(0);
+            let alone = std::slice::from_ref(&candidate.key);
+            plans = MachinePlan::new(&self.machine(0), alone).keys.remove(0);
         }
         let witness_fits = |budget| {
             let memory = self.memory(budget).witnesses;
@@ -215,18 +215,8 @@ impl Forecaster<'_> {
     }
 
     fn derivation_shortage(&self, candidate: &Candidate) -> Option<Error> {
-        let keys: Vec<_> = self
-            .candidates
-            .iter()
-            .map(|other| other.key.clone())
-            .collect();
-        let machine = Machine {
-            devices: self.profiles.clone(),
-            leaves_room: false,
-            host_bytes: self.memory(self.budget).keys.total(),
-            loan_bytes: candidate.derivation_bytes,
-        };
-        let shortage = MachinePlan::loan_shortage(&machine, &keys)?;
+        let machine = self.machine(candidate.derivation_bytes);
+        let shortage = MachinePlan::loan_shortage(&machine, &self.all_keys())?;
         Some(Error::Device(shortage.into()))
     }
 

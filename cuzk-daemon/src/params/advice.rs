@@ -69,7 +69,7 @@ impl Diagnosis {
         let mut diagnosis = Self::new(error, |_| "move it away and derive it again".into());
         if diagnosis.condition == Condition::Missing {
             diagnosis.fix = None;
-        } else if problem_of(error).is_some_and(KeyProblem::is_damage) {
+        } else if is_damage(error) {
             diagnosis.fix = Some("`cuzk params derive` derives it again".into());
         }
         diagnosis
@@ -169,6 +169,11 @@ impl Diagnosis {
             )),
         })
     }
+}
+
+/// Whether an error says that a key file is damaged.
+pub fn is_damage(error: &Error) -> bool {
+    problem_of(error).is_some_and(KeyProblem::is_damage)
 }
 
 fn problem_of(error: &Error) -> Option<&KeyProblem> {

@@ -3,17 +3,13 @@
 use std::time::Instant;
 
 use cuzk_core::filecoin::CircuitId;
-use cuzk_core::{Engine, Error};
+use cuzk_core::Engine;
 use serde_json::json;
 
-use super::advice::{Condition, Diagnosis};
+use super::advice::{is_damage, Condition, Diagnosis};
 use super::key_settings::KeySettings;
 use crate::failure::Failure;
 use crate::report::Report;
-
-fn is_damage(error: &Error) -> bool {
-    matches!(error, Error::Key { problem, .. } if problem.is_damage())
-}
 
 pub async fn derive(settings: &KeySettings, named: &[CircuitId]) -> Result<Report, Failure> {
     let circuits = match named {

@@ -28,7 +28,7 @@ const GOAWAY_HEAD_START: Duration = Duration::from_millis(250);
 
 pub struct HeldCalls {
     places: Semaphore,
-    /// Lets calls in by their order of arrival.
+    /// Held by the call that is next. The lock is fair, so calls enter in their order of arrival.
     turn: Mutex<()>,
     /// The calls that have been let in, and are not jobs yet.
     entering: AtomicUsize,
@@ -43,7 +43,7 @@ pub enum Obstacle {
 }
 
 impl Obstacle {
-    /// Ends a sentence of the history.
+    /// The clause that the history adds to the reason why a held call ended.
     pub fn description(self) -> &'static str {
         match self {
             Self::MissingKey => "while the call was held, because its key files are missing",

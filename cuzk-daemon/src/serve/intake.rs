@@ -106,7 +106,7 @@ struct Submission<'a> {
     activity: &'a Activity,
     call: &'a Call,
     record: Record,
-    /// What it is held for, if it is.
+    /// What the call is waiting for while it is held. The history names it if the caller leaves.
     obstacle: Option<Obstacle>,
     is_admitted: bool,
 }
@@ -153,9 +153,9 @@ impl<'a> Submission<'a> {
         let _post_is_protected = may_be_post.then(|| activity.protect());
 
         let budget = &daemon.request_budget;
-        let is_held = method == Method::Prove && !may_be_post;
-        let (_place, reservation) = if is_held {
-            // Nothing else would end the wait for a key that never comes.
+        let may_be_held = method == Method::Prove && !may_be_post;
+        let (_place, reservation) = if may_be_held {
+            // Only a call with a deadline waits for its key, since the key may never come.
             let awaited_key = circuit(&head).filter(|_| self.call.timeout.is_some());
             let _held = activity.hold();
             let (calls, obstacle) = (&daemon.held_calls, &mut self.obstacle);
@@ -200,8 +200,8 @@ impl<'a> Submission<'a> {
             daemon.winning_post_is_warm().await;
         }
         match (daemon.jobs).submit(id, request, reservation, self.call, &self.record) {
-            // The drain began while it was uploaded.
-            Err(refusal) if is_held && refusal.code() == Code::Unavailable => {
+            // The drain began while the request was being uploaded.
+            Err(refusal) if may_be_held && refusal.code() == Code::Unavailable => {
                 self.obstacle = Some(Obstacle::Drain);
                 Err(last_refusal(daemon).await)
             }

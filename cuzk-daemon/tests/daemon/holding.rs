@@ -46,10 +46,10 @@ fn large(seed: u64) -> Request {
     request
 }
 
-fn named(name: &str, seed: u64) -> (String, Request) {
+fn named(name: &str, seed: u64) -> Request {
     let mut request = large(seed);
     request.request_id = name.into();
-    (name.into(), request)
+    request
 }
 
 #[tokio::test]
@@ -61,16 +61,16 @@ async fn calls_wait_unread_for_a_full_queue_and_enter_in_their_order() {
         let bytes_of_one = daemon.when(|now| now.jobs.len() == 1).await.queued_bytes;
         let held = [named("second", 2), named("third", 3)];
         let mut calls = Vec::new();
-        for (count, (_, request)) in (1..).zip(&held) {
+        for (count, request) in (1..).zip(&held) {
             calls.push(start_held(&daemon, request.clone(), count).await);
         }
         assert_eq!(daemon.when(|_| true).await.queued_bytes, bytes_of_one);
         assert!(daemon.get("/metrics").contains("cuzk_held_calls 2"));
 
-        for (count, (name, _)) in (2..).zip(held) {
+        for (count, request) in (2..).zip(held) {
             cancel(&daemon, job).await;
             let admitted = daemon.logged("admitted", count).await;
-            assert_eq!(admitted["request_id"], name);
+            assert_eq!(admitted["request_id"], request.request_id);
             job = admitted["job"].as_str().unwrap().into();
         }
     }
@@ -146,7 +146,7 @@ async fn a_request_that_can_never_fit_is_refused_at_once() {
 
 #[tokio::test]
 async fn a_restart_costs_a_call_only_one_of_its_three_tries() {
-    let (name, request) = named("waiting", 2);
+    let request = named("waiting", 2);
     let mut daemon = Daemon::stopped(&[SLOW], "");
     daemon.hold_socket();
     daemon.restart().await;
@@ -165,7 +165,7 @@ async fn a_restart_costs_a_call_only_one_of_its_three_tries() {
     cancel(&daemon, job).await;
     assert!(daemon.exit().await.success());
     daemon.restart().await;
-    assert_eq!(daemon.logged("admitted", 1).await["request_id"], name);
+    assert_eq!(daemon.logged("admitted", 1).await["request_id"], "waiting");
     assert_eq!(failed.try_recv(), Ok(Code::Unavailable));
     assert!(failed.is_empty());
 }
