@@ -41,10 +41,10 @@ pub struct FaultyDevice {
 }
 
 impl FaultyDevice {
-    /// The seed decides which calls fail.
+    /// The seed decides how many chances pass before each fault, however threads take their turns.
     pub fn new(inner: Arc<dyn Device>, seed: u64, rates: Rates) -> Self {
         let injector = Injector {
-            rng: Arc::new(Mutex::new(StdRng::seed_from_u64(seed))),
+            draws: Arc::new([seed, !seed].map(|seed| Mutex::new(StdRng::seed_from_u64(seed)))),
             rates,
             observer: Arc::new(|_| ()),
         };
@@ -60,37 +60,40 @@ impl FaultyDevice {
 
 #[derive(Clone)]
 struct Injector {
-    rng: Arc<Mutex<StdRng>>,
+    /// One sequence for each [`Fault`]. With a shared one, the order of threads would decide which
+    /// fault gets which number.
+    draws: Arc<[Mutex<StdRng>; 2]>,
     rates: Rates,
     observer: Arc<dyn Fn(Fault) + Send + Sync>,
 }
 
 impl Injector {
-    fn strikes(&self, fault: Fault, rate: f64) -> bool {
-        let strikes = self.rng.lock().gen::<f64>() < rate;
-        if strikes {
+    /// If the fault strikes, this returns a generator for its details.
+    fn strike(&self, fault: Fault, rate: f64) -> Option<StdRng> {
+        let (chance, seed): (f64, u64) = self.draws[fault as usize].lock().gen();
+        (chance < rate).then(|| {
             (self.observer)(fault);
-        }
-        strikes
+            StdRng::seed_from_u64(seed)
+        })
     }
 
     fn allocate(&self) -> Result<(), DeviceError> {
-        match self.strikes(Fault::OutOfMemory, self.rates.out_of_memory) {
-            true => Err(DeviceError::OutOfMemory {
+        match self.strike(Fault::OutOfMemory, self.rates.out_of_memory) {
+            Some(_) => Err(DeviceError::OutOfMemory {
                 memory: crate::DEVICE_MEMORY,
                 needed: 1 << 30,
                 free: 1 << 29,
                 total: 1 << 31,
             }),
-            false => Ok(()),
+            None => Ok(()),
         }
     }
 
     fn corrupt(&self, sums: &mut [QuerySums]) {
-        if sums.is_empty() || !self.strikes(Fault::BitFlip, self.rates.bit_flip) {
+        let strike = (!sums.is_empty()).then(|| self.strike(Fault::BitFlip, self.rates.bit_flip));
+        let Some(mut rng) = strike.flatten() else {
             return;
-        }
-        let mut rng = self.rng.lock();
+        };
         let limbs = &mut sums[rng.gen_range(0..sums.len())].c.as_mut().x.l;
         // The top limb stays, so that the coordinate remains below the modulus.
         limbs[rng.gen_range(0..limbs.len() - 1)] ^= 1 << rng.gen_range(0..u64::BITS);
