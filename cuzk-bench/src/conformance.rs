@@ -8,21 +8,6 @@ use cuzk_core::filecoin::{CircuitId, Request};
 use cuzk_gpu::{KeyShape, Query};
 use indicatif::ProgressBar;
 
-/// The sizes of the official `.params` files, in the order of `CircuitId::all`, as listed in
-/// <https://github.com/ChainSafe/forest/issues/7592>.
-const OFFICIAL_SIZES: [[&str; 5]; 4] = [
-    ["1.0 GiB", "1.3 GiB", "1.9 GiB", "44.1 GiB", "44.4 GiB"],
-    ["625.4 MiB", "4.0 GiB", "20.2 GiB", "32.1 GiB", "33.1 GiB"],
-    ["11.0 MiB", "29.4 MiB", "43.2 MiB", "56.6 GiB", "58.3 GiB"],
-    [
-        "45.1 MiB",
-        "108.1 MiB",
-        "157.6 MiB",
-        "183.2 MiB",
-        "190.7 MiB",
-    ],
-];
-
 #[derive(clap::Args)]
 pub struct Arguments {
     /// For example porep-32g [default: all twenty]
@@ -40,12 +25,10 @@ pub fn check_key_size(circuit: CircuitId, bytes: u64) -> Result<()> {
         (1 << 30, "GiB")
     };
     let ours = format!("{:.1} {name}", bytes as f64 / f64::from(unit));
-    let mut listed = CircuitId::all().zip(OFFICIAL_SIZES.as_flattened());
-    let (_, official) = listed
-        .find(|(id, _)| *id == circuit)
-        .context("no official size")?;
+    let official = circuit.proving_key().official_size();
+    let official = official.context("no official size")?;
     ensure!(
-        ours == *official,
+        ours == official,
         "the {circuit} key has {ours}, but the official one has {official}"
     );
     Ok(())

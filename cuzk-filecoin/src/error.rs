@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::untrusted::one_line;
 use crate::Kind;
 
 /// Why a request cannot be proved. Each message is one line.
@@ -93,23 +94,6 @@ impl From<anyhow::Error> for StockError {
     fn from(error: anyhow::Error) -> Self {
         Self(one_line(format_args!("{error:#}")))
     }
-}
-
-/// Makes a message safe to print on one line. Parsers quote their input, which may be long or hold
-/// control characters.
-pub(crate) fn one_line(text: impl fmt::Display) -> String {
-    const LIMIT: usize = 400;
-    let mut line = String::new();
-    for c in text.to_string().chars() {
-        if line.len() > LIMIT {
-            return line + "…";
-        }
-        match c {
-            '"' | '\'' | '\\' => line.push(c),
-            _ => line.extend(c.escape_debug()),
-        }
-    }
-    line
 }
 
 /// Extends a fault's field path on the way out of a nested structure.

@@ -6,7 +6,8 @@ use std::fmt;
 use serde::de::{Error, IgnoredAny, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::wire::{from_json, to_json, Base64, List};
+use crate::untrusted::{from_json, List};
+use crate::wire::{to_json, Base64};
 use crate::{porep, post, Fault, Kind, Request, RequestError};
 
 const KINDS: [&str; 5] = [
@@ -144,7 +145,7 @@ fn read_other_form(text: &[u8], error: String) -> Result<Fields, String> {
         submit: Fields,
     }
 
-    match serde_json::from_slice(text) {
+    match from_json(text) {
         Ok(Marks {
             submit: Some(_), ..
         }) => from_json(text).map(|Wrapper { submit }| submit),

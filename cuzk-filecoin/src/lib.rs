@@ -20,6 +20,7 @@ mod request;
 mod scalar_form;
 mod snap;
 mod stock;
+pub mod untrusted;
 mod wire;
 
 pub use circuit_id::{most_wide_values, CircuitId, Kind, UnknownCircuit};

@@ -1,17 +1,15 @@
-//! Decoding of untrusted bytes: bounded lists, field elements and base64.
+//! The encodings of requests: field elements, base64, JSON and bincode.
 
 use std::fmt;
-use std::marker::PhantomData;
-use std::ops::Deref;
 
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use base64::Engine;
 use bincode::Options;
 use blstrs::Scalar;
-use serde::de::{DeserializeOwned, Error, SeqAccess, Visitor};
+use serde::de::{DeserializeOwned, Error, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::error::{ensure_count, one_line};
+use crate::error::ensure_count;
 use crate::Fault;
 
 /// A field element, sent as 32 little-endian bytes.
@@ -43,70 +41,6 @@ impl<'de> Deserialize<'de> for Element {
 impl Serialize for Element {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.0.to_bytes_le().serialize(serializer)
-    }
-}
-
-/// At most `MAX` entries. It grows with the entries read, never by a length that the input claims.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(transparent)]
-pub(crate) struct List<T, const MAX: usize>(pub Vec<T>);
-
-impl<T, const MAX: usize> Default for List<T, MAX> {
-    fn default() -> Self {
-        Self(Vec::new())
-    }
-}
-
-impl<T, const MAX: usize> Deref for List<T, MAX> {
-    type Target = [T];
-
-    fn deref(&self) -> &[T] {
-        &self.0
-    }
-}
-
-impl<T, const MAX: usize> FromIterator<T> for List<T, MAX> {
-    fn from_iter<I: IntoIterator<Item = T>>(entries: I) -> Self {
-        Self(entries.into_iter().collect())
-    }
-}
-
-impl<'de, T: Deserialize<'de>, const MAX: usize> Deserialize<'de> for List<T, MAX> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Entries<T, const MAX: usize>(PhantomData<T>);
-
-        impl<'de, T: Deserialize<'de>, const MAX: usize> Visitor<'de> for Entries<T, MAX> {
-            type Value = List<T, MAX>;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                write!(f, "a list of at most {MAX} entries")
-            }
-
-            // Go writes an absent list as null.
-            fn visit_unit<E: Error>(self) -> Result<Self::Value, E> {
-                Ok(List::default())
-            }
-
-            fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Self::Value, A::Error> {
-                let too_long = || Error::custom(format_args!("a list has more than {MAX} entries"));
-                if seq.size_hint().is_some_and(|claimed| claimed > MAX) {
-                    return Err(too_long());
-                }
-                let mut entries = Vec::new();
-                while let Some(entry) = seq.next_element()? {
-                    if entries.len() == MAX {
-                        return Err(too_long());
-                    }
-                    entries.push(entry);
-                }
-                Ok(List(entries))
-            }
-        }
-
-        match deserializer.is_human_readable() {
-            true => deserializer.deserialize_any(Entries(PhantomData)),
-            false => deserializer.deserialize_seq(Entries(PhantomData)),
-        }
     }
 }
 
@@ -143,18 +77,6 @@ impl Serialize for Base64 {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&STANDARD.encode(&self.0))
     }
-}
-
-/// Parses JSON. The error starts with the path of the field at fault, if there is one.
-pub(crate) fn from_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
-    serde_json::from_slice(bytes).map_err(|error| {
-        // Tracking the path is slow, so only a failed parse is repeated with it.
-        let mut json = serde_json::Deserializer::from_slice(bytes);
-        match serde_path_to_error::deserialize::<_, T>(&mut json) {
-            Err(located) => one_line(located),
-            Ok(_) => one_line(error),
-        }
-    })
 }
 
 pub(crate) fn to_json(value: &impl Serialize) -> Vec<u8> {

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Shape;
 use crate::error::{ensure, ensure_count, Within};
-use crate::wire::{Element, List};
+use crate::untrusted::List;
+use crate::wire::Element;
 use crate::{CircuitId, Fault, Request, RequestError};
 
 /// A node's siblings, and its position among them.

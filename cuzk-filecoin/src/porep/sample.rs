@@ -16,7 +16,8 @@ use super::wire::{
 use crate::hash::{decompose, poseidon};
 use crate::merkle::{random_node, SampleTree, Shape};
 use crate::proof_type::ProofType;
-use crate::wire::{to_json, Base64, Element, List};
+use crate::untrusted::List;
+use crate::wire::{to_json, Base64, Element};
 use crate::Request;
 
 type Columns = BTreeMap<u64, Vec<Scalar>>;

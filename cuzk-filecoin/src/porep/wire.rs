@@ -4,7 +4,8 @@ use filecoin_proofs_api::RegisteredSealProof;
 use serde::{Deserialize, Serialize};
 
 use crate::merkle::MerkleProof;
-use crate::wire::{from_json, Base64, Element, List};
+use crate::untrusted::{from_json, List};
+use crate::wire::{Base64, Element};
 use crate::Fault;
 
 /// Curio's envelope, which is also lotus-bench's `c1.json`.

@@ -10,7 +10,8 @@ use super::Slots;
 use crate::hash::poseidon;
 use crate::merkle::{random_node, SampleTree, Shape};
 use crate::proof_type::ProofType;
-use crate::wire::{to_bincode, Element, List};
+use crate::untrusted::List;
+use crate::wire::{to_bincode, Element};
 use crate::Request;
 
 pub(crate) fn fill_sample(request: &mut Request, proof_type: ProofType, rng: &mut ChaCha8Rng) {

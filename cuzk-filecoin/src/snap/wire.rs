@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::merkle::MerkleProof;
-use crate::wire::{Element, List};
+use crate::untrusted::List;
+use crate::wire::Element;
 
 #[derive(Deserialize, Serialize)]
 pub(super) struct PartitionProof {

@@ -13,6 +13,21 @@ use crate::proof_type::ProofType;
 use crate::snap::Dimensions;
 use crate::{CircuitId, Kind};
 
+/// The sizes of the official `.params` files, in the order of `CircuitId::all`, as listed in
+/// <https://github.com/ChainSafe/forest/issues/7592>.
+const OFFICIAL_SIZES: [[&str; 5]; 4] = [
+    ["1.0 GiB", "1.3 GiB", "1.9 GiB", "44.1 GiB", "44.4 GiB"],
+    ["625.4 MiB", "4.0 GiB", "20.2 GiB", "32.1 GiB", "33.1 GiB"],
+    ["11.0 MiB", "29.4 MiB", "43.2 MiB", "56.6 GiB", "58.3 GiB"],
+    [
+        "45.1 MiB",
+        "108.1 MiB",
+        "157.6 MiB",
+        "183.2 MiB",
+        "190.7 MiB",
+    ],
+];
+
 /// A file of the stock parameter manifest.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KeyFile {
@@ -37,6 +52,12 @@ impl KeyFile {
             .get(&self.name)
             .or(SRS_PARAMETERS.get(&self.name));
         entry.map(|entry| entry.digest.as_str())
+    }
+
+    /// The size of an official `.params` file, like "44.1 GiB". The manifest has no sizes.
+    pub fn official_size(&self) -> Option<&'static str> {
+        let mut sizes = CircuitId::all().zip(OFFICIAL_SIZES.as_flattened());
+        sizes.find_map(|(circuit, &size)| (circuit.proving_key() == *self).then_some(size))
     }
 }
 

@@ -195,6 +195,11 @@ impl Downloader<'_> {
             let repeated = kept.saturating_sub(position).min(chunk.len() as u64);
             partial.append(&chunk[repeated as usize..])?;
             position += chunk.len() as u64;
+            if position > entry.most_bytes {
+                partial.clear()?;
+                let most_bytes = entry.most_bytes;
+                return Err(FetchError::TooLong { url, most_bytes });
+            }
             match transfer.length {
                 Some(length) => self.progress.update(task, position, length),
                 None => self.progress.update_bytes_so_far(task, position),

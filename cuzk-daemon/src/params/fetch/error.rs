@@ -86,6 +86,12 @@ pub enum FetchError {
         found: String,
         official: String,
     },
+    #[error(
+        "{url} gives more than {}, which the official file does not have, and that was discarded; \
+         {TRY_ANOTHER}",
+        ByteSize(*.most_bytes)
+    )]
+    TooLong { url: String, most_bytes: u64 },
     #[error("the files have the official digests, but cannot be used: {0}")]
     Refused(cuzk_core::Error),
 }

@@ -1,12 +1,15 @@
 //! Filecoin's list of official key files, and the digest by which it knows them.
 
 use blake2b_simd::State;
+use bytesize::ByteSize;
 use cuzk_filecoin::KeyFile;
 use storage_proofs_core::parameter_cache::{PARAMETERS, SRS_PARAMETERS};
 
 use super::error::FetchError;
 
-/// The manifest gives no lengths.
+/// More than the SRS has, or any verifying key.
+const OTHER_FILES: ByteSize = ByteSize::mib(289);
+
 #[derive(Clone, Debug)]
 pub struct ManifestEntry {
     pub name: String,
@@ -14,6 +17,8 @@ pub struct ManifestEntry {
     pub cid: String,
     /// As [`manifest_digest`] writes it.
     pub digest: String,
+    /// A length that the official file is sure not to exceed.
+    pub most_bytes: u64,
 }
 
 impl ManifestEntry {
@@ -21,7 +26,11 @@ impl ManifestEntry {
         let name = file.name();
         let listed = PARAMETERS.get(name).or(SRS_PARAMETERS.get(name));
         let listed = listed.ok_or_else(|| FetchError::NotListed(name.into()))?;
+        let size = file.official_size().and_then(|size| size.parse().ok());
+        let ByteSize(bytes) = size.unwrap_or(OTHER_FILES);
         Ok(Self {
+            // The sizes are rounded.
+            most_bytes: bytes + bytes / 10,
             name: name.into(),
             cid: listed.cid.clone(),
             digest: listed.digest.clone(),

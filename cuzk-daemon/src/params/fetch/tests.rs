@@ -27,6 +27,7 @@ enum Reply {
     CutAfter(usize),
     Stalling,
     WrongBytes,
+    Endless,
     Verbatim(&'static str),
 }
 
@@ -60,6 +61,7 @@ impl Setup {
                 let offset = range.map_or(0, |range| range.trim_end_matches('-').parse().unwrap());
                 seen.lock().push(offset);
                 let _ = stream.write_all(&answer(reply, offset));
+                while matches!(reply, Reply::Endless) && stream.write_all(&content()).is_ok() {}
                 stalled.extend(matches!(reply, Reply::Stalling).then_some(stream));
             }
         });
@@ -98,6 +100,7 @@ impl Setup {
         let entry = ManifestEntry {
             name: "key.params".into(),
             cid: "Qm1".into(),
+            most_bytes: LENGTH as u64,
             digest: manifest_digest(blake2b_simd::State::new().update(&content())),
         };
         downloader.download(&entry, "key").await
@@ -111,6 +114,7 @@ impl Setup {
 fn answer(reply: Reply, offset: usize) -> Vec<u8> {
     let start = match reply {
         Reply::Verbatim(text) => return format!("HTTP/1.1 {text}").into(),
+        Reply::Endless => return "HTTP/1.1 200 OK\r\n\r\n".into(),
         Reply::IgnoringRange => 0,
         _ => offset,
     };
@@ -172,6 +176,7 @@ async fn a_later_run_resumes_and_starts_anew_if_what_was_left_is_wrong() {
 async fn what_is_not_the_key_is_named_and_leaves_no_file() {
     for (reply, words) in [
         (Reply::WrongBytes, "not the official"),
+        (Reply::Endless, "gives more than"),
         (Reply::Verbatim("404 Not Found\r\n\r\n"), "answers 404"),
         (
             Reply::Verbatim("200 OK\r\nContent-Type: text/html\r\n\r\nLog in"),
@@ -219,5 +224,20 @@ fn the_manifest_lists_every_file_that_can_be_asked_for() {
     for file in of_circuits.chain([KeyFile::aggregation_srs()]) {
         let entry = ManifestEntry::of(&file).unwrap();
         assert!(entry.cid.starts_with("Qm") && file.official_digest() == Some(&entry.digest));
+    }
+}
+
+#[test]
+fn the_limit_of_each_download_is_a_little_above_its_size() {
+    let proving_key = |name: &str| name.parse::<CircuitId>().unwrap().proving_key();
+    for (file, bytes) in [
+        (proving_key("porep-2k"), 1_114_707_768),
+        (proving_key("snap-2k"), 655_789_464),
+        (proving_key("wpost-2k"), 11_501_496),
+        (proving_key("winning-2k"), 47_299_128),
+        (KeyFile::aggregation_srs(), 301_990_192),
+    ] {
+        let limit = ManifestEntry::of(&file).unwrap().most_bytes;
+        assert!((bytes..bytes + bytes / 5).contains(&limit), "{file:?}");
     }
 }
