@@ -26,6 +26,12 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "A {{ $labels.proof_kind }} missed its deadline on {{ $labels.instance }}; see `cuzk jobs --failed`"
+      - alert: CuzkPoStWouldFail
+        expr: cuzk_post_problems > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The next PoSt would fail on {{ $labels.instance }}; /ready says why"
       - alert: CuzkPoStKeyMissing
         expr: cuzk_key_missing{circuit=~"wpost-.*|winning-.*"} == 1
         for: 1m

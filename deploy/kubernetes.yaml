@@ -47,6 +47,7 @@ spec:
       containers:
         - name: cuzk
           image: cuzk:latest
+          # Pull a new image on each node before an update, or its download lengthens the gap.
           imagePullPolicy: IfNotPresent
           args: [serve, --config, /etc/cuzk/cuzk.toml]
           env:
@@ -94,6 +95,9 @@ spec:
   selector:
     app: cuzk
   internalTrafficPolicy: Local
+  # A node has no other daemon, and one that drains or loads its keys still proves PoSt. So during a
+  # rolling update, calls are refused only from the old pod's exit until the new one listens.
+  publishNotReadyAddresses: true
   ports:
     - { name: grpc, port: 9820, appProtocol: kubernetes.io/h2c }
 ---

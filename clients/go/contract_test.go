@@ -42,6 +42,19 @@ type callError struct {
 	Message string
 }
 
+// workerJob is an entry of the miner's WorkerJobs. One that is prepared has no call's id yet.
+type workerJob struct {
+	ID      callID
+	Sector  sectorID
+	Task    string
+	RunWait int
+}
+
+const (
+	jobRuns       = 0
+	jobIsPrepared = 1
+)
+
 // taskNeeds is what the miner's scheduler charges for one task.
 type taskNeeds struct {
 	MinMemory, MaxMemory, BaseMinMemory              uint64

@@ -6,11 +6,6 @@ package clients
 import (
 	"context"
 	"fmt"
-	"net"
-	"os"
-	"os/exec"
-	"sync"
-	"sync/atomic"
 	"testing"
 
 	"github.com/bufbuild/protocompile"
@@ -46,11 +41,15 @@ func (generatedOrder) Unmarshal(data []byte, message any) error {
 	return proto.Unmarshal(data, message.(proto.Message))
 }
 
-func connect(t *testing.T, address string) curio {
+func wireMessages(t *testing.T) protoreflect.MessageDescriptors {
 	sources := &protocompile.SourceResolver{ImportPaths: []string{"../../cuzk-client/proto"}}
 	files, err := (&protocompile.Compiler{Resolver: sources}).Compile(t.Context(), "cuzk.proto")
 	check(t, err)
-	connection, err := grpc.NewClient(address,
+	return files[0].Messages()
+}
+
+func connect(t *testing.T, address string, options ...grpc.DialOption) curio {
+	connection, err := grpc.NewClient(address, append(options,
 		grpc.WithNoProxy(),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(
@@ -58,10 +57,10 @@ func connect(t *testing.T, address string) curio {
 			grpc.MaxCallSendMsgSize(maxMessageBytes),
 			grpc.MaxCallRecvMsgSize(maxMessageBytes),
 		),
-	)
+	)...)
 	check(t, err)
 	t.Cleanup(func() { _ = connection.Close() })
-	return curio{connection, files[0].Messages()}
+	return curio{connection, wireMessages(t)}
 }
 
 func field(message protoreflect.Message, name protoreflect.Name) protoreflect.FieldDescriptor {
@@ -117,62 +116,6 @@ func TestCurioGetsAllFourKindsOverBothTransports(t *testing.T) {
 				check(t, err)
 				sample.verify(t, proof)
 			})
-		}
-	}
-}
-
-func TestCurioLosesNoPoStWhileTheDaemonRestarts(t *testing.T) {
-	const callers, restarts = 3, 3
-	sample := newSample(t, "wpost-2k")
-	// The callers prove for as long as the daemons drain, however few cores they get.
-	t.Parallel()
-	path := socketPath(t)
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
-	check(t, err)
-	defer listener.Close()
-	socket, err := listener.File()
-	check(t, err)
-	defer socket.Close()
-	// The socket is held here and passed to each daemon, as systemd does.
-	activate := func() *process {
-		daemon := serve(t, "unix://"+path)
-		script := `LISTEN_PID=$$ LISTEN_FDS=1 exec "$@"`
-		shell := exec.Command("sh", append([]string{"-c", script, "sh"}, daemon.Args...)...)
-		shell.Env, shell.ExtraFiles = daemon.Env, []*os.File{socket}
-		return start(t, shell)
-	}
-
-	client := connect(t, "unix://"+path)
-	var isOver atomic.Bool
-	var calls sync.WaitGroup
-	proofs := make([][][]byte, callers)
-	for caller := range callers {
-		// WindowPoSt ignores the sector number, but with it each caller has a job of its own.
-		request := client.request(t, sample, fmt.Sprintf(`{"sector_number": %d}`, caller+1))
-		calls.Go(func() {
-			for !isOver.Load() {
-				proof, err := client.prove(request)
-				if err != nil {
-					t.Errorf("a PoSt was lost: %v", err)
-					return
-				}
-				proofs[caller] = append(proofs[caller], proof)
-			}
-		})
-	}
-	for range restarts {
-		daemon := activate()
-		until(t, "a PoSt is proved", func() bool { return t.Failed() || daemon.hasLogged("completed") })
-		if err := daemon.stop(); err != nil {
-			t.Error(err)
-		}
-	}
-	isOver.Store(true)
-	activate()
-	calls.Wait()
-	for _, ofCaller := range proofs {
-		for _, proof := range ofCaller {
-			sample.verify(t, proof)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package clients
 
 import (
 	"bufio"
+	"context"
 	"encoding/json"
 	"fmt"
 	"net"
@@ -31,7 +32,11 @@ type task struct {
 }
 
 func newTask(t *testing.T, circuit string) task {
-	result := task{sample: newSample(t, circuit)}
+	return taskOf(t, newSample(t, circuit))
+}
+
+func taskOf(t *testing.T, s sample) task {
+	result := task{sample: s}
 	check(t, json.Unmarshal(result.json, &result))
 	return result
 }
@@ -40,25 +45,37 @@ func (k task) ref(proofType sealType) sectorRef {
 	return sectorRef{ID: sectorID{Miner: k.Miner, Number: k.Sector}, ProofType: proofType}
 }
 
-func (k task) commit2(t *testing.T, worker *workerClient) callID {
-	var envelope struct{ Phase1Out []byte }
-	check(t, json.Unmarshal(k.Envelope, &envelope))
-	call, err := worker.SealCommit2(t.Context(), k.ref(k.SealType), envelope.Phase1Out)
-	check(t, err)
-	return call
+func (k task) taskType() string {
+	if k.Envelope != nil {
+		return commit2Task
+	}
+	return updateTask
 }
 
-func (k task) update(t *testing.T, worker *workerClient) callID {
+// dispatch sends the task as a Commit2 or a ProveReplicaUpdate2.
+func (k task) dispatch(ctx context.Context, worker *workerClient) (callID, error) {
+	if k.taskType() == commit2Task {
+		var envelope struct{ Phase1Out []byte }
+		if err := json.Unmarshal(k.Envelope, &envelope); err != nil {
+			return callID{}, err
+		}
+		return worker.SealCommit2(ctx, k.ref(k.SealType), envelope.Phase1Out)
+	}
 	link := func(codec, hash uint64, commitment []byte) cid.Cid {
-		encoded, err := multihash.Encode(commitment, hash)
-		check(t, err)
+		// Encode has no failing case.
+		encoded, _ := multihash.Encode(commitment, hash)
 		return cid.NewCidV1(codec, encoded)
 	}
-	call, err := worker.ProveReplicaUpdate2(t.Context(), k.ref(sealType2KiB),
+	return worker.ProveReplicaUpdate2(ctx, k.ref(sealType2KiB),
 		link(cid.FilCommitmentSealed, multihash.POSEIDON_BLS12_381_A1_FC1, k.CommROld),
 		link(cid.FilCommitmentSealed, multihash.POSEIDON_BLS12_381_A1_FC1, k.CommRNew),
 		link(cid.FilCommitmentUnsealed, multihash.SHA2_256_TRUNC254_PADDED, k.CommDNew),
 		k.VanillaProofs)
+}
+
+func (k task) send(t *testing.T, worker *workerClient) callID {
+	t.Helper()
+	call, err := k.dispatch(t.Context(), worker)
 	check(t, err)
 	return call
 }
@@ -84,16 +101,20 @@ func expectFailure(t *testing.T, m *miner, call callID, reason string) {
 // site is a miner, and the places of a worker's calls and of a daemon, neither of which runs yet.
 type site struct {
 	*miner
-	state  string
-	daemon string
+	state         string
+	daemon        string
+	workerAddress string
+	// flags are the worker's further arguments.
+	flags []string
 }
 
 func newSite(t *testing.T) site {
-	return site{startMiner(t), t.TempDir(), "unix://" + socketPath(t)}
+	return site{miner: startMiner(t), state: t.TempDir(), daemon: "unix://" + socketPath(t), workerAddress: "127.0.0.1:0"}
 }
 
 func (s site) workerCommand(t *testing.T, token string) *exec.Cmd {
-	command := cuzk(t, "lotus-worker", "--listen", "127.0.0.1:0", "--state", s.state, "--remote", s.daemon)
+	arguments := []string{"lotus-worker", "--listen", s.workerAddress, "--state", s.state, "--remote", s.daemon}
+	command := cuzk(t, append(arguments, s.flags...)...)
 	command.Env = append(command.Env, s.apiInfo(token), "RUST_LOG=trace,h2=off")
 	return command
 }
@@ -103,7 +124,7 @@ func (s site) startWorker(t *testing.T) (*process, string, *workerClient) {
 	for len(s.registrations) > 0 {
 		<-s.registrations
 	}
-	process := start(t, s.workerCommand(t, workerToken))
+	process := start(t, afterShell(ignoringFileLimit, s.workerCommand(t, workerToken)))
 	t.Cleanup(func() {
 		if process.hasLogged("secret") {
 			t.Error("the worker has logged a token")
@@ -145,14 +166,14 @@ func TestLotusGetsBothProofs(t *testing.T) {
 	// A bad task is accepted too, and fails through its result.
 	bad := snap
 	bad.CommRNew = snap.CommROld
-	expectFailure(t, site.miner, bad.update(t, worker), "comm_r_new")
+	expectFailure(t, site.miner, bad.send(t, worker), "comm_r_new")
 	call, err := worker.SealCommit2(t.Context(), porep.ref(99), nil)
 	check(t, err)
 	expectFailure(t, site.miner, call, "99 is no seal proof type")
-	snap.expectProof(t, site.miner, snap.update(t, worker))
+	snap.expectProof(t, site.miner, snap.send(t, worker))
 
 	// SIGTERM makes it ask for no more tasks, and finish those that it has.
-	call = porep.commit2(t, worker)
+	call = porep.send(t, worker)
 	stopped := make(chan error)
 	go func() { stopped <- process.stop() }()
 	until(t, "the worker takes no tasks", func() bool {
@@ -172,7 +193,7 @@ func TestACallOutlivesTheWorkerTheDaemonAndTheMinerAtEveryPoint(t *testing.T) {
 
 	// The worker is killed as soon as it has answered, and there is no daemon yet.
 	process, _, worker := site.startWorker(t)
-	call := snap.update(t, worker)
+	call := snap.send(t, worker)
 	process.kill()
 
 	// The daemon is killed while it proves, and then the worker.
@@ -206,7 +227,7 @@ func TestACallOutlivesTheWorkerTheDaemonAndTheMinerAtEveryPoint(t *testing.T) {
 func TestADamagedCallFailsSoThatTheMinerDoesNotWaitForEver(t *testing.T) {
 	site := newSite(t)
 	process, _, worker := site.startWorker(t)
-	call := newTask(t, "snap-2k").update(t, worker)
+	call := newTask(t, "snap-2k").send(t, worker)
 	process.kill()
 	check(t, os.Truncate(site.storedCalls(t)[0], 100))
 	site.startWorker(t)

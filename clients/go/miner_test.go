@@ -29,7 +29,7 @@ type result struct {
 }
 
 // miner stands in for lotus-miner: the methods that a worker calls, with their permissions, served
-// by go-jsonrpc. The tests act as its scheduler and its state machine.
+// by go-jsonrpc. A test either gives it a scheduler, or calls the worker and reads the results itself.
 type miner struct {
 	address string
 	server  *http.Server
@@ -38,8 +38,11 @@ type miner struct {
 	// refusesResults makes it fail each Return call, and refused counts those.
 	refusesResults atomic.Bool
 	refused        atomic.Int32
-	registrations  chan string
-	results        chan result
+	// beforeVerifying, if it is set, is called at the start of each AuthVerify.
+	beforeVerifying atomic.Pointer[func()]
+	scheduler       atomic.Pointer[scheduler]
+	registrations   chan string
+	results         chan result
 }
 
 func startMiner(t *testing.T) *miner {
@@ -75,6 +78,9 @@ func (m *miner) apiInfo(token string) string {
 }
 
 func (m *miner) AuthVerify(_ context.Context, token string) ([]auth.Permission, error) {
+	if hook := m.beforeVerifying.Load(); hook != nil {
+		(*hook)()
+	}
 	switch token {
 	case workerToken:
 		return []auth.Permission{"read", "write", "sign", "admin"}, nil
@@ -105,14 +111,13 @@ func (m *miner) WorkerConnect(ctx context.Context, url string) error {
 	if err := require(ctx, "admin"); err != nil {
 		return err
 	}
-	worker, hangUp, err := dial(url, minerToken)
+	worker, _, err := dial(url, minerToken)
 	if err != nil {
 		return err
 	}
-	defer hangUp()
 	version, versionErr := worker.Version(ctx)
-	_, sessionErr := worker.Session(ctx)
-	_, infoErr := worker.Info(ctx)
+	session, sessionErr := worker.Session(ctx)
+	info, infoErr := worker.Info(ctx)
 	_, typesErr := worker.TaskTypes(ctx)
 	if err := errors.Join(versionErr, sessionErr, infoErr, typesErr); err != nil {
 		return err
@@ -120,8 +125,18 @@ func (m *miner) WorkerConnect(ctx context.Context, url string) error {
 	if version>>8 != workerAPIVersion>>8 {
 		return fmt.Errorf("the worker has version %v", version)
 	}
+	if scheduler := m.scheduler.Load(); scheduler != nil {
+		scheduler.add(session, worker, info)
+	}
 	m.registrations <- url
 	return nil
+}
+
+func (m *miner) WorkerJobs(ctx context.Context) (map[uuid.UUID][]workerJob, error) {
+	if scheduler := m.scheduler.Load(); scheduler != nil {
+		return scheduler.listJobs(), require(ctx, "admin")
+	}
+	return nil, require(ctx, "admin")
 }
 
 func require(ctx context.Context, permission auth.Permission) error {
@@ -138,6 +153,9 @@ func (m *miner) take(ctx context.Context, r result) error {
 	if m.refusesResults.Load() {
 		m.refused.Add(1)
 		return errors.New("the datastore is closed")
+	}
+	if scheduler := m.scheduler.Load(); scheduler != nil {
+		return scheduler.take(r)
 	}
 	m.results <- r
 	return nil
@@ -157,7 +175,7 @@ func receive[T any](t *testing.T, values chan T) T {
 	case value := <-values:
 		return value
 	case <-time.After(patience):
-		t.Fatal("the miner waited in vain")
+		t.Fatal("waited in vain")
 		panic("not reached")
 	}
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cuzk_client::address::Address;
+use cuzk_client::at_fault::AtFault;
 use cuzk_client::client::{Client, ClientError};
-use cuzk_client::wire::await_proof_response::Status;
 use cuzk_client::wire::proving_engine_client::ProvingEngineClient;
 use cuzk_client::wire::GetStatusRequest;
 use cuzk_core::filecoin::Request;
@@ -32,13 +32,7 @@ impl Prover {
         }
     }
 
-    /// Proves the request that `build` makes, and fails only if `build` does or the request is bad.
-    ///
-    /// | The daemon | The adapter |
-    /// |-|-|
-    /// | Cannot be reached, fails the call or cancels the job | Sends the request again soon |
-    /// | Fails the job, and the request fails the check here too | Gives up |
-    /// | Fails the job of a valid request | Waits for its key, memory or GPU to be mended |
+    /// Proves the request that `build` makes, and fails only if `build` does or the request is at fault.
     ///
     /// Each attempt builds the request anew, so that no second copy is held while the daemon works.
     pub async fn prove<E: From<BadTask> + Send + 'static>(
@@ -52,7 +46,6 @@ impl Prover {
         };
         // This comes before connecting, so that a malformed task is answered even without a daemon.
         let mut first = Some(rebuild().await?);
-        let mut is_checked = false;
         let mut while_unavailable = Backoff::brief();
         let mut while_failing = Backoff::long();
         loop {
@@ -64,19 +57,14 @@ impl Prover {
                 }
                 (Err(error), _) => Err(error),
             };
-            match outcome {
+            let error = match outcome {
                 Ok(result) => return Ok(result.proof),
-                // The reply does not say whose fault the failure is.
-                Err(ClientError::Job(Status::Failed, reason)) => {
-                    if !is_checked {
-                        let request = rebuild().await?;
-                        blocking(move || request.check().map(drop).map_err(BadTask::new)).await?;
-                        is_checked = true;
-                    }
-                    let reason = format!("the daemon failed a valid request: {reason:?}");
-                    while_failing.pause(reason).await;
-                }
-                Err(error) => while_unavailable.pause(error).await,
+                Err(error) => error,
+            };
+            match error.at_fault() {
+                AtFault::Request => return Err(BadTask::new(error).into()),
+                AtFault::Moment => while_unavailable.pause(error).await,
+                AtFault::Machine => while_failing.pause(error).await,
             }
         }
     }

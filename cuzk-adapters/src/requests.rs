@@ -4,12 +4,11 @@ use std::fmt::Display;
 
 use cuzk_client::wire::MAX_MESSAGE_BYTES;
 use cuzk_core::filecoin::{Kind, Request};
+use cuzk_filecoin::untrusted::{from_json, one_line, List};
+use serde::Deserialize;
 
 /// The most bytes of one task as its caller sends it. A 64 GiB non-interactive PoRep fits.
 pub const MAX_TASK_BYTES: usize = Request::MAX_JSON_BYTES;
-
-/// A parser's message may quote a whole value of the task, so it is cut to this many characters.
-const MAX_REASON_CHARS: usize = 1000;
 
 /// Why a task can never be proved.
 #[derive(Debug, thiserror::Error)]
@@ -18,14 +17,20 @@ pub struct BadTask(String);
 
 impl BadTask {
     pub fn new(reason: impl Display) -> Self {
-        Self(reason.to_string().chars().take(MAX_REASON_CHARS).collect())
+        Self(one_line(reason))
     }
 }
 
-impl From<serde_json::Error> for BadTask {
-    fn from(error: serde_json::Error) -> Self {
-        Self::new(format_args!("cannot read the task: {error}"))
-    }
+/// One entry for each partition of a SnapDeals update.
+pub type PartitionProofs<T> = List<T, 16>;
+
+/// Parses a task, or a part of one.
+pub fn read<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, BadTask> {
+    from_json(json).map_err(unreadable)
+}
+
+pub fn unreadable(reason: impl Display) -> BadTask {
+    BadTask::new(format_args!("cannot read the task: {reason}"))
 }
 
 /// A PoRep request. `write_phase1` appends the output of commit phase 1 as a JSON string of base64,
@@ -61,8 +66,7 @@ pub fn snap(
     within_message_limit(request)
 }
 
-/// The daemon refuses a message that is too large as it does when it is busy, which would make the
-/// adapter wait for ever.
+/// A message that no daemon takes is not worth its upload.
 fn within_message_limit(request: Request) -> Result<Request, BadTask> {
     const TAG_AND_LENGTH: usize = 6;
     const OTHER_FIELDS: usize = 1024;

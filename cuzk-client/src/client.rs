@@ -8,6 +8,7 @@ use cuzk_core::KeyForm;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::address::Address;
+use crate::at_fault::AtFault;
 use crate::history::Record;
 use crate::snapshot::Snapshot;
 use crate::wire::await_proof_response::Status;
@@ -33,13 +34,46 @@ pub enum ClientError {
     Unreachable(Address, String),
     /// The call failed.
     #[error("{}", explain(.0))]
-    Call(#[from] tonic::Status),
+    Call(tonic::Status),
+    /// No daemon has read the call.
+    #[error("the daemon is shutting down, and has not read the call; send it again")]
+    Unread,
     /// The job did not complete.
     #[error("the job ended as {}: {:?}", .0.as_str_name(), .1)]
-    Job(Status, String),
+    Job(Status, String, AtFault),
     /// The snapshot or the history is not of a kind that this release reads.
     #[error("cannot read the daemon's report: {0}")]
     Snapshot(#[from] serde_json::Error),
+}
+
+impl ClientError {
+    /// Whose fault it is.
+    pub fn at_fault(&self) -> AtFault {
+        match self {
+            Self::Unreachable(..) | Self::Unread => AtFault::Moment,
+            Self::Call(status) => AtFault::of_status(status),
+            Self::Job(.., at_fault) => *at_fault,
+            Self::Snapshot(_) => AtFault::Machine,
+        }
+    }
+}
+
+impl From<tonic::Status> for ClientError {
+    fn from(status: tonic::Status) -> Self {
+        match was_never_read(&status) {
+            true => Self::Unread,
+            false => Self::Call(status),
+        }
+    }
+}
+
+/// Whether HTTP/2 guarantees that no daemon has acted on the call.
+fn was_never_read(status: &tonic::Status) -> bool {
+    let is_refusal = |error: &h2::Error| {
+        let is_graceful = error.is_go_away() && error.reason() == Some(h2::Reason::NO_ERROR);
+        error.is_remote() && (is_graceful || error.reason() == Some(h2::Reason::REFUSED_STREAM))
+    };
+    causes(status).any(|cause| cause.downcast_ref().is_some_and(is_refusal))
 }
 
 fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
@@ -72,7 +106,12 @@ fn explain(status: &tonic::Status) -> String {
 }
 
 /// A result, unless it has no proof. A caller that passed one on would spend a message of the chain on it.
-fn with_proof(result: AwaitProofResponse) -> Result<AwaitProofResponse, ClientError> {
+/// A daemon that does not say whose fault that is has not blamed the request.
+fn with_proof(
+    result: AwaitProofResponse,
+    at_fault: Option<AtFault>,
+) -> Result<AwaitProofResponse, ClientError> {
+    let at_fault = at_fault.unwrap_or(AtFault::Machine);
     match (result.status(), result.proof.len()) {
         (Status::Completed, PARTITION_PROOF_BYTES..) => Ok(result),
         (Status::Completed, bytes) => Err(ClientError::Job(
@@ -80,8 +119,9 @@ fn with_proof(result: AwaitProofResponse) -> Result<AwaitProofResponse, ClientEr
             format!(
                 "the daemon gave {bytes} bytes, and a proof has at least {PARTITION_PROOF_BYTES}"
             ),
+            at_fault,
         )),
-        (status, _) => Err(ClientError::Job(status, result.error_message)),
+        (status, _) => Err(ClientError::Job(status, result.error_message, at_fault)),
     }
 }
 
@@ -139,8 +179,9 @@ impl Client {
         let key_form = [KeyForm::Stock, KeyForm::Derived]
             .into_iter()
             .find(|form| named.is_some_and(|name| name.as_bytes() == form.to_string().as_bytes()));
+        let at_fault = AtFault::read(reply.metadata());
         let result = reply.into_inner().result.unwrap_or_default();
-        Ok((with_proof(result)?, key_form))
+        Ok((with_proof(result, at_fault)?, key_form))
     }
 
     /// What the daemon is doing.
@@ -170,9 +211,12 @@ mod tests {
             ..Default::default()
         };
         for bytes in [0, 191] {
-            let outcome = with_proof(completed(bytes));
-            assert!(matches!(outcome, Err(ClientError::Job(Status::Failed, _))));
+            let outcome = with_proof(completed(bytes), None);
+            assert!(matches!(
+                outcome,
+                Err(ClientError::Job(Status::Failed, _, AtFault::Machine))
+            ));
         }
-        assert_eq!(with_proof(completed(192)).unwrap().proof.len(), 192);
+        assert_eq!(with_proof(completed(192), None).unwrap().proof.len(), 192);
     }
 }

@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 pub mod address;
+pub mod at_fault;
 pub mod client;
 pub mod history;
 pub mod snapshot;

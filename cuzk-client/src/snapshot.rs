@@ -13,6 +13,9 @@ use crate::history::Record;
 pub struct Snapshot {
     pub version: String,
     pub phase: Phase,
+    /// Why a PoSt that this machine is meant to prove would fail now.
+    #[serde(default)]
+    pub post_problems: Vec<String>,
     /// The seconds since the daemon started. All other times in the snapshot use the same clock.
     pub uptime: f64,
     pub process: Process,
@@ -20,7 +23,7 @@ pub struct Snapshot {
     pub host_memory_budget: u64,
     /// The bytes of the requests that are being received, wait or run.
     pub queued_bytes: u64,
-    /// The sealing calls that wait, unread, for their key, for room or for the next daemon.
+    /// The calls that wait, unread, for their key, for room or for the next daemon.
     #[serde(default)]
     pub held_calls: u64,
     pub workers_per_device: usize,

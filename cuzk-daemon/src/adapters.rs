@@ -6,19 +6,19 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use cuzk_adapters::damocles::{self, Stage};
-use cuzk_adapters::lotus::{self, ApiInfo, WorkerSettings};
+use cuzk_adapters::lotus::{self, ApiInfo, WorkerError, WorkerSettings};
 use cuzk_client::address::Address;
+use listenfd::ListenFd;
 use serde_json::json;
-use tokio::signal::unix::{signal, SignalKind};
-use tokio::sync::Notify;
-use tracing_appender::non_blocking::NonBlocking;
-use tracing_subscriber::filter::{EnvFilter, LevelFilter};
+use tokio::net::TcpListener;
 
 use crate::arguments::Options;
 use crate::failure::Failure;
-use crate::log_queue::{flush, non_blocking};
 use crate::program::block_on;
 use crate::report::Report;
+use crate::service::descriptors;
+use crate::service::log::{flush, non_blocking, start_log};
+use crate::service::signals::StopSignals;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -46,7 +46,7 @@ pub struct Daemon {
 
 #[derive(Args)]
 pub struct WorkerFlags {
-    /// Where the miner calls the worker, for example 0.0.0.0:3457
+    /// Where the miner calls the worker, for example 0.0.0.0:3457; a socket that systemd passes is used instead
     #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
     listen: String,
     /// The directory in which calls are kept until the miner has their results
@@ -68,14 +68,21 @@ fn host_and_port(text: &str) -> Result<String, &'static str> {
 
 impl Command {
     pub fn run(&self, options: &Options) -> Result<Report, Failure> {
+        // This changes the environment, which is safe because no other thread exists yet.
+        let inherited = ListenFd::from_env();
+        // A processor's standard output is its protocol.
         let (log, log_guard) = non_blocking(io::stderr());
-        start_log(options.json, log);
+        start_log(
+            &std::env::var("RUST_LOG").unwrap_or_default(),
+            options.json,
+            log,
+        );
         let outcome = block_on(async {
             match self {
                 Self::Processor { stage, daemon } => damocles::run(*stage, daemon.remote.clone())
                     .await
                     .map_err(|error| Failure::Other(error.to_string()))?,
-                Self::LotusWorker(flags) => run_worker(flags).await?,
+                Self::LotusWorker(flags) => run_worker(flags, inherited).await?,
             }
             Ok(Report::new(String::new(), json!({ "stopped": true })))
         });
@@ -84,57 +91,38 @@ impl Command {
     }
 }
 
-/// The log goes to standard error, because a processor's standard output is its protocol.
-fn start_log(as_json: bool, writer: NonBlocking) {
-    let filter = EnvFilter::builder()
-        .with_default_directive(LevelFilter::INFO.into())
-        .from_env_lossy();
-    let log = tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_target(false)
-        .log_internal_errors(false)
-        .with_writer(writer);
-    let _ = match as_json {
-        true => log.json().flatten_event(true).try_init(),
-        false => log.try_init(),
+async fn open_listener(address: &str, mut inherited: ListenFd) -> io::Result<TcpListener> {
+    let Some(listener) = inherited.take_tcp_listener(0)? else {
+        return TcpListener::bind(address).await;
     };
+    listener.set_nonblocking(true)?;
+    TcpListener::from_std(listener)
 }
 
-/// The first SIGTERM or SIGINT drains the worker, and the second ends it.
-async fn run_worker(flags: &WorkerFlags) -> Result<(), Failure> {
+async fn run_worker(flags: &WorkerFlags, inherited: ListenFd) -> Result<(), Failure> {
     let miner = match ApiInfo::from_environment() {
         Some(info) => info.map_err(|error| error.to_string()),
         None => Err("MINER_API_INFO is not set".into()),
     };
+    let miner = miner.map_err(|fault| Failure::BadInput(format!("{fault}; {}", ApiInfo::FIX)))?;
+    let mut signals = StopSignals::new()
+        .map_err(|error| Failure::Other(format!("cannot handle signals: {error}")))?;
+    let listener = open_listener(&flags.listen, inherited)
+        .await
+        .map_err(|error| {
+            Failure::BadInput(format!("cannot listen on {:?}: {error}", flags.listen))
+        })?;
     let settings = WorkerSettings {
-        listen: flags.listen.clone(),
+        listener,
+        descriptors: descriptors::for_connections(),
         state: flags.state.clone(),
         daemon: flags.daemon.remote.clone(),
-        miner: miner.map_err(|fault| Failure::BadInput(format!("{fault}; {}", ApiInfo::FIX)))?,
+        miner,
         concurrent: flags.concurrent,
     };
-
-    let listen_for = |kind| {
-        signal(kind).map_err(|error| Failure::Other(format!("cannot handle signals: {error}")))
-    };
-    let mut terminate = listen_for(SignalKind::terminate())?;
-    let mut interrupt = listen_for(SignalKind::interrupt())?;
-    let drain = Notify::new();
-    let two_signals = async {
-        for _ in 0..2 {
-            tokio::select! {
-                _ = terminate.recv() => drain.notify_one(),
-                _ = interrupt.recv() => drain.notify_one(),
-            }
-        }
-    };
-    tokio::select! {
-        outcome = lotus::run(settings, drain.notified()) => {
-            outcome.map_err(|error| Failure::BadInput(error.to_string()))
-        }
-        () = two_signals => {
-            tracing::warn!("stopped at once; the next start finishes the calls that are stored");
-            Ok(())
-        }
-    }
+    let outcome = lotus::run(settings, async || signals.next().await).await;
+    outcome.map_err(|error| match error {
+        WorkerError::Unreported(_) => Failure::Other(error.to_string()),
+        _ => Failure::BadInput(error.to_string()),
+    })
 }

@@ -12,7 +12,7 @@ use crate::arguments::{Arguments, Command, Options};
 use crate::failure::Failure;
 use crate::report::Report;
 use crate::settings::{Settings, Source};
-use crate::{doctor, log_queue, proofs, serve};
+use crate::{doctor, proofs, serve, service};
 
 pub fn block_on(work: impl Future<Output = Result<Report, Failure>>) -> Result<Report, Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -88,7 +88,7 @@ pub fn main(
 
     // These must end even if nobody reads their logs, and then their last words cannot be written.
     let exit_code = (report.failure.as_ref()).map_or(ExitCode::SUCCESS, Failure::exit_code);
-    log_queue::flush(move || _ = print(report, options.json, uses_stderr));
+    service::log::flush(move || _ = print(report, options.json, uses_stderr));
     exit_code
 }
 

@@ -88,13 +88,13 @@ pub fn size_zero_or_auto(value: &Value) -> Parsed<Option<ByteSize>> {
     }
 }
 
-pub fn circuits_or_auto(value: &Value) -> Parsed<Option<Vec<CircuitId>>> {
+pub fn list_or_auto<T>(value: &Value, element: fn(&Value) -> Parsed<T>) -> Parsed<Option<Vec<T>>> {
     match value
         .as_str()
         .is_some_and(|text| text.eq_ignore_ascii_case("auto"))
     {
         true => Ok(None),
-        false => list(value, circuit).map(Some),
+        false => list(value, element).map(Some),
     }
 }
 
@@ -133,6 +133,17 @@ pub fn network(value: &Value) -> Parsed<IpNet> {
         .or(text.parse::<IpAddr>().ok().map(IpNet::from));
     network
         .ok_or_else(|| format!(r#"{text:?} is neither an address nor a network like "10.0.0.0/8""#))
+}
+
+pub fn host_name(value: &Value) -> Parsed<String> {
+    let name = text(value, "a host's name")?.trim_end_matches('.');
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || ".-_".contains(c);
+    match !name.is_empty() && name.chars().all(is_allowed) {
+        true => Ok(name.to_ascii_lowercase()),
+        false => Err(format!(
+            r#"{name:?} is not a host's name like "prover.example", which has no scheme and no port"#
+        )),
+    }
 }
 
 pub fn circuit(value: &Value) -> Parsed<CircuitId> {

@@ -111,7 +111,9 @@ fn run_programs(steps: &mut Steps) -> Result<()> {
         "tests with grpcurl, HAProxy, Chromium, promtool and systemd",
         || run(cargo("xtask").args("test --test daemon -- --ignored".split(' '))),
     )?;
-    steps.run("tests with the Go clients", || clients::test(programs))
+    steps.run("tests with the Go clients", || {
+        clients::test(programs, None)
+    })
 }
 
 const SMALL_RUNS: [&str; 17] = [

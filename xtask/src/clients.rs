@@ -28,9 +28,16 @@ pub fn lint() -> Result<()> {
     run(go("go").arg("vet"))
 }
 
-pub fn test(programs: PathBuf) -> Result<()> {
+/// With `soak_jobs`, only the soak runs, and with that many jobs.
+pub fn test(programs: PathBuf, soak_jobs: Option<usize>) -> Result<()> {
+    let choice = match soak_jobs {
+        Some(jobs) => format!("-timeout=0 -run=TestSoak -soak={jobs}"),
+        // Most of them only wait.
+        None => "-timeout=30m -parallel=6".into(),
+    };
     run(go("go")
-        .args(["test", "-v", "-count=1", "-timeout=30m"])
+        .args(["test", "-v", "-count=1"])
+        .args(choice.split(' '))
         .env("CUZK", absolute(programs.join("cuzk"))?)
         .env(
             "CUZK_TEST_KEYS",

@@ -56,7 +56,13 @@ enum Task {
     /// Prove and verify under qemu-user, as a Haswell and as the first x86-64
     OldProcessors(Programs),
     /// Prove through grpc-go, as Curio does, and through go-jsonrpc, as Lotus does; needs Go
-    Clients(Programs),
+    Clients {
+        #[command(flatten)]
+        programs: Programs,
+        /// Run only the soak with Curio's and Lotus's retries, with this many jobs
+        #[arg(long, value_name = "JOBS")]
+        soak: Option<usize>,
+    },
     /// Run the manual's commands, and compare their output with what it shows
     Manual(Programs),
     /// Fuzz the parsers; needs cargo-fuzz
@@ -132,8 +138,8 @@ fn main() -> Result<()> {
             false => interface::check(programs.directory()?),
         },
         Task::OldProcessors(programs) => old_processors::check(programs.directory()?),
-        Task::Clients(programs) => {
-            clients::lint().and_then(|()| clients::test(programs.directory()?))
+        Task::Clients { programs, soak } => {
+            clients::lint().and_then(|()| clients::test(programs.directory()?, soak))
         }
         Task::Manual(programs) => manual::check(programs.directory()?),
         Task::Fuzz(arguments) => fuzz::fuzz(arguments),

@@ -6,12 +6,12 @@ use std::str::FromStr;
 use base64::prelude::{Engine, BASE64_STANDARD};
 use cuzk_core::filecoin::Request;
 use filecoin_proofs_api::{RegisteredSealProof, RegisteredUpdateProof};
-use serde::de::{Error, IgnoredAny, MapAccess, Visitor};
+use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{json, Value};
 
-use crate::requests::{self, BadTask, MAX_TASK_BYTES};
+use crate::requests::{self, read, unreadable, BadTask, PartitionProofs, MAX_TASK_BYTES};
 
 /// What a processor proves. Nothing in a request names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,12 +81,12 @@ fn without_byte_order_mark(line: &[u8]) -> &[u8] {
     line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)
 }
 
-fn task<'a, T: Deserialize<'a>>(line: &'a [u8]) -> serde_json::Result<T> {
+fn task<'a, T: Deserialize<'a>>(line: &'a [u8]) -> Result<T, BadTask> {
     #[derive(Deserialize)]
     struct Line<T> {
         task: T,
     }
-    serde_json::from_slice(without_byte_order_mark(line)).map(|Line { task }| task)
+    read(without_byte_order_mark(line)).map(|Line { task }| task)
 }
 
 /// A line's id, even if what follows the id is cut short or is no JSON.
@@ -135,7 +135,7 @@ struct SnapProve {
     registered_proof: RegisteredUpdateProof,
     /// The misspelling is the protocol's.
     #[serde(rename = "vannilla_proofs")]
-    vanilla_proofs: Vec<Vec<u8>>,
+    vanilla_proofs: PartitionProofs<Vec<u8>>,
     comm_r_old: [u8; 32],
     comm_r_new: [u8; 32],
     comm_d_new: [u8; 32],
@@ -145,28 +145,25 @@ impl SnapProve {
     fn into_request(self) -> Result<Request, BadTask> {
         let commitments = [self.comm_r_old, self.comm_r_new, self.comm_d_new];
         let update_type = self.registered_proof as u64;
-        requests::snap(update_type, commitments, self.vanilla_proofs)
+        requests::snap(update_type, commitments, self.vanilla_proofs.0)
     }
 }
 
 /// One field of a JSON object. Nothing after the field is read.
-fn read_up_to_field<'a, T: Deserialize<'a>>(
-    object: &'a [u8],
-    name: &'static str,
-) -> serde_json::Result<T> {
-    struct FieldVisitor<'f, T> {
-        name: &'static str,
-        found: &'f mut Option<T>,
+fn read_up_to_field<'a, T: Deserialize<'a>>(object: &'a [u8], name: &str) -> Result<T, BadTask> {
+    struct FieldVisitor<'f, 'a> {
+        name: &'f str,
+        found: &'f mut Option<&'a RawValue>,
     }
 
-    impl<'de, T: Deserialize<'de>> Visitor<'de> for FieldVisitor<'_, T> {
+    impl<'a> Visitor<'a> for FieldVisitor<'_, 'a> {
         type Value = ();
 
         fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            write!(f, "an object with the field `{}`", self.name)
+            f.write_str("an object")
         }
 
-        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<(), A::Error> {
             while let Some(key) = map.next_key::<String>()? {
                 if key == self.name {
                     *self.found = Some(map.next_value()?);
@@ -178,14 +175,16 @@ fn read_up_to_field<'a, T: Deserialize<'a>>(
         }
     }
 
-    let mut found = None;
-    let visitor = FieldVisitor {
-        name,
-        found: &mut found,
-    };
-    // The parser calls it an error that the visitor leaves the rest of the object unread.
-    let outcome = serde_json::Deserializer::from_slice(object).deserialize_map(visitor);
-    found.ok_or_else(|| outcome.err().unwrap_or_else(|| Error::missing_field(name)))
+    let mut value = None;
+    // The parser would quote anything else whole. It also calls it an error that the visitor leaves the
+    // rest of the object unread.
+    if object.trim_ascii_start().starts_with(b"{") {
+        let found = &mut value;
+        let _ = serde_json::Deserializer::from_slice(object)
+            .deserialize_map(FieldVisitor { name, found });
+    }
+    let missing = || unreadable(format_args!("expected an object with the field `{name}`"));
+    read(value.ok_or_else(missing)?.get().as_bytes())
 }
 
 #[cfg(test)]

@@ -1,9 +1,11 @@
 //! The worker's calls to the miner.
 
+use std::collections::BTreeMap;
 use std::error::Error;
 use std::time::Duration;
 
 use base64::prelude::{Engine, BASE64_STANDARD};
+use cuzk_filecoin::untrusted::{from_json, one_line, List};
 use jsonrpsee_types::error::METHOD_NOT_FOUND_CODE;
 use jsonrpsee_types::{Id, Request, Response, ResponseSuccess};
 use reqwest::header::CONTENT_TYPE;
@@ -12,6 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::Deserialize;
 use serde_json::value::to_raw_value;
 use serde_json::{json, Value};
+use uuid::Uuid;
 
 use super::api_info::ApiInfo;
 use super::tasks::{Call, Outcome};
@@ -19,6 +22,8 @@ use super::tasks::{Call, Outcome};
 /// The version of the miner's API. Its last byte, the patch level, need not match.
 const API_VERSION: u32 = 0x01_05_00;
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// `WorkerJobs` has the longest answer, with about 250 bytes for each job.
+const MAX_ANSWER_BYTES: usize = 16 << 20;
 /// A token is checked by the permissions that it lists: none of them implies another.
 const OWN_PERMISSIONS: [&str; 2] = ["read", "admin"];
 
@@ -144,7 +149,7 @@ impl Miner {
     /// What a token allows. One that the miner does not know allows nothing.
     pub(super) async fn permissions(&self, token: &str) -> Result<Vec<String>, MinerError> {
         match self.call("AuthVerify", json!([token])).await {
-            Ok(permissions) => Ok(Option::unwrap_or_default(permissions)),
+            Ok(List::<_, 64>(permissions)) => Ok(permissions),
             // The message is dropped, since it might quote the token.
             Err(MinerError::Failed { .. }) => Ok(Vec::new()),
             Err(error) => Err(error),
@@ -159,6 +164,21 @@ impl Miner {
     /// Registers a worker. The miner calls it before it answers.
     pub(super) async fn connect_worker(&self, url: &str) -> Result<(), MinerError> {
         self.call("WorkerConnect", json!([url])).await
+    }
+
+    /// The sessions for which the miner has tasks that it has assigned or prepared, and not yet sent.
+    pub(super) async fn sessions_with_unsent_tasks(&self) -> Result<Vec<Uuid>, MinerError> {
+        #[derive(Clone, Deserialize)]
+        struct Job {
+            /// 0 runs, 1 is prepared, more is assigned, and less has its result or awaits it.
+            #[serde(rename = "RunWait")]
+            run_wait: i32,
+        }
+
+        let jobs: Option<BTreeMap<Uuid, Vec<Job>>> = self.call("WorkerJobs", json!([])).await?;
+        let sessions = jobs.into_iter().flatten();
+        let waiting = sessions.filter(|(_, jobs)| jobs.iter().any(|job| job.run_wait > 0));
+        Ok(waiting.map(|(session, _)| session).collect())
     }
 
     /// Returns a call's result. It succeeds also if the miner has that result already.
@@ -191,18 +211,24 @@ impl Miner {
             .bearer_auth(&self.info.token)
             .header(CONTENT_TYPE, "application/json")
             .body(json!(request).to_string());
-        let reply = post.send().await.map_err(unreachable)?;
+        let mut reply = post.send().await.map_err(unreachable)?;
         let status = reply.status();
         if status == StatusCode::UNAUTHORIZED {
             return Err(MinerError::TokenRejected);
         }
-        let body = reply.bytes().await.map_err(unreachable)?;
-        let response: Response<T> =
-            serde_json::from_slice(&body).map_err(|_| MinerError::BadAnswer {
-                url: self.url().to_string(),
-                method,
-                status: status.as_u16(),
-            })?;
+        let bad_answer = || MinerError::BadAnswer {
+            url: self.url().to_string(),
+            method,
+            status: status.as_u16(),
+        };
+        let mut body = Vec::new();
+        while let Some(chunk) = reply.chunk().await.map_err(unreachable)? {
+            body.extend_from_slice(&chunk);
+            if body.len() > MAX_ANSWER_BYTES {
+                return Err(bad_answer());
+            }
+        }
+        let response: Response<T> = from_json(&body).map_err(|_| bad_answer())?;
         match ResponseSuccess::try_from(response) {
             Ok(success) => Ok(success.result),
             Err(error) if error.code() == METHOD_NOT_FOUND_CODE => {
@@ -210,7 +236,7 @@ impl Miner {
             }
             Err(error) => Err(MinerError::Failed {
                 method,
-                message: error.message().replace(&self.info.token, "TOKEN"),
+                message: one_line(error.message().replace(&self.info.token, "TOKEN")),
             }),
         }
     }

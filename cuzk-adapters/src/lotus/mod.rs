@@ -8,42 +8,46 @@
 
 mod api_info;
 mod calls;
+mod connections;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod miner;
 mod registration;
 mod resources;
 mod server;
+mod stopping;
 mod store;
 mod tasks;
+mod tokens;
 
-use std::future::{Future, IntoFuture};
 use std::io;
+use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::Instant;
 
 use cuzk_client::address::Address;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use self::api_info::{ApiInfo, BadApiInfo};
 pub use self::miner::{Miner, MinerError};
 use self::resources::Offer;
 use self::store::Store;
+use self::tokens::Tokens;
 use crate::prover::Prover;
-
-/// How long a worker that stops still listens for a task that the miner had just assigned to it.
-const LAST_DISPATCH_WAIT: Duration = Duration::from_secs(2);
 
 /// What a worker needs to know.
 #[derive(Debug)]
 pub struct WorkerSettings {
-    /// The `host:port` on which the miner calls the worker.
-    pub listen: String,
+    /// Where the miner calls the worker.
+    pub listener: TcpListener,
+    /// How many file descriptors its connections may take.
+    pub descriptors: usize,
     /// The directory of the calls that are not yet delivered.
     pub state: PathBuf,
     /// The daemon that proves.
@@ -54,13 +58,13 @@ pub struct WorkerSettings {
     pub concurrent: Option<NonZeroU16>,
 }
 
-/// Why a worker cannot start.
+/// Why a worker cannot start, or has ended badly.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum WorkerError {
-    /// The address cannot be bound.
-    #[error("cannot listen on {0:?}: {1}")]
-    Listen(String, io::Error),
+    /// The listener does not tell its address.
+    #[error("cannot listen: {0}")]
+    Listen(io::Error),
     /// The state directory cannot be made, read or written.
     #[error("cannot keep calls in {0:?}: {1}")]
     State(PathBuf, io::Error),
@@ -70,6 +74,12 @@ pub enum WorkerError {
     /// The miner will never take this worker.
     #[error("{}; {}", .0, .0.fix())]
     Miner(#[from] MinerError),
+    /// It had to end with calls that are neither stored nor delivered.
+    #[error(
+        "{0} calls could be neither stored nor failed to the miner; make room in the state directory, \
+         start the worker again, and end those that stay in `lotus-miner sealing jobs` with `sealing abort`"
+    )]
+    Unreported(usize),
 }
 
 /// What the server, the registration and the running calls share.
@@ -78,59 +88,82 @@ struct Worker {
     prover: Prover,
     store: Store,
     offer: Mutex<Offer>,
+    listening: SocketAddr,
+    tokens: Tokens,
+    /// The requests that have shown a token, and are not answered yet.
+    requests: TaskTracker,
+    /// The calls that are not delivered yet, and those among them that are only in memory.
+    calls: TaskTracker,
+    unstored: TaskTracker,
+    /// The size of the last call that could not be stored, until there is room for such a one again.
+    lacking_bytes: Mutex<Option<usize>>,
+    /// The last moment at which the miner may have begun to send a task.
+    dispatch_expected: Mutex<Instant>,
     is_draining: AtomicBool,
-    /// The requests that are being received, and the calls that are not yet delivered.
-    unfinished: TaskTracker,
+    ending: CancellationToken,
 }
 
-/// Serves the miner. Once `stop` has ended, it asks for no more tasks, and returns when all that it
-/// has taken are delivered. Dropping the future at any moment loses no call that was accepted.
+impl Worker {
+    /// Why the miner should assign no tasks to this worker now.
+    fn reason_to_pause(&self) -> Option<&'static str> {
+        if self.is_draining.load(Ordering::Relaxed) {
+            return Some("the worker is stopping");
+        }
+        let is_disk_full = self.lacking_bytes.lock().is_some() || !self.unstored.is_empty();
+        is_disk_full.then_some("the worker cannot store calls")
+    }
+
+    fn expect_dispatch(&self) {
+        *self.dispatch_expected.lock() = Instant::now();
+    }
+}
+
+/// Serves the miner. The first `signal` drains the worker, and the second ends it within seconds.
+/// Dropping the future at any moment loses no call that was stored.
 pub async fn run(
     settings: WorkerSettings,
-    stop: impl Future<Output = ()>,
+    mut signal: impl AsyncFnMut(),
 ) -> Result<(), WorkerError> {
     let (store, stored_calls) = Store::open(&settings.state)?;
-    let cannot_listen = |error| WorkerError::Listen(settings.listen.clone(), error);
-    let listener = TcpListener::bind(&settings.listen).await;
-    let listener = listener.map_err(cannot_listen)?;
-    let address = listener.local_addr().map_err(cannot_listen)?;
+    let listening = (settings.listener.local_addr()).map_err(WorkerError::Listen)?;
     let worker = Arc::new(Worker {
         miner: Miner::new(settings.miner)?,
         prover: Prover::new(settings.daemon),
         store,
         offer: Mutex::new(Offer::new(settings.concurrent, Vec::new())),
+        listening,
+        tokens: Tokens::new(),
+        requests: TaskTracker::new(),
+        calls: TaskTracker::new(),
+        unstored: TaskTracker::new(),
+        lacking_bytes: Mutex::new(None),
+        dispatch_expected: Mutex::new(Instant::now()),
         is_draining: AtomicBool::new(false),
-        unfinished: TaskTracker::new(),
+        ending: CancellationToken::new(),
     });
-    tracing::info!(stored_calls = stored_calls.len(), "listening on {address}");
+    tracing::info!(
+        stored_calls = stored_calls.len(),
+        "listening on {listening}"
+    );
     for call in stored_calls {
         calls::resume(&worker, call);
     }
 
     let life = async {
         tokio::select! {
-            error = registration::maintain(&worker, address, settings.concurrent) => {
-                return Err(error.into());
-            }
-            () = stop => worker.drain().await,
+            error = registration::maintain(&worker, settings.concurrent) => return Err(error.into()),
+            () = signal() => {}
         }
-        Ok(())
+        tokio::select! {
+            () = stopping::drain(&worker) => return Ok(()),
+            () = signal() => {}
+        }
+        stopping::end(&worker).await
     };
-    // The server closes no idle connection: the miner might be sending a task on it at that moment,
-    // and it never sends a task twice.
-    let serving = axum::serve(listener, server::router(worker.clone())).into_future();
+    let router = server::router(worker.clone());
     tokio::select! {
         outcome = life => outcome,
-        outcome = serving => outcome.map_err(cannot_listen),
-    }
-}
-
-impl Worker {
-    async fn drain(&self) {
-        self.is_draining.store(true, Ordering::Relaxed);
-        tracing::info!(calls = self.unfinished.len(), "draining");
-        tokio::time::sleep(LAST_DISPATCH_WAIT).await;
-        self.unfinished.close();
-        self.unfinished.wait().await;
+        never = connections::serve(settings.listener, router, settings.descriptors) => match never {},
+        never = calls::watch_disk(&worker) => match never {},
     }
 }

@@ -1,4 +1,8 @@
 //! Keeps the worker registered with the miner, which forgets its workers when it restarts.
+//!
+//! The miner sends a task that it has prepared for a session to that session's URL, even if another process
+//! listens there by then. So each session's id begins with a checksum of its URL, by which a worker knows
+//! the sessions of its predecessors.
 
 use std::io;
 use std::net::{SocketAddr, UdpSocket};
@@ -23,16 +27,12 @@ type Sessions = (String, Uuid);
 
 /// Returns only if the miner refuses the first registration for a reason that will last. Later, a
 /// miner that refuses is waited for, since the worker may hold its calls.
-pub async fn maintain(
-    worker: &Worker,
-    listening: SocketAddr,
-    concurrent: Option<NonZeroU16>,
-) -> MinerError {
+pub async fn maintain(worker: &Worker, concurrent: Option<NonZeroU16>) -> MinerError {
     let mut registered = None;
     let mut backoff = Backoff::brief();
     loop {
         learn_devices(worker, concurrent).await;
-        match renew(worker, listening, registered.as_ref()).await {
+        match renew(worker, registered.as_ref()).await {
             Ok(sessions) => {
                 registered = Some(sessions);
                 backoff = Backoff::brief();
@@ -57,29 +57,45 @@ async fn learn_devices(worker: &Worker, concurrent: Option<NonZeroU16>) {
     }
 }
 
-async fn renew(
-    worker: &Worker,
-    listening: SocketAddr,
-    registered: Option<&Sessions>,
-) -> Result<Sessions, MinerError> {
-    let offer = worker.offer.lock().clone();
+async fn renew(worker: &Worker, registered: Option<&Sessions>) -> Result<Sessions, MinerError> {
     // The session is read first, so that a restart during the registration is seen the next time.
-    let sessions = (worker.miner.session().await?, offer.session);
+    let mut sessions = (worker.miner.session().await?, worker.offer.lock().session);
     if registered == Some(&sessions) {
         return Ok(sessions);
     }
+    worker.tokens.forget();
     let miner = worker.miner.check().await?;
-    let miner_url = worker.miner.url().clone();
-    let address = blocking(move || reachable_address(listening, &miner_url)).await;
-    let address = address.map_err(|error| unreachable(worker.miner.url(), &error))?;
-    let url = format!("http://{address}/rpc/v0");
+    let url = own_url(worker).await?;
+    sessions.1 = session_at(&url, sessions.1);
+    worker.offer.lock().session = sessions.1;
     worker.miner.connect_worker(&url).await?;
+    let offer = worker.offer.lock().clone();
     let (devices, concurrent) = (offer.devices.len(), offer.concurrent);
     tracing::info!(devices, concurrent, "registered as {url} with {miner}");
     if devices == 0 {
         tracing::warn!("the daemon does not answer yet; tasks will wait for it");
     }
     Ok(sessions)
+}
+
+/// Whether the miner has tasks that it may yet send to this worker's URL.
+pub async fn has_unsent_tasks(worker: &Worker) -> Result<bool, MinerError> {
+    let sessions = worker.miner.sessions_with_unsent_tasks().await?;
+    let url = own_url(worker).await?;
+    Ok(sessions.iter().any(|&id| id == session_at(&url, id)))
+}
+
+/// Marks a session's id as belonging to this URL.
+fn session_at(url: &str, id: Uuid) -> Uuid {
+    let (_, second, third, rest) = id.as_fields();
+    Uuid::from_fields(crc32fast::hash(url.as_bytes()), second, third, rest)
+}
+
+async fn own_url(worker: &Worker) -> Result<String, MinerError> {
+    let (listening, miner) = (worker.listening, worker.miner.url().clone());
+    let address = blocking(move || reachable_address(listening, &miner)).await;
+    let address = address.map_err(|error| unreachable(worker.miner.url(), &error))?;
+    Ok(format!("http://{address}/rpc/v0"))
 }
 
 /// The worker's address for the miner. Of all interfaces, it is the one that leads to the miner.

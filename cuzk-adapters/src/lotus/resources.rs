@@ -1,9 +1,8 @@
 //! What the worker tells the miner's scheduler.
 //!
 //! The daemon schedules its own memory and GPUs, so the only limit that binds is the number of tasks.
-//! The other figures are nominal, and are all used up when both tasks are at that limit: the miner
-//! chooses among workers by the share that is used. If one of them did bind, the miner would hold
-//! "prepared" tasks, which it sends even to a worker that has stopped.
+//! The other resources are sized so that they are used up when the tasks are at that limit: the miner
+//! chooses among workers by the share that is used.
 
 use std::num::NonZeroU16;
 

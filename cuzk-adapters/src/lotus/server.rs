@@ -1,8 +1,7 @@
 //! The worker's JSON-RPC methods, and who may call them.
 
-use std::sync::atomic::Ordering;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use axum::extract::State;
@@ -10,22 +9,21 @@ use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use axum::Router;
+use axum::{Extension, Router};
+use cuzk_filecoin::untrusted::from_json;
 use futures_util::StreamExt;
 use jsonrpsee_types::{ErrorCode, ErrorObject, ErrorObjectOwned, Id, Request, ResponsePayload};
 use serde_json::{json, Value};
 
+use super::connections::{Connection, Credentials};
 use super::resources::by_task_type;
 use super::tasks::{SectorRef, Task};
 use super::{calls, Worker};
-use crate::backoff::Backoff;
 use crate::blocking;
 use crate::requests::MAX_TASK_BYTES;
 
 /// The version of Lotus's API for workers, 1.7.0.
 const API_VERSION: u32 = 0x01_07_00;
-/// How long a call waits for a miner that cannot be asked about its token. Refusing a task is costly.
-const VERIFY_PATIENCE: Duration = Duration::from_secs(30);
 /// How long a body may pause.
 const STALL_LIMIT: Duration = Duration::from_secs(60);
 /// The code that Lotus gives to the error of a method.
@@ -42,19 +40,10 @@ pub fn router(worker: Arc<Worker>) -> Router {
 
 async fn handle(
     State(worker): State<Arc<Worker>>,
+    Extension(connection): Extension<Arc<Connection>>,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Refusal> {
-    // A stranger's body is never read.
-    authorize(&worker, &headers).await?;
-    let _receiving = worker.unfinished.token();
-    let body = read_body(body).await?;
-    // This runs to its end even if the miner hangs up, so a call that is stored is also started.
-    Ok(blocking(move || respond(&worker, &body)).await)
-}
-
-/// Asks the miner whether the call's token has the permission `admin`.
-async fn authorize(worker: &Worker, headers: &HeaderMap) -> Result<(), Refusal> {
     let unauthorized = || {
         let reason = "this needs a token of the miner's with the permission `admin`\n";
         (StatusCode::UNAUTHORIZED, reason.to_owned())
@@ -63,24 +52,25 @@ async fn authorize(worker: &Worker, headers: &HeaderMap) -> Result<(), Refusal> 
         .get(AUTHORIZATION)
         .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "))
         .ok_or_else(unauthorized)?;
-    let start = Instant::now();
-    let mut backoff = Backoff::brief();
-    let permissions = loop {
-        match worker.miner.permissions(token).await {
-            Ok(permissions) => break permissions,
-            Err(error) if error.is_lasting() || start.elapsed() >= VERIFY_PATIENCE => {
-                tracing::warn!("refused a call whose token cannot be checked: {error}");
-                let reason = "the miner cannot be asked about the token\n";
-                return Err((StatusCode::SERVICE_UNAVAILABLE, reason.into()));
-            }
-            Err(error) => backoff.pause(error).await,
+    let receiving = worker.requests.token();
+    *connection.credentials.lock() = Credentials::Unchecked;
+    // A stranger's body is never read.
+    match worker.tokens.is_admin(&worker.miner, token).await {
+        Ok(true) => *connection.credentials.lock() = Credentials::Admin,
+        Ok(false) => {
+            tracing::warn!("refused a call whose token lacks the permission `admin`");
+            return Err(unauthorized());
         }
-    };
-    if permissions.iter().any(|permission| permission == "admin") {
-        return Ok(());
+        Err(error) => {
+            tracing::warn!("refused a call whose token cannot be checked: {error}");
+            let reason = "the miner cannot be asked about the token\n";
+            return Err((StatusCode::SERVICE_UNAVAILABLE, reason.into()));
+        }
     }
-    tracing::warn!("refused a call whose token lacks the permission `admin`");
-    Err(unauthorized())
+    let body = read_body(body).await?;
+    // This runs to its end even if the miner hangs up, so a call that is stored is also started.
+    let responding = blocking(move || (respond(&worker, &body), receiving));
+    Ok(responding.await.0)
 }
 
 async fn read_body(body: Body) -> Result<Vec<u8>, Refusal> {
@@ -109,14 +99,11 @@ async fn read_body(body: Body) -> Result<Vec<u8>, Refusal> {
 }
 
 fn respond(worker: &Arc<Worker>, body: &[u8]) -> Response {
-    let (status, id, outcome) = match serde_json::from_slice::<Request>(body) {
+    let (status, id, outcome) = match from_json::<Request>(body) {
         Ok(request) => (StatusCode::OK, request.id(), dispatch(worker, &request)),
-        Err(error) => {
-            let code = match error.is_data() {
-                true => ErrorCode::InvalidRequest,
-                false => ErrorCode::ParseError,
-            };
-            (StatusCode::BAD_REQUEST, Id::Null, Err(code.into()))
+        Err(reason) => {
+            let error = error(ErrorCode::ParseError.code(), reason);
+            (StatusCode::BAD_REQUEST, Id::Null, Err(error))
         }
     };
     let payload = outcome.map_or_else(ResponsePayload::error, ResponsePayload::success);
@@ -124,28 +111,31 @@ fn respond(worker: &Arc<Worker>, body: &[u8]) -> Response {
     (status, [(CONTENT_TYPE, "application/json")], response).into_response()
 }
 
+fn error(code: i32, reason: impl ToString) -> ErrorObjectOwned {
+    ErrorObject::owned(code, reason.to_string(), None::<()>)
+}
+
 fn dispatch(worker: &Arc<Worker>, request: &Request) -> Result<Value, ErrorObjectOwned> {
     let method = request.method.strip_prefix("Filecoin.").unwrap_or_default();
     if let Some(task) = Task::from_method(method) {
         // A call id needs only the sector. Any other fault is reported as the call's result.
         let params = request.params.as_ref().ok_or(ErrorCode::InvalidParams)?;
-        let sector: SectorRef = request.params().sequence().next()?;
-        return Ok(json!(calls::accept(worker, task, sector.id, params)));
+        let sector = SectorRef::first_of(params);
+        let sector = sector.map_err(|reason| error(ErrorCode::InvalidParams.code(), reason))?;
+        let id = calls::accept(worker, task, sector.id, params);
+        // The answer must leave before the process ends, and further tasks may follow.
+        worker.expect_dispatch();
+        return Ok(json!(id));
     }
-    let is_draining = worker.is_draining.load(Ordering::Relaxed);
-    match method {
-        "Version" => Ok(json!(API_VERSION)),
+    match (method, worker.reason_to_pause()) {
+        ("Version", _) => Ok(json!(API_VERSION)),
         // On this error the miner moves the tasks that it had queued for the worker elsewhere.
-        "Session" if is_draining => Err(ErrorObject::borrowed(
-            METHOD_FAILED,
-            "the worker is stopping",
-            None,
-        )),
-        "Session" => Ok(json!(worker.offer.lock().session)),
-        "TaskTypes" if is_draining => Ok(json!({})),
-        "TaskTypes" => Ok(by_task_type(json!({}))),
-        "Info" => Ok(worker.offer.lock().info()),
-        "Paths" => Ok(json!([])),
+        ("Session", Some(reason)) => Err(error(METHOD_FAILED, reason)),
+        ("Session", None) => Ok(json!(worker.offer.lock().session)),
+        ("TaskTypes", Some(_)) => Ok(json!({})),
+        ("TaskTypes", None) => Ok(by_task_type(json!({}))),
+        ("Info", _) => Ok(worker.offer.lock().info()),
+        ("Paths", _) => Ok(json!([])),
         _ => Err(ErrorCode::MethodNotFound.into()),
     }
 }

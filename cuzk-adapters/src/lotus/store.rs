@@ -2,7 +2,7 @@
 //!
 //! A file is named `<method>-<miner>-<sector>-<uuid>.call`, so that the miner can be told of a call
 //! even if all of its content is lost. It holds the call's input until there is a result, and then
-//! the result. It is written under another name, synced and renamed.
+//! the result. It is empty while the disk has no room for the input. It is written under another name, synced and renamed.
 //!
 //! | Bytes | Content |
 //! |-|-|
@@ -12,7 +12,7 @@
 //! | 1 | What the rest is: 0 the JSON-RPC parameters, 1 the proof, 2 the reason of a failure |
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use super::tasks::{Call, CallId, Outcome, SectorId, Task};
@@ -94,6 +94,19 @@ impl Store {
 
     pub fn write_input(&self, call: &Call, params: &[u8]) -> io::Result<()> {
         self.write(call, INPUT, params)
+    }
+
+    /// A full disk often still takes an empty file.
+    pub fn write_name(&self, call: &Call) -> io::Result<()> {
+        File::create_new(self.path(call))?;
+        File::open(&self.directory)?.sync_all()
+    }
+
+    /// Fails unless a call of this size could be stored now. Only writing finds every kind of quota.
+    pub fn check_room(&self, bytes: usize) -> io::Result<()> {
+        let mut file = self.partial_file()?;
+        io::copy(&mut io::repeat(1).take(bytes as u64), &mut file)?;
+        file.as_file().sync_all()
     }
 
     pub fn write_result(&self, call: &Call, outcome: &Outcome) -> io::Result<()> {

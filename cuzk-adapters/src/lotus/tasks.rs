@@ -3,14 +3,16 @@
 use base64::prelude::{Engine, BASE64_STANDARD};
 use cid::Cid;
 use cuzk_core::filecoin::{Kind, Request};
+use cuzk_filecoin::untrusted::List;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
-use crate::requests::{self, BadTask};
+use crate::requests::{self, read, BadTask, PartitionProofs};
 
 /// Seal types run through the sector sizes, and then through the variants.
 const SECTOR_SIZES: u64 = 5;
+const MAX_CID_BYTES: usize = 200;
 
 /// The multicodec and the multihash of a commitment's CID.
 type CidKind = (u64, u64);
@@ -72,6 +74,12 @@ pub struct SectorRef {
 }
 
 impl SectorRef {
+    /// Reads it from a task's JSON-RPC parameters, whatever the others are.
+    pub fn first_of(params: &RawValue) -> Result<Self, BadTask> {
+        let all: List<&RawValue, 16> = read(params.get().as_bytes())?;
+        read(all.first().map_or("null", |first| first.get()).as_bytes())
+    }
+
     fn seal_type(&self) -> Result<u64, BadTask> {
         let number = self.seal_type;
         let is_known = |&number: &u64| Request::new(Kind::PoRep, number).circuit().is_ok();
@@ -113,7 +121,7 @@ impl Call {
 }
 
 fn commit2_request(params: &[u8]) -> Result<Request, BadTask> {
-    let (sector, phase1): (SectorRef, &RawValue) = serde_json::from_slice(params)?;
+    let (sector, phase1): (SectorRef, &RawValue) = read(params)?;
     let SectorId { miner, number } = sector.id;
     // Lotus and the daemon both take it as a string of base64, so it need not be decoded here.
     requests::porep(sector.seal_type()?, miner, number, |envelope| {
@@ -127,19 +135,19 @@ fn update_request(params: &[u8]) -> Result<Request, BadTask> {
         _,
         _,
         _,
-        Vec<&RawValue>,
-    ) = serde_json::from_slice(params)?;
+        PartitionProofs<&RawValue>,
+    ) = read(params)?;
     let commitments = [
         commitment("the old CommR", old_sealed, COMM_R)?,
         commitment("the new CommR", new_sealed, COMM_R)?,
         commitment("the new CommD", new_unsealed, COMM_D)?,
     ];
     let decode = |(index, text): (usize, &RawValue)| {
-        let text: String = serde_json::from_str(text.get())?;
+        let text: String = read(text.get().as_bytes())?;
         let bytes = BASE64_STANDARD.decode(text);
         bytes.map_err(|e| BadTask::new(format_args!("vanilla proof {index} is not base64: {e}")))
     };
-    let proofs = proofs.into_iter().enumerate().map(decode);
+    let proofs = proofs.0.into_iter().enumerate().map(decode);
     let proofs = proofs.collect::<Result<_, _>>()?;
     let mut request = requests::snap(sector.seal_type()? % SECTOR_SIZES, commitments, proofs)?;
     request.miner_id = sector.id.miner;
@@ -155,6 +163,10 @@ struct Link {
 }
 
 fn commitment(name: &str, link: Link, kind: CidKind) -> Result<[u8; 32], BadTask> {
+    // Decoding base58 takes quadratic time.
+    if link.cid.len() > MAX_CID_BYTES {
+        return Err(BadTask::new(format_args!("{name} is too long for a CID")));
+    }
     let cid = Cid::try_from(link.cid.as_str());
     let cid = cid.map_err(|error| BadTask::new(format_args!("{name} is no CID: {error}")))?;
     let digest = cid.hash().digest().try_into().ok();

@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 use cuzk_client::snapshot::Device;
 use cuzk_client::wire::GpuStatus;
-use cuzk_core::{Config, DeviceMemory, GpuProfile};
+use cuzk_core::{check_for_gpus, Config, DeviceMemory, GpuProfile};
 
 use super::findings::{Findings, Level};
 use super::plan::PlannedDevice;
@@ -93,9 +93,10 @@ fn allowed_bytes(limits: MemoryLimits, total_bytes: u64) -> u64 {
 /// Checks what can be known from a running daemon's list of its GPUs. Opening them would take memory
 /// from that daemon, and would find only what it leaves free.
 pub fn check_without_opening(findings: &mut Findings, limits: MemoryLimits, gpus: &[GpuStatus]) {
-    if !cfg!(feature = "cuda") {
-        let found = "this cuzk was built without the `cuda` feature";
-        findings.add(Level::Problem, "device", found, BUILD_WITH_CUDA);
+    // Counting the GPUs opens none, but fails if the driver cannot run this program's CUDA.
+    if let Err(error) = check_for_gpus() {
+        let found = format!("this program could not start: {error}");
+        findings.add(Level::Problem, "device", &found, installation_fix(&found));
     }
     for gpu in gpus.iter().filter(|gpu| gpu.vram_total_bytes > 0) {
         let allowed = ByteSize(allowed_bytes(limits, gpu.vram_total_bytes));
@@ -118,7 +119,7 @@ pub fn check_without_opening(findings: &mut Findings, limits: MemoryLimits, gpus
     findings.add(
         Level::Note,
         "device",
-        "no GPU was opened beside the daemon, so the driver is not tested, and any plan is for the GPUs that the daemon reports",
+        "no GPU was opened beside the daemon, so the kernels are not tested, and any plan is for the GPUs that the daemon reports",
         "run the doctor again while the daemon is stopped",
     );
     check_sharing(findings, limits);

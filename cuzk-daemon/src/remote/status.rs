@@ -23,6 +23,7 @@ pub async fn show(address: &Address) -> Result<Report, Failure> {
     let now = Client::connect(address).await?.snapshot().await?;
     let parts = [
         summary(&now),
+        now.post_problems.clone(),
         queues(&now),
         devices(&now),
         jobs(&now),
@@ -74,7 +75,7 @@ fn summary(now: &Snapshot) -> Vec<String> {
     .map(ByteSize);
     let held = match now.held_calls {
         0 => String::new(),
-        count => format!("; sealing calls held: {count}"),
+        count => format!("; calls held: {count}"),
     };
     vec![
         format!(

@@ -7,6 +7,7 @@ use tokio::sync::{watch, Notify};
 use tokio::time::{sleep, Instant};
 
 use super::class::Class;
+use super::peer::Peer;
 
 /// A connection counts as making progress each time its uploads together deliver this many bytes.
 const PROGRESS_BYTES: usize = 256 << 10;
@@ -14,8 +15,7 @@ const PROGRESS_BYTES: usize = 256 << 10;
 const FIRST_CALL_WAIT: Duration = Duration::from_secs(1);
 
 pub struct Activity {
-    /// Who is at the other end, as the history names them.
-    pub caller: String,
+    pub peer: Peer,
     /// Tells the connection to close, to make room for another.
     pub evicted: Notify,
     state: Mutex<State>,
@@ -26,8 +26,8 @@ pub struct Activity {
 struct State {
     /// The calls that keep the connection from being evicted.
     protected_calls: usize,
-    /// The calls that are held, for which it is evicted only if no other connection can be.
-    held_calls: usize,
+    /// The calls that are held or await their answers.
+    waiting_calls: usize,
     has_called: bool,
     /// When the connection opened, a call ended, or the uploads made progress.
     last_use: Instant,
@@ -36,14 +36,14 @@ struct State {
 }
 
 impl Activity {
-    pub fn new(caller: String) -> Self {
+    pub fn new(peer: Peer) -> Self {
         let now = Instant::now();
         Self {
-            caller,
+            peer,
             evicted: Notify::new(),
             state: Mutex::new(State {
                 protected_calls: 0,
-                held_calls: 0,
+                waiting_calls: 0,
                 has_called: false,
                 last_use: now,
                 last_progress: now,
@@ -64,29 +64,37 @@ impl Activity {
         })
     }
 
-    /// Counts a call as held until the result is dropped.
-    pub fn hold(&self) -> impl Send + '_ {
-        self.state.lock().held_calls += 1;
-        scopeguard::guard(self, |activity| {
+    /// Counts a call as held, or as awaiting its answer, until the result is dropped. A PoSt also
+    /// protects its connection.
+    pub fn wait(&self, class: Class) -> impl Send + '_ {
+        self.state.lock().waiting_calls += 1;
+        let waiting = scopeguard::guard(self, |activity| {
             let mut state = activity.state.lock();
-            state.held_calls -= 1;
+            state.waiting_calls -= 1;
+            state.has_called = true;
             state.last_use = Instant::now();
-        })
+        });
+        (waiting, (class != Class::Sealing).then(|| self.protect()))
+    }
+
+    pub fn has_waiting_calls(&self) -> bool {
+        self.state.lock().waiting_calls > 0
     }
 
     /// Of all connections, the one with the least rank is evicted first: silent ones, then the longest
-    /// idle, and last those with the fewest held calls. One that must not be evicted has no rank.
+    /// idle, and last those with the fewest waiting calls. One that must not be evicted has no rank.
     pub fn eviction_rank(&self) -> Option<(usize, bool, Instant)> {
         let state = self.state.lock();
         let is_in_use = state.has_called || state.last_use.elapsed() < FIRST_CALL_WAIT;
-        (state.protected_calls == 0).then_some((state.held_calls, is_in_use, state.last_use))
+        (state.protected_calls == 0).then_some((state.waiting_calls, is_in_use, state.last_use))
     }
 
     /// Completes when the connection has been idle for `time`, counted from this call at the earliest.
     pub async fn idle_for(&self, time: Duration) {
         loop {
             sleep(time).await;
-            if (self.eviction_rank()).is_some_and(|(.., last_use)| last_use.elapsed() >= time) {
+            if matches!(self.eviction_rank(), Some((0, _, last_use)) if last_use.elapsed() >= time)
+            {
                 return;
             }
         }

@@ -5,23 +5,25 @@ use std::time::{Duration, Instant, SystemTime};
 use axum::http::HeaderMap;
 use cuzk_client::history::Record;
 
+use super::peer::Peer;
+
 /// A caller's clock starts before ours, so a caller that leaves this shortly before its deadline is
 /// taken to have reached it.
 const DEADLINE_TOLERANCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Call {
-    caller: String,
+    pub peer: Peer,
     received: SystemTime,
     pub start: Instant,
     pub timeout: Option<Duration>,
 }
 
 impl Call {
-    pub fn new(caller: String, headers: &HeaderMap) -> Self {
+    pub fn new(peer: Peer, headers: &HeaderMap) -> Self {
         let timeout = headers.get("grpc-timeout");
         Self {
-            caller,
+            peer,
             received: SystemTime::now(),
             start: Instant::now(),
             timeout: timeout.and_then(|value| parse_timeout(value.to_str().ok()?)),
@@ -31,7 +33,7 @@ impl Call {
     /// A record that says only who called, and when.
     pub fn record(&self) -> Record {
         Record {
-            caller: self.caller.clone(),
+            caller: self.peer.name.clone(),
             received: humantime::format_rfc3339_millis(self.received).to_string(),
             ..Record::default()
         }

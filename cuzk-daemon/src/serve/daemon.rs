@@ -1,19 +1,24 @@
 //! The state that all of the daemon's connections share.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use cuzk_client::snapshot::{KeyFiles, Phase, Snapshot};
+use cuzk_core::filecoin::CircuitId;
 use cuzk_core::{check_for_gpus, Config, Engine};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
+use super::circuit_failures::CircuitFailures;
+use super::class::Class;
 use super::derivation_table::DerivationTable;
+use super::drain::Gate;
+use super::health::post_problems;
 use super::holding::HeldCalls;
 use super::jobs::JobTable;
 use super::key_files::Listing;
+use super::listener::LostSockets;
 use super::monitor::{DaemonStatus, Monitor};
 use super::request_budget::RequestBudget;
 use crate::failure::Failure;
@@ -37,14 +42,18 @@ pub struct Daemon {
     pub engine: Engine,
     pub monitor: Arc<Monitor>,
     pub request_budget: RequestBudget,
-    pub held_calls: HeldCalls,
+    /// For each [`Class`].
+    pub held_calls: [HeldCalls; 3],
+    pub gate: Gate,
     pub jobs: Arc<JobTable>,
     pub phase: watch::Sender<Phase>,
     pub key_files: Mutex<Vec<KeyFiles>>,
     /// What the key directory held when it was last read.
     pub listing: watch::Sender<Option<Listing>>,
-    /// Why circuits that are to be preloaded are not, by their names.
-    pub warm_up_failures: Mutex<BTreeMap<String, String>>,
+    /// The circuits that are to be preloaded.
+    pub preloaded: Mutex<Vec<CircuitId>>,
+    pub failures: Arc<CircuitFailures>,
+    pub lost_sockets: LostSockets,
     pub derivations: Arc<DerivationTable>,
     settings: watch::Sender<Arc<Settings>>,
     tls: Mutex<Option<TlsAcceptor>>,
@@ -71,14 +80,18 @@ impl Daemon {
                 log_progress(progress);
             });
         let engine = open_engine(&settings, config)?;
+        let failures = Arc::<CircuitFailures>::default();
         Ok(Arc::new(Self {
             request_budget: RequestBudget::new(&settings.limits),
-            jobs: JobTable::new(&engine, settings.limits, settings.memory, monitor.clone()),
-            held_calls: HeldCalls::default(),
+            jobs: JobTable::new(&engine, &settings, monitor.clone(), failures.clone()),
+            held_calls: Class::ALL.map(HeldCalls::new),
+            gate: Gate::default(),
             phase: watch::Sender::new(Phase::Starting),
             key_files: Mutex::default(),
             listing: watch::Sender::new(None),
-            warm_up_failures: Mutex::default(),
+            preloaded: Mutex::default(),
+            failures,
+            lost_sockets: LostSockets::default(),
             derivations,
             settings: watch::Sender::new(Arc::new(settings)),
             tls: Mutex::new(tls),
@@ -149,18 +162,25 @@ impl Daemon {
         }
     }
 
-    /// Admits no further sealing, and waits for a moment at which the daemon can stop without loss.
-    /// PoSt is admitted throughout, and afterwards too.
-    pub async fn drain(&self) {
-        let drained = self.jobs.drain();
-        self.let_sealing_in();
-        self.phase.send_replace(Phase::Draining);
-        drained.await;
+    /// Whether a circuit's files are there, or its key is loaded and so outlives them.
+    pub fn has_key(&self, circuit: CircuitId) -> bool {
+        let is_listed = (self.listing.borrow().iter()).any(|all| all.contains_key(&circuit));
+        let name = circuit.to_string();
+        is_listed || self.engine.status().keys.iter().any(|key| key.name == name)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        let is_serving = *self.phase.borrow() == Phase::Serving;
+        is_serving && post_problems(self, &self.engine.status()).is_empty()
     }
 
     /// Stops accepting connections, and asks those that are open to make no further calls.
     pub fn close(&self) {
         self.is_closing.send_replace(true);
+    }
+
+    pub fn is_closing(&self) -> bool {
+        *self.is_closing.borrow()
     }
 
     /// Completes once [`Self::close`] has been called.
@@ -177,15 +197,21 @@ impl Daemon {
                 .iter()
                 .find(|circuit| circuit.name == files.circuit);
             let problem = circuit.and_then(|circuit| circuit.problem.clone());
-            let warm_up_failure = self.warm_up_failures.lock().get(&files.circuit).cloned();
-            files.problem = problem.or(warm_up_failure).filter(|_| !files.missing);
+            let failure = (files.circuit.parse().ok()).and_then(|id| self.failures.cause(id));
+            files.problem = problem.or(failure).filter(|_| !files.missing);
             files.stalled_seconds =
                 circuit.and_then(|circuit| Some(circuit.stalled_for?.as_secs()));
         }
+        let phase = *self.phase.borrow();
         let daemon = DaemonStatus {
-            phase: *self.phase.borrow(),
+            phase,
+            post_problems: post_problems(self, &status),
             queued_bytes: self.request_budget.used(),
-            held_calls: self.held_calls.count() as u64,
+            held_calls: self
+                .held_calls
+                .iter()
+                .map(|calls| calls.count() as u64)
+                .sum(),
             workers_per_device: self.settings().workers,
             key_files,
             derivations: self.derivations.snapshot(),

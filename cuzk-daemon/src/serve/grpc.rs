@@ -15,9 +15,12 @@ use tonic::{Request, Response, Status};
 use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
 
+use super::activity::Activity;
 use super::daemon::Daemon;
+use super::holding::draining;
 use super::intake::{self, SMALL_MESSAGE_BYTES};
 use super::jobs::Waiter;
+use super::peer::Peer;
 use crate::preload::load_key;
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -62,14 +65,23 @@ fn circuit(name: &str) -> Result<CircuitId, Status> {
         .map_err(|error: UnknownCircuit| Status::invalid_argument(error.to_string()))
 }
 
-/// A reply whose header names the key that made a job's proof, if it has a proof.
-fn reply_naming_key<T>(message: T, waiter: &Waiter) -> Response<T> {
+/// A reply whose headers name the key that made a job's proof, or whose fault it is that there is none.
+fn reply_for_job<T>(message: T, waiter: &Waiter) -> Response<T> {
     let mut reply = Response::new(message);
     let form = waiter.key_form().map(|form| form.to_string().parse());
     if let Some(Ok(form)) = form {
         reply.metadata_mut().insert(KEY_FORM_HEADER, form);
     }
+    if let Some(at_fault) = waiter.at_fault() {
+        at_fault.write(reply.metadata_mut());
+    }
     reply
+}
+
+fn peer<T>(call: &Request<T>) -> Result<&Peer, Status> {
+    let activity = call.extensions().get::<Arc<Activity>>();
+    let activity = activity.ok_or_else(|| internal("the call has no connection"))?;
+    Ok(&activity.peer)
 }
 
 /// The job that the intake has admitted for a call. The call's own message is empty.
@@ -79,6 +91,21 @@ fn admitted_job<T>(mut call: Request<T>) -> Result<Arc<Waiter>, Status> {
 }
 
 impl Service {
+    /// Refuses unless the caller may load and evict keys, and logs who does. `verb` says which.
+    fn admit_operator<T>(
+        &self,
+        call: &Request<T>,
+        verb: &str,
+        circuit: CircuitId,
+    ) -> Result<(), Status> {
+        let peer = peer(call)?;
+        if !peer.is_operator(&self.0.settings()) {
+            return Err(peer.denial(&format!("{verb} a key")));
+        }
+        tracing::info!(%circuit, caller = peer.name, "asked to {verb} the key");
+        Ok(())
+    }
+
     /// The bytes of memory that a key has on each device that has it.
     fn loaded_bytes(&self, circuit: CircuitId) -> Vec<u64> {
         let keys = self
@@ -122,17 +149,19 @@ impl ProvingEngine for Service {
             error_message: format!("the job still runs after {timeout_ms} ms"),
             ..Default::default()
         });
-        Ok(reply_naming_key(result, &waiter))
+        Ok(reply_for_job(result, &waiter))
     }
 
     async fn prove(&self, call: Request<ProveRequest>) -> Reply<ProveResponse> {
         let waiter = admitted_job(call)?;
         let result = Some(waiter.result().await);
-        Ok(reply_naming_key(ProveResponse { result }, &waiter))
+        Ok(reply_for_job(ProveResponse { result }, &waiter))
     }
 
     async fn cancel_proof(&self, call: Request<CancelProofRequest>) -> Reply<CancelProofResponse> {
-        let was_running = self.0.jobs.cancel(&call.get_ref().job_id)?;
+        let peer = peer(&call)?;
+        let is_operator = peer.is_operator(&self.0.settings());
+        let was_running = (self.0.jobs).cancel(&call.get_ref().job_id, peer, is_operator)?;
         Ok(Response::new(CancelProofResponse { was_running }))
     }
 
@@ -147,10 +176,14 @@ impl ProvingEngine for Service {
 
     async fn preload_srs(&self, call: Request<PreloadSrsRequest>) -> Reply<PreloadSrsResponse> {
         let circuit = circuit(&call.get_ref().circuit_id)?;
+        self.admit_operator(&call, "preload", circuit)?;
         let start = Instant::now();
         let already_loaded =
             self.loaded_bytes(circuit).len() == self.0.engine.status().devices.len();
-        let loaded = load_key(&self.0.engine, circuit).await;
+        let loaded = tokio::select! {
+            loaded = load_key(&self.0.engine, circuit) => loaded,
+            () = self.0.closing() => return Err(draining()),
+        };
         loaded.map_err(|error| internal(self.0.settings().memory.explain(&error)))?;
         let load_time_ms = start.elapsed().as_millis() as u64;
         Ok(Response::new(PreloadSrsResponse {
@@ -161,6 +194,7 @@ impl ProvingEngine for Service {
 
     async fn evict_srs(&self, call: Request<EvictSrsRequest>) -> Reply<EvictSrsResponse> {
         let circuit = circuit(&call.get_ref().circuit_id)?;
+        self.admit_operator(&call, "evict", circuit)?;
         let before = self.loaded_bytes(circuit);
         self.0.engine.evict(circuit).await.map_err(internal)?;
         Ok(Response::new(EvictSrsResponse {
@@ -231,5 +265,82 @@ fn status(now: &Snapshot) -> GetStatusResponse {
         uptime_seconds: now.uptime as u64,
         pinned_memory_bytes: now.host_memory_used,
         pinned_memory_limit_bytes: now.host_memory_budget,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::Extension;
+    use cuzk_client::wire::proving_engine_client::ProvingEngineClient;
+    use cuzk_core::DeviceChoice;
+    use tonic::Code;
+
+    use super::*;
+    use crate::serve::history::History;
+    use crate::serve::monitor::Monitor;
+    use crate::service::log::non_blocking;
+    use crate::settings::file;
+
+    /// The codes with which a host's calls to cancel its own job, to cancel another's and to evict end.
+    async fn answers(settings: &str, ip: &str, has_certificate: bool) -> [Code; 3] {
+        let mut settings = file::parse(settings, "cuzk.toml").unwrap();
+        settings.devices = vec![DeviceChoice::Cpu];
+        let monitor = Monitor::new(non_blocking(std::io::sink()).0, History::open(None)).unwrap();
+        let daemon =
+            Daemon::new(settings.clone(), settings.engine(), None, monitor.into()).unwrap();
+        let client = |ip: &str| {
+            let peer = Peer {
+                name: ip.into(),
+                ip: ip.parse().ok(),
+                has_certificate,
+            };
+            let router = router(&daemon, HealthReporter::new()).unwrap();
+            ProvingEngineClient::new(router.layer(Extension(Arc::new(Activity::new(peer)))))
+        };
+        let code = |status: Option<Status>| status.map_or(Code::Ok, |status| status.code());
+        let cancel_job_of = async |owner, miner_id| {
+            let request = SubmitProofRequest {
+                proof_kind: ProofKind::WinningPost.into(),
+                miner_id,
+                ..Default::default()
+            };
+            let job_id = client(owner)
+                .submit_proof(request)
+                .await
+                .unwrap()
+                .into_inner()
+                .job_id;
+            code(
+                client(ip)
+                    .cancel_proof(CancelProofRequest { job_id })
+                    .await
+                    .err(),
+            )
+        };
+        let circuit_id = "wpost-2k".into();
+        [
+            cancel_job_of(ip, 1).await,
+            cancel_job_of("10.0.0.9", 2).await,
+            code(
+                client(ip)
+                    .evict_srs(EvictSrsRequest { circuit_id })
+                    .await
+                    .err(),
+            ),
+        ]
+    }
+
+    #[tokio::test]
+    async fn by_default_a_host_of_a_private_range_can_harm_only_its_own_jobs() {
+        let denied = [Code::Ok, Code::PermissionDenied, Code::PermissionDenied];
+        assert_eq!(answers("", "10.0.0.5", false).await, denied);
+        for (settings, ip, has_certificate) in [
+            ("", "the socket", false),
+            ("", "127.0.0.1", false),
+            ("", "10.0.0.5", true),
+            ("daemon.allow_from = ['10.0.0.0/8']", "10.0.0.5", false),
+        ] {
+            assert_eq!(answers(settings, ip, has_certificate).await, [Code::Ok; 3]);
+        }
     }
 }

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use axum::extract::State;
-use axum::http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
+use axum::http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE};
 use axum::http::StatusCode;
+use axum::middleware::from_fn_with_state;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::Router;
@@ -13,6 +14,7 @@ use cuzk_client::wire::KINDS;
 use serde_json::{json, Map, Value};
 
 use super::daemon::Daemon;
+use super::{health, host_check};
 
 const JSON: &str = "application/json";
 const PAGE_POLICY: &str =
@@ -40,6 +42,7 @@ pub fn router(daemon: &Arc<Daemon>) -> Router {
         .route("/status", get(status))
         .route("/metrics", get(metrics))
         .route("/ready", get(ready))
+        .layer(from_fn_with_state(daemon.clone(), host_check::check))
         .with_state(daemon.clone())
 }
 
@@ -60,16 +63,20 @@ async fn metrics(State(daemon): Shared) -> impl IntoResponse {
 }
 
 async fn ready(State(daemon): Shared) -> impl IntoResponse {
-    match *daemon.phase.borrow() {
-        Phase::Serving => (StatusCode::OK, "serving\n"),
-        Phase::Starting => (StatusCode::SERVICE_UNAVAILABLE, "starting\n"),
-        Phase::Draining => (StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
-    }
+    let phase = *daemon.phase.borrow();
+    let problems = health::post_problems(&daemon, &daemon.engine.status());
+    let text = match phase {
+        Phase::Serving if problems.is_empty() => return (StatusCode::OK, "serving\n".into()),
+        Phase::Serving => problems.join("\n") + "\n",
+        Phase::Starting => "starting\n".into(),
+        Phase::Draining => "draining\n".into(),
+    };
+    (StatusCode::SERVICE_UNAVAILABLE, text)
 }
 
 async fn status(State(daemon): Shared) -> impl IntoResponse {
-    let headers = [(CONTENT_TYPE, JSON), (ACCESS_CONTROL_ALLOW_ORIGIN, "*")];
-    (headers, curio_status(&daemon.snapshot()).to_string())
+    let document = curio_status(&daemon.snapshot());
+    ([(CONTENT_TYPE, JSON)], document.to_string())
 }
 
 /// The document that Curio's cuzk serves. Its fields for caches and buffers that this daemon

@@ -11,6 +11,7 @@ use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
 use axum::Extension;
+use cuzk_client::at_fault::AtFault;
 use cuzk_client::history::{Outcome, Record};
 use cuzk_client::wire::{self, MAX_MESSAGE_BYTES};
 use tokio::time::timeout;
@@ -19,8 +20,9 @@ use tonic::{Code, Status};
 use super::activity::Activity;
 use super::call::Call;
 use super::class::Class;
+use super::connections::RefuseStream;
 use super::daemon::Daemon;
-use super::holding::{last_refusal, Obstacle};
+use super::holding::{draining, last_refusal, Obstacle};
 use super::jobs::Waiter;
 use super::submission::{circuit, describe, identify, Method};
 use super::upload::{Upload, PREFIX_BYTES};
@@ -37,24 +39,25 @@ pub async fn receive(
     request: Request,
     next: Next,
 ) -> Response {
-    let call = Call::new(activity.caller.clone(), request.headers());
+    let call = Call::new(activity.peer.clone(), request.headers());
     let answer = async {
         let (mut head, body) = request.into_parts();
         let mut upload = Upload::new(body, &activity, daemon.settings().limits.stall);
-        let message = match Method::of(head.uri.path()) {
+        let (message, class) = match Method::of(head.uri.path()) {
             Some(method) => {
                 let submission = Submission::new(&daemon, &activity, &call);
                 let waiter = submission.admit(method, upload).await?;
+                let class = waiter.class();
                 head.extensions.insert(Arc::new(waiter));
-                vec![0; PREFIX_BYTES]
+                (vec![0; PREFIX_BYTES], class)
             }
             None => {
                 let length = upload.read_start(SMALL_MESSAGE_BYTES).await?;
                 check_length(length, SMALL_MESSAGE_BYTES)?;
-                upload.finish(length).await?
+                (upload.finish(length).await?, Class::Sealing)
             }
         };
-        let _protected = activity.protect();
+        let _waiting = activity.wait(class);
         Ok(next
             .run(Request::from_parts(head, Body::from(message)))
             .await)
@@ -66,16 +69,21 @@ pub async fn receive(
         if status.code() == Code::ResourceExhausted {
             daemon.monitor.metrics.refused.inc();
         }
-        status.into_http()
+        let is_for_next_daemon = status.code() == Code::Unavailable && daemon.is_closing();
+        let mut response = AtFault::of_status(&status).mark(status).into_http();
+        if is_for_next_daemon {
+            response.extensions_mut().insert(RefuseStream);
+        }
+        response
     })
 }
 
 fn check_length(length: usize, limit: usize) -> Result<(), Status> {
     match length <= limit {
         true => Ok(()),
-        false => Err(Status::resource_exhausted(format!(
+        false => Err(AtFault::Request.mark(Status::resource_exhausted(format!(
             "the message has {length} bytes; the limit is {limit}"
-        ))),
+        )))),
     }
 }
 
@@ -147,35 +155,35 @@ impl<'a> Submission<'a> {
         check_length(length, MAX_MESSAGE_BYTES)?;
         let kind = wire::kind(head.proof_kind);
         let class = Class::of(kind);
-        // Protobuf allows any order of fields, so a PoSt may name its kind only after its proofs. It is
-        // then charged as sealing, but nothing may turn it away for being sealing.
-        let may_be_post = kind.is_none() || class != Class::Sealing;
-        let _post_is_protected = may_be_post.then(|| activity.protect());
-
         let budget = &daemon.request_budget;
-        let may_be_held = method == Method::Prove && !may_be_post;
-        let (_place, reservation) = if may_be_held {
-            // Only a call with a deadline waits for its key, since the key may never come.
-            let awaited_key = circuit(&head).filter(|_| self.call.timeout.is_some());
-            let _held = activity.hold();
-            let (calls, obstacle) = (&daemon.held_calls, &mut self.obstacle);
-            let room = calls.hold(daemon, awaited_key, PREFIX_BYTES + length, obstacle);
-            let (place, reservation) = room.await?;
-            (Some(place), reservation)
+        let bytes = PREFIX_BYTES + length;
+        let (passing, place, reservation) = if method == Method::Prove && kind.is_some() {
+            // A PoSt fails at once without its key, since another machine may prove it in time. Only a
+            // call with a deadline waits for one, since the key may never come.
+            let may_await_key = class == Class::Sealing && self.call.timeout.is_some();
+            let awaited_key = circuit(&head).filter(|_| may_await_key);
+            let _held = activity.wait(class);
+            let calls = &daemon.held_calls[class as usize];
+            let room = calls.hold(daemon, awaited_key, bytes, &mut self.obstacle);
+            let (passing, place, reservation) = room.await?;
+            (passing, Some(place), reservation)
         } else {
-            (None, budget.reserve(class, PREFIX_BYTES + length).await?)
+            // Protobuf allows any order of fields, so a PoSt may name its kind only after its proofs. It
+            // is then charged as sealing, but the gate must not turn it away for being sealing.
+            let passing = daemon.gate.enter(kind.map_or(Class::Winning, |_| class));
+            let passing = passing.ok_or_else(draining)?;
+            (passing, None, budget.reserve(class, bytes).await?)
         };
+        // The queue bounds the calls that have a place in it.
+        let _placed = place.is_some().then(|| activity.wait(class));
+        let _may_be_post = (kind.is_none() || class != Class::Sealing).then(|| activity.protect());
 
         let limit = daemon.settings().limits.calls_per_class();
         let counted = activity.start_upload(class, limit).ok_or_else(|| {
             let class = class.name();
             Status::resource_exhausted(format!("this connection uploads {limit} {class} requests"))
         })?;
-        let reservation = tokio::select! {
-            read = upload.read_rest(length, class, budget, reservation) => read?,
-            // The next daemon cannot start until this upload ends, and it would only be refused.
-            refusal = last_refusal(daemon), if !may_be_post => return Err(refusal),
-        };
+        let reservation = upload.read_rest(length, class, budget, reservation).await?;
         let bytes = upload.finish(length).await?;
         drop(counted);
         let _protected = activity.protect();
@@ -196,17 +204,16 @@ impl<'a> Submission<'a> {
         self.record = record;
         let (id, request) = identified?;
 
-        if Class::of(Some(request.kind)) == Class::Sealing {
+        let class = Class::of(Some(request.kind));
+        if kind.is_none() && daemon.gate.enter(class).is_none() {
+            drop(passing);
+            return Err(last_refusal(daemon).await);
+        }
+        if class == Class::Sealing {
             daemon.winning_post_is_warm().await;
         }
-        match (daemon.jobs).submit(id, request, reservation, self.call, &self.record) {
-            // The drain began while the request was being uploaded.
-            Err(refusal) if may_be_held && refusal.code() == Code::Unavailable => {
-                self.obstacle = Some(Obstacle::Drain);
-                Err(last_refusal(daemon).await)
-            }
-            outcome => outcome,
-        }
+        let (call, record) = (self.call, &self.record);
+        (daemon.jobs).submit(id, request, place.as_ref(), reservation, call, record)
     }
 }
 

@@ -1,72 +1,95 @@
 //! The jobs that run and the results that are kept, by the digest of their requests.
 //!
-//! Whether a job is admitted is the engine's decision. This table adds what gRPC needs: equal
-//! requests share one job, a job is cancelled when its last caller leaves, and results can be fetched
-//! later.
+//! This table adds to the engine what gRPC needs: each class has its limit, equal requests share one
+//! job, a job is cancelled when its last caller leaves, and results can be fetched later.
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
 use std::future::Future;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cuzk_client::history::{Outcome, Record};
+use cuzk_client::at_fault::AtFault;
+use cuzk_client::history::Record;
 use cuzk_client::wire::await_proof_response::Status as JobStatus;
 use cuzk_client::wire::{self, AwaitProofResponse};
-use cuzk_core::filecoin::{FilecoinProof, JobQueue, QueueSlot, Request};
-use cuzk_core::{Engine, Error, KeyForm, Label, Priority, Timings};
+use cuzk_core::filecoin::{CircuitId, FilecoinProof, JobQueue, QueueSlot, Request};
+use cuzk_core::{Engine, Error, KeyForm, KeyProblem, Label};
 use parking_lot::Mutex;
-use tokio::sync::watch;
 use tonic::Status;
 
 use super::call::Call;
+use super::circuit_failures::CircuitFailures;
 use super::class::Class;
+use super::job::Job;
 use super::monitor::{JobInfo, Monitor};
+use super::peer::Peer;
 use super::request_budget::Reservation;
 use crate::limits::MemoryLimits;
-use crate::settings::{Limits, MAX_WAITERS};
+use crate::settings::{Limits, Settings, MAX_WAITERS};
 
 /// How long a daemon that stops waits for a client that polls to fetch its result.
 const RESULT_GRACE: Duration = Duration::from_secs(10);
 const RESULT_CHECK_INTERVAL: Duration = Duration::from_millis(20);
-/// How often a drain waits anew for the PoSt jobs that were admitted while it waited for others.
-const DRAIN_ROUNDS: usize = 3;
-
-/// The refusal of sealing by a daemon that stops.
-pub fn draining() -> Status {
-    Status::unavailable("the daemon is shutting down")
-}
 
 pub struct JobTable {
-    /// One of the engine's queues for each [`Class`].
-    queues: [JobQueue; 3],
+    /// It has no limit of its own.
+    queue: JobQueue,
     memory: MemoryLimits,
     monitor: Arc<Monitor>,
+    failures: Arc<CircuitFailures>,
     state: Mutex<State>,
 }
 
 struct State {
     limits: Limits,
     running: HashMap<String, (Arc<Job>, QueueSlot)>,
+    /// For each [`Class`], the places that are kept for calls that are being uploaded.
+    reserved: [usize; 3],
     /// With the time at which each job ended, oldest first.
     finished: VecDeque<(Instant, Arc<Job>)>,
+}
+
+impl State {
+    fn has_free_place(&self, class: Class) -> bool {
+        let jobs = self
+            .running
+            .values()
+            .filter(|(job, _)| job.class() == class);
+        jobs.count() + self.reserved[class as usize] < self.limits.queued_jobs
+    }
+}
+
+/// Keeps a place in a queue for a call until it is dropped.
+pub struct QueuePlace<'a> {
+    table: &'a JobTable,
+    class: Class,
+}
+
+impl Drop for QueuePlace<'_> {
+    fn drop(&mut self) {
+        self.table.state.lock().reserved[self.class as usize] -= 1;
+    }
 }
 
 impl JobTable {
     pub fn new(
         engine: &Engine,
-        limits: Limits,
-        memory: MemoryLimits,
+        settings: &Settings,
         monitor: Arc<Monitor>,
+        failures: Arc<CircuitFailures>,
     ) -> Arc<Self> {
+        let Settings { limits, memory, .. } = *settings;
         Arc::new(Self {
-            queues: Class::ALL.map(|_| JobQueue::new(engine, limits.queued_jobs)),
+            queue: JobQueue::new(engine, usize::MAX),
             memory,
             monitor,
+            failures,
             state: Mutex::new(State {
                 limits,
                 running: HashMap::new(),
+                reserved: [0; 3],
                 finished: VecDeque::new(),
             }),
         })
@@ -74,18 +97,19 @@ impl JobTable {
 
     /// Jobs that were admitted beyond a new limit go on.
     pub fn set_limits(&self, limits: Limits) {
-        for queue in &self.queues {
-            queue.set_limit(limits.queued_jobs);
-        }
         self.state.lock().limits = limits;
     }
 
-    /// How many more jobs of this class would be admitted now.
-    pub fn free_places(&self, class: Class) -> usize {
-        let state = self.state.lock();
-        let jobs = state.running.values();
-        let taken = jobs.filter(|(job, _)| Class::of(Some(job.info.label.kind)) == class);
-        state.limits.queued_jobs.saturating_sub(taken.count())
+    pub fn count(&self) -> usize {
+        self.state.lock().running.len()
+    }
+
+    pub fn reserve_place(&self, class: Class) -> Option<QueuePlace<'_>> {
+        let mut state = self.state.lock();
+        state.has_free_place(class).then(|| {
+            state.reserved[class as usize] += 1;
+            QueuePlace { table: self, class }
+        })
     }
 
     /// Joins the running job with this id, or starts it. `record` describes the call and its request.
@@ -93,6 +117,7 @@ impl JobTable {
         self: &Arc<Self>,
         id: String,
         request: Request,
+        place: Option<&QueuePlace<'_>>,
         reservation: Reservation,
         call: &Call,
         record: &Record,
@@ -106,11 +131,17 @@ impl JobTable {
             return self.add_waiter(job, Some(call.clone()));
         }
         let class = Class::of(Some(request.kind));
+        if place.is_none_or(|place| place.class != class) && !state.has_free_place(class) {
+            let (limit, class) = (state.limits.queued_jobs, class.name());
+            let refusal = format!("{limit} {class} jobs wait or run");
+            return Err(Status::resource_exhausted(refusal));
+        }
         let info = JobInfo::new(id.clone(), &request);
+        let circuit = request.circuit().ok();
         let priority = cuzk_core::filecoin::priority(&request);
-        let (slot, proof) = self.queues[class as usize]
+        let (slot, proof) = (self.queue)
             .submit_labelled(request, Some(Label::new(info.clone())))
-            .map_err(|error| refusal(class, error))?;
+            .map_err(|error| Status::internal(error.to_string()))?;
 
         tracing::info!(
             job = id,
@@ -127,13 +158,14 @@ impl JobTable {
         self.monitor.history.add(&mut record);
         let job = Arc::new(Job::new(info, priority, record, call.start));
         state.running.insert(id, (job.clone(), slot));
-        tokio::spawn(self.clone().run(job.clone(), proof, reservation));
+        tokio::spawn(self.clone().run(job.clone(), circuit, proof, reservation));
         self.add_waiter(&job, Some(call.clone()))
     }
 
     async fn run(
         self: Arc<Self>,
         job: Arc<Job>,
+        circuit: Option<CircuitId>,
         proof: impl Future<Output = Result<FilecoinProof, Error>>,
         reservation: Reservation,
     ) {
@@ -143,17 +175,26 @@ impl JobTable {
             _ = job.result() => return,
         };
         drop(reservation);
-        let response = match outcome {
+        let (response, at_fault) = match outcome {
             Ok(proof) => {
+                circuit.inspect(|&circuit| self.failures.clear(circuit));
                 job.key_form.get_or_init(|| proof.key_form);
-                AwaitProofResponse {
+                let response = AwaitProofResponse {
                     proof: proof.bytes,
                     ..job.response(JobStatus::Completed, proof.timings)
-                }
+                };
+                (response, None)
             }
-            Err(error) => job.error_response(JobStatus::Failed, self.memory.explain(&error)),
+            Err(error) => {
+                let cause = self.memory.explain(&error);
+                if let Some(circuit) = circuit.filter(|_| is_failure_of_circuit(&error)) {
+                    self.failures.record(circuit, cause.clone());
+                }
+                let response = job.error_response(JobStatus::Failed, cause);
+                (response, Some(AtFault::of_error(&error)))
+            }
         };
-        self.end(&mut self.state.lock(), &job, response, false);
+        self.end(&mut self.state.lock(), &job, response, at_fault, false);
     }
 
     /// Publishes a job's result and frees its slot in the queue. Only a job's first result counts.
@@ -162,6 +203,7 @@ impl JobTable {
         state: &mut State,
         job: &Arc<Job>,
         mut response: AwaitProofResponse,
+        at_fault: Option<AtFault>,
         missed_deadline: bool,
     ) {
         if job.has_ended() {
@@ -183,6 +225,7 @@ impl JobTable {
             devices,
             ..job.record(&response, missed_deadline)
         });
+        job.at_fault.get_or_init(|| at_fault);
         job.result.send_replace(Some(response));
         state.running.remove(id);
         state.finished.retain(|(_, earlier)| earlier.id() != id);
@@ -190,9 +233,15 @@ impl JobTable {
         Self::forget_old_results(state);
     }
 
-    fn end_as_cancelled(&self, state: &mut State, job: &Arc<Job>, reason: &str) {
-        let response = job.error_response(JobStatus::Cancelled, reason.into());
-        self.end(state, job, response, false);
+    fn end_as_cancelled(
+        &self,
+        state: &mut State,
+        job: &Arc<Job>,
+        reason: String,
+        at_fault: AtFault,
+    ) {
+        let response = job.error_response(JobStatus::Cancelled, reason);
+        self.end(state, job, response, Some(at_fault), false);
     }
 
     fn forget_old_results(state: &mut State) {
@@ -210,6 +259,9 @@ impl JobTable {
         joined.map_err(|count| {
             Status::resource_exhausted(format!("{count} calls already await this job"))
         })?;
+        job.hosts
+            .lock()
+            .extend(call.as_ref().map(|call| call.peer.ip));
         Ok(Waiter {
             table: self.clone(),
             job: job.clone(),
@@ -232,18 +284,24 @@ impl JobTable {
         self.add_waiter(&self.find(&mut state, id)?, None)
     }
 
-    /// Cancels a job, and returns whether it was still running.
-    pub fn cancel(&self, id: &str) -> Result<bool, Status> {
+    /// Cancels a job, and returns whether it was still running. Only an operator may cancel one that
+    /// another host has submitted.
+    pub fn cancel(&self, id: &str, peer: &Peer, is_operator: bool) -> Result<bool, Status> {
         let mut state = self.state.lock();
         let job = self.find(&mut state, id)?;
+        if !is_operator && job.hosts.lock().iter().any(|&host| host != peer.ip) {
+            return Err(peer.denial("cancel another host's job"));
+        }
         let was_running = !job.has_ended();
-        self.end_as_cancelled(&mut state, &job, "CancelProof was called");
+        let reason = format!("CancelProof was called by {}", peer.name);
+        self.end_as_cancelled(&mut state, &job, reason, AtFault::Request);
         Ok(was_running)
     }
 
-    pub fn cancel_all(&self, reason: &str) {
+    pub fn cancel_all(&self) {
         for job in self.running() {
-            self.end_as_cancelled(&mut self.state.lock(), &job, reason);
+            let reason = "the daemon stopped".into();
+            self.end_as_cancelled(&mut self.state.lock(), &job, reason, AtFault::Moment);
         }
     }
 
@@ -252,24 +310,11 @@ impl JobTable {
         state.running.values().map(|(job, _)| job.clone()).collect()
     }
 
-    /// Refuses sealing from this call on. The future ends when every sealing job has its result, results
-    /// have been fetched, and no PoSt runs that would keep the next daemon waiting. If PoSt jobs follow
-    /// one another without a gap, it ends although some run.
-    pub fn drain(&self) -> impl Future<Output = ()> + '_ {
-        let sealing_has_ended = self.queues[Class::Sealing as usize].close();
-        tracing::info!(jobs = self.running().len(), "draining");
-        async move {
-            sealing_has_ended.await;
-            for _ in 0..DRAIN_ROUNDS {
-                for job in self.running() {
-                    job.result().await;
-                }
-                self.let_results_be_fetched().await;
-            }
+    /// Waits for the jobs that run now, and gives clients that poll some time to fetch their results.
+    pub async fn finish_current(&self) {
+        for job in self.running() {
+            job.result().await;
         }
-    }
-
-    async fn let_results_be_fetched(&self) {
         let finished = self.state.lock().finished.clone();
         for (ended, job) in finished {
             while job.is_unfetched() && ended.elapsed() < RESULT_GRACE {
@@ -279,111 +324,16 @@ impl JobTable {
     }
 }
 
-/// Words the engine's refusal of a job for the client.
-fn refusal(class: Class, error: Error) -> Status {
-    match error {
-        Error::QueueFull { limit } => {
-            Status::resource_exhausted(format!("{limit} {} jobs wait or run", class.name()))
+/// Whether other requests for the same circuit would fail too. Only non-interactive PoRep needs the SRS.
+fn is_failure_of_circuit(error: &Error) -> bool {
+    let lacks_srs = matches!(
+        error,
+        Error::Key {
+            problem: KeyProblem::MissingSrs,
+            ..
         }
-        Error::ShuttingDown => draining(),
-        other => Status::internal(other.to_string()),
-    }
-}
-
-struct Job {
-    info: Arc<JobInfo>,
-    priority: Priority,
-    /// The job's record in the history, as it was when the job was admitted.
-    record: Record,
-    /// When the call that submitted it began.
-    received: Instant,
-    /// Whether a call has been given the result.
-    is_fetched: AtomicBool,
-    /// The calls that await the job. It changes only under the table's lock.
-    waiters: AtomicUsize,
-    /// Whether the job goes on without waiters. It changes only under the table's lock.
-    is_detached: AtomicBool,
-    /// The key that made the proof. It is set before the result.
-    key_form: OnceLock<KeyForm>,
-    result: watch::Sender<Option<AwaitProofResponse>>,
-}
-
-impl Job {
-    fn new(info: Arc<JobInfo>, priority: Priority, record: Record, received: Instant) -> Self {
-        Self {
-            info,
-            priority,
-            record,
-            received,
-            is_fetched: AtomicBool::new(false),
-            waiters: AtomicUsize::new(0),
-            is_detached: AtomicBool::new(false),
-            key_form: OnceLock::new(),
-            result: watch::Sender::new(None),
-        }
-    }
-
-    fn id(&self) -> &str {
-        &self.info.label.id
-    }
-
-    fn has_ended(&self) -> bool {
-        self.result.borrow().is_some()
-    }
-
-    /// Whether a client that polls has yet to learn of the job's proof or failure.
-    fn is_unfetched(&self) -> bool {
-        let is_cancelled = |result: &AwaitProofResponse| result.status() == JobStatus::Cancelled;
-        let is_cancelled = self.result.borrow().as_ref().is_some_and(is_cancelled);
-        self.is_detached.load(Relaxed) && !self.is_fetched.load(Relaxed) && !is_cancelled
-    }
-
-    /// The record of the job, which has ended with this response.
-    fn record(&self, response: &AwaitProofResponse, missed_deadline: bool) -> Record {
-        let total = self.received.elapsed();
-        let class = Class::of(Some(self.info.label.kind));
-        Record {
-            queue_wait_ms: response.queue_wait_ms,
-            srs_load_ms: response.srs_load_ms,
-            total_ms: total.as_millis() as u64,
-            outcome: match response.status() {
-                JobStatus::Completed => Outcome::Completed,
-                JobStatus::Cancelled => Outcome::Cancelled,
-                _ => Outcome::Failed,
-            },
-            late: missed_deadline || class.is_late_for_the_chain(total),
-            cause: Some(response.error_message.clone()).filter(|cause| !cause.is_empty()),
-            ..self.record.clone()
-        }
-    }
-
-    async fn result(&self) -> AwaitProofResponse {
-        let mut results = self.result.subscribe();
-        let result = results.wait_for(Option::is_some).await;
-        result
-            .ok()
-            .and_then(|result| result.clone())
-            .unwrap_or_default()
-    }
-
-    fn response(&self, status: JobStatus, timings: Timings) -> AwaitProofResponse {
-        let milliseconds = |time: Duration| time.as_millis() as u64;
-        AwaitProofResponse {
-            job_id: self.id().into(),
-            status: status.into(),
-            synthesis_ms: milliseconds(timings.check + timings.witness),
-            gpu_compute_ms: milliseconds(timings.device.total()),
-            total_ms: milliseconds(self.info.admitted.elapsed()),
-            ..Default::default()
-        }
-    }
-
-    fn error_response(&self, status: JobStatus, error_message: String) -> AwaitProofResponse {
-        AwaitProofResponse {
-            error_message,
-            ..self.response(status, Timings::default())
-        }
-    }
+    );
+    AtFault::of_error(error) != AtFault::Request && !lacks_srs
 }
 
 /// A call that awaits a job. When the last one is dropped, the job is cancelled unless it is detached.
@@ -399,6 +349,10 @@ impl Waiter {
         self.job.id().into()
     }
 
+    pub fn class(&self) -> Class {
+        self.job.class()
+    }
+
     /// Lets the job go on when no call awaits it.
     pub fn detach(&self) {
         let _state = self.table.state.lock();
@@ -408,8 +362,10 @@ impl Waiter {
     /// The number of unfinished jobs that are served before this one.
     pub fn position(&self) -> usize {
         let rank = |job: &Job| {
-            let class = Class::of(Some(job.info.label.kind)) as usize;
-            (Reverse((class, job.priority)), job.info.admitted)
+            (
+                Reverse((job.class() as usize, job.priority)),
+                job.info.admitted,
+            )
         };
         let state = self.table.state.lock();
         let running = state.running.values();
@@ -428,6 +384,11 @@ impl Waiter {
     pub fn key_form(&self) -> Option<KeyForm> {
         self.job.key_form.get().copied()
     }
+
+    /// Whose fault it is, once the job has ended without a proof.
+    pub fn at_fault(&self) -> Option<AtFault> {
+        *self.job.at_fault.get()?
+    }
 }
 
 impl Drop for Waiter {
@@ -438,7 +399,8 @@ impl Drop for Waiter {
         if let Some(call) = self.call.as_ref().filter(|_| is_abandoned) {
             let response =
                 (self.job).error_response(JobStatus::Cancelled, call.reason_for_leaving());
-            (self.table).end(&mut state, &self.job, response, call.has_reached_deadline());
+            let (at_fault, is_late) = (Some(AtFault::Moment), call.has_reached_deadline());
+            (self.table).end(&mut state, &self.job, response, at_fault, is_late);
         }
     }
 }

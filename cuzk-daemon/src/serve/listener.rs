@@ -1,19 +1,22 @@
 //! The daemon's listening sockets: those that systemd passes to it, and those that it binds.
 
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::net::IpAddr;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use cuzk_client::address::Address;
 use listenfd::ListenFd;
-use rustix::fs::Mode;
-use rustix::process::umask;
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, UnixListener, UnixStream};
+use tokio::net::{TcpListener, UnixListener};
 
+use super::peer::Peer;
+use super::socket_file::SocketFile;
 use crate::failure::Failure;
 use crate::settings::Settings;
+
+/// Why each socket whose file has gone cannot be made again.
+pub type LostSockets = Mutex<BTreeMap<PathBuf, String>>;
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for T {}
@@ -31,7 +34,8 @@ impl Protocol {
     }
 }
 
-/// A listener for every address in the settings. Those among the inherited sockets are not bound anew.
+/// A listener for every address in the settings. Those among the inherited sockets are not bound anew, and
+/// the other inherited ones serve gRPC as well.
 pub async fn open_all(
     settings: &Settings,
     mut inherited: ListenFd,
@@ -62,14 +66,21 @@ pub async fn open_all(
             listeners.push((protocol, Listener::bind(address).await?));
         }
     }
-    match passed.first() {
-        None => Ok(listeners),
-        Some((address, _)) => Err(Failure::BadInput(format!(
-            "systemd passed a socket on {address}, but daemon.listen is {}; give ListenStream in \
-             cuzk.socket the same path or port",
+    for (address, listener) in passed {
+        if matches!(address, Address::Tcp(_)) && settings.tls.listen.is_some() {
+            return Err(Failure::BadInput(format!(
+                "systemd passed a socket on {address}, which may be meant for TLS; give ListenStream \
+                 in cuzk.socket the port of tls.listen or of daemon.listen"
+            )));
+        }
+        tracing::warn!(
+            "systemd holds {address}, and daemon.listen is {}; both serve, but only an address with a \
+             ListenStream in cuzk.socket takes calls during a restart",
             settings.listen
-        ))),
+        );
+        listeners.push((Protocol::Grpc, listener));
     }
+    Ok(listeners)
 }
 
 /// A host has many spellings, so TCP sockets are told apart by their ports.
@@ -89,45 +100,25 @@ fn is_same_socket(one: &Address, other: &Address) -> bool {
 pub enum Listener {
     Unix {
         listener: UnixListener,
-        /// The file of an inherited socket is not ours to remove.
-        _file: Option<SocketFile>,
+        /// An abstract socket has none.
+        file: Option<Box<SocketFile>>,
     },
     Tcp(TcpListener),
 }
 
 pub struct Accepted {
     pub stream: Box<dyn Stream>,
-    /// `None` on a Unix socket.
-    pub ip: Option<IpAddr>,
-    /// Who is at the other end, for the history.
-    pub caller: String,
-}
-
-/// Removes our socket file when dropped, unless another file has replaced it.
-pub struct SocketFile {
-    path: PathBuf,
-    inode: u64,
-}
-
-impl Drop for SocketFile {
-    fn drop(&mut self) {
-        if self
-            .path
-            .symlink_metadata()
-            .is_ok_and(|file| file.ino() == self.inode)
-        {
-            let _ = std::fs::remove_file(&self.path);
-        }
-    }
+    pub peer: Peer,
 }
 
 impl Listener {
     fn inherit(inherited: &mut ListenFd, index: usize) -> io::Result<Self> {
         if let Ok(Some(listener)) = inherited.take_unix_listener(index) {
             listener.set_nonblocking(true)?;
+            let path = listener.local_addr()?.as_pathname().map(PathBuf::from);
             return Ok(Self::Unix {
                 listener: UnixListener::from_std(listener)?,
-                _file: None,
+                file: path.map(SocketFile::inherited).map(Box::new),
             });
         }
         let listener = inherited.take_tcp_listener(index)?;
@@ -138,7 +129,14 @@ impl Listener {
 
     async fn bind(address: &Address) -> Result<Self, Failure> {
         let bound = match address {
-            Address::Unix(path) => bind_unix(path).await,
+            Address::Unix(path) => {
+                SocketFile::bind(path)
+                    .await
+                    .map(|(listener, file)| Self::Unix {
+                        listener,
+                        file: Some(Box::new(file)),
+                    })
+            }
             Address::Tcp(address) => TcpListener::bind(address).await.map(Self::Tcp),
         };
         bound.map_err(|error| Failure::Other(format!("cannot listen on {address}: {error}")))
@@ -155,55 +153,52 @@ impl Listener {
         })
     }
 
+    /// Listens anew if the socket's file has been removed, or else says in `lost` why it cannot.
+    pub async fn restore_socket_file(&mut self, lost: &LostSockets) {
+        let Self::Unix {
+            listener,
+            file: Some(file),
+        } = self
+        else {
+            return;
+        };
+        let (outcome, path) = (file.restore().await, &file.path);
+        let mut lost = lost.lock();
+        lost.remove(path);
+        match outcome {
+            Ok(None) => {}
+            Ok(Some(new)) => {
+                tracing::warn!("made the socket {path:?} again, because it had been removed");
+                *listener = new;
+            }
+            Err(error) => {
+                let problem =
+                    format!("the socket {path:?} is gone, and cannot be made again: {error}");
+                lost.insert(path.clone(), problem);
+            }
+        }
+    }
+
     pub async fn accept(&self) -> io::Result<Accepted> {
-        match self {
+        let (stream, ip, name): (Box<dyn Stream>, _, _) = match self {
             Self::Unix { listener, .. } => {
                 let (stream, _) = listener.accept().await?;
                 let peer = stream.peer_cred()?;
-                Ok(Accepted {
-                    stream: Box::new(stream),
-                    ip: None,
-                    caller: format!("pid {} uid {}", peer.pid().unwrap_or_default(), peer.uid()),
-                })
+                let name = format!("pid {} uid {}", peer.pid().unwrap_or_default(), peer.uid());
+                (Box::new(stream), None, name)
             }
             Self::Tcp(listener) => {
                 let (stream, mut peer) = listener.accept().await?;
                 peer.set_ip(peer.ip().to_canonical());
                 let _ = stream.set_nodelay(true);
-                Ok(Accepted {
-                    stream: Box::new(stream),
-                    ip: Some(peer.ip()),
-                    caller: peer.to_string(),
-                })
+                (Box::new(stream), Some(peer.ip()), peer.to_string())
             }
-        }
+        };
+        let peer = Peer {
+            name,
+            ip,
+            has_certificate: false,
+        };
+        Ok(Accepted { stream, peer })
     }
-}
-
-async fn bind_unix(path: &Path) -> io::Result<Listener> {
-    match path.symlink_metadata() {
-        Ok(file) if !file.file_type().is_socket() => {
-            return Err(io::Error::other("something else than a socket lies there"))
-        }
-        Ok(_) => match UnixStream::connect(path).await {
-            Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
-                std::fs::remove_file(path)?
-            }
-            Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
-            _ => return Err(io::Error::other("another process listens there")),
-        },
-        Err(_) => path.parent().map_or(Ok(()), std::fs::create_dir_all)?,
-    }
-    // The umask restricts the socket to owner and group from the moment it exists. Changing it
-    // is safe because nothing else creates files this early.
-    let usual = umask(Mode::from_raw_mode(0o117));
-    let listener = UnixListener::bind(path);
-    umask(usual);
-    let listener = listener?;
-    let inode = path.symlink_metadata()?.ino();
-    let path = path.into();
-    Ok(Listener::Unix {
-        listener,
-        _file: Some(SocketFile { path, inode }),
-    })
 }

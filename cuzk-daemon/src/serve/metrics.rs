@@ -239,7 +239,12 @@ impl Scrape {
         self.gauge(
             "cuzk_ready",
             "1 while health says SERVING",
-            (now.phase == Phase::Serving).into(),
+            (now.phase == Phase::Serving && now.post_problems.is_empty()).into(),
+        )?;
+        self.gauge(
+            "cuzk_post_problems",
+            "The reasons why a PoSt that this machine is meant to prove would fail",
+            now.post_problems.len() as f64,
         )?;
         self.gauge(
             "cuzk_queued_bytes",
@@ -248,7 +253,7 @@ impl Scrape {
         )?;
         self.gauge(
             "cuzk_held_calls",
-            "Sealing calls that wait for their key, for room or for the next daemon",
+            "Calls that wait for their key, for room or for the next daemon",
             now.held_calls as f64,
         )?;
         self.gauge(

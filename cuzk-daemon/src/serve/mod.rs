@@ -1,33 +1,40 @@
 //! `cuzk serve`: the daemon's life, from its first socket to its drain.
 //!
 //! A call passes through `listener`, `connections` and `intake`, which reads it with `upload` within
-//! `request_budget` and decodes it with `submission`. Sealing may first wait in `holding`. `jobs` hands
-//! it to the engine, and `grpc` answers.
-//! `monitor` follows the engine's events for `history`, `metrics`, `http` and `output`.
+//! `request_budget` and decodes it with `submission`. It may first wait in `holding`. `jobs` hands it to
+//! the engine, and `grpc` answers. `drain` ends all that in order.
+//! `monitor` follows the engine's events for `history`, `metrics`, `http` and `outcome_log`.
 
 mod activity;
 mod call;
+mod circuit_failures;
 mod class;
 mod connections;
 mod daemon;
 mod derivation_table;
 mod derivations;
+mod drain;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod grpc;
+mod health;
 mod history;
 mod holding;
+mod host_check;
 mod http;
 mod intake;
+mod job;
 mod jobs;
 mod key_files;
 mod listener;
 mod metrics;
 mod monitor;
-mod output;
+mod outcome_log;
+mod peer;
 mod preloads;
 mod reload;
 mod request_budget;
+mod socket_file;
 mod submission;
 pub mod tls;
 mod upload;
@@ -35,15 +42,12 @@ mod upload;
 use std::sync::Arc;
 
 use cuzk_client::snapshot::Phase;
-use cuzk_client::wire::proving_engine_server::SERVICE_NAME;
 use cuzk_core::Config;
 use listenfd::ListenFd;
-use rustix::process::{getrlimit, setrlimit, Resource, Rlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{signal, Signal, SignalKind};
 use tokio::task::JoinSet;
 use tonic_health::server::HealthReporter;
-use tonic_health::ServingStatus;
 
 use self::connections::Server;
 pub use self::daemon::open_engine;
@@ -51,16 +55,15 @@ use self::daemon::Daemon;
 use self::history::History;
 use self::listener::{Listener, Protocol};
 use self::monitor::Monitor;
-use self::output::LogFilter;
 use self::preloads::Preloads;
 use crate::failure::Failure;
-use crate::log_queue::{flush, non_blocking};
+use crate::service::descriptors;
+use crate::service::log::{flush, non_blocking, start_log, LogFilter};
+use crate::service::signals::StopSignals;
 use crate::settings::Source;
 
 /// The threads that move bytes and answer small calls.
 const NETWORK_THREADS: usize = 4;
-/// The file descriptors that connections leave for keys, the GPU's driver and the daemon's own files.
-const RESERVED_DESCRIPTORS: u64 = 128;
 
 fn cannot_start(error: impl std::fmt::Display) -> Failure {
     Failure::Other(format!("cannot start: {error}"))
@@ -76,18 +79,10 @@ pub fn run(source: Source, adjust: &dyn Fn(Config) -> Config) -> Result<(), Fail
         let pool = rayon::ThreadPoolBuilder::new().num_threads(settings.threads);
         pool.build_global().map_err(cannot_start)?;
     }
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: maximum,
-            maximum,
-        },
-    );
 
     let (log, log_guard) = non_blocking(std::io::stdout());
     let (timeline, timeline_guard) = non_blocking(std::io::stderr());
-    let log_filter = output::start_log(&settings, log);
+    let log_filter = start_log(&settings.log_filter, settings.json_logs, log);
     settings
         .warnings
         .iter()
@@ -101,7 +96,6 @@ pub fn run(source: Source, adjust: &dyn Fn(Config) -> Config) -> Result<(), Fail
     let start = async {
         let signals = Signals::new().map_err(cannot_start)?;
         let tls = tls::acceptor(&settings.tls)?;
-        // The history is opened after the sockets, since whoever has those is its only writer.
         let listeners = listener::open_all(&settings, inherited).await?;
         let history = History::open(settings.history_file().as_deref());
         let monitor = Arc::new(Monitor::new(timeline, history).map_err(cannot_start)?);
@@ -132,7 +126,7 @@ async fn serve(
     tracing::info!(version, devices = daemon.engine.device(), keys, "starting");
 
     let health = HealthReporter::new();
-    report_health(&health, ServingStatus::NotServing).await;
+    health::report(&health, false).await;
     let servers = start_servers(&daemon, listeners, &health)?;
     tokio::spawn(reload::on_hangup(
         hangup,
@@ -150,18 +144,17 @@ async fn serve(
     if let Err(failure) = &outcome {
         tracing::error!("{failure}");
     }
-    report_health(&health, ServingStatus::NotServing).await;
+    health::report(&health, false).await;
     let _ = sd_notify::notify(&[NotifyState::Stopping]);
     let drain = async {
-        daemon.drain().await;
-        daemon.close();
+        drain::run(&daemon).await;
         servers.join_all().await;
     };
     tokio::select! {
         _ = drain => {}
         () = stop.next() => outcome = Err(Failure::Other("a second signal cut the drain short".into())),
     }
-    daemon.jobs.cancel_all("the daemon stopped");
+    daemon.jobs.cancel_all();
     tracing::info!("stopped");
     outcome
 }
@@ -171,12 +164,10 @@ fn start_servers(
     listeners: Vec<(Protocol, Listener)>,
     health: &HealthReporter,
 ) -> Result<JoinSet<()>, Failure> {
-    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    let for_connections = limit.saturating_sub(RESERVED_DESCRIPTORS).max(limit / 4);
-    let descriptors = (for_connections / listeners.len() as u64).max(1) as usize;
+    let descriptors = (descriptors::for_connections() / listeners.len()).max(1);
     if descriptors < daemon.settings().limits.connections {
         tracing::warn!(
-            "the limit of {limit} open files allows only {descriptors} connections on each port, \
+            "the limit on open files allows only {descriptors} connections on each port, \
              which is less than limits.connections; LimitNOFILE or `ulimit -n` raises it"
         );
     }
@@ -207,22 +198,20 @@ async fn run_until_failure(daemon: &Daemon, health: &HealthReporter) -> Failure 
     let mut preloads = Preloads::new(daemon);
     preloads.pass().await;
     daemon.phase.send_replace(Phase::Serving);
-    report_health(health, ServingStatus::Serving).await;
+    health::report(health, daemon.is_ready()).await;
     let _ = sd_notify::notify(&[NotifyState::Ready]);
     tracing::info!("serving");
     let look_after_keys = async {
-        tokio::join!(preloads.follow(), derivations::run(daemon));
+        tokio::join!(
+            preloads.follow(),
+            derivations::run(daemon),
+            health::follow(daemon, health)
+        );
         std::future::pending().await
     };
     tokio::select! {
         failure = daemon.watch_devices() => failure,
         failure = look_after_keys => failure,
-    }
-}
-
-async fn report_health(health: &HealthReporter, status: ServingStatus) {
-    for service in ["", SERVICE_NAME] {
-        health.set_service_status(service, status).await;
     }
 }
 
@@ -234,23 +223,8 @@ struct Signals {
 impl Signals {
     fn new() -> std::io::Result<Self> {
         Ok(Self {
-            stop: StopSignals([
-                signal(SignalKind::terminate())?,
-                signal(SignalKind::interrupt())?,
-            ]),
+            stop: StopSignals::new()?,
             hangup: signal(SignalKind::hangup())?,
         })
-    }
-}
-
-struct StopSignals([Signal; 2]);
-
-impl StopSignals {
-    async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
     }
 }

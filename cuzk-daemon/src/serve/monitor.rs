@@ -16,9 +16,9 @@ use cuzk_core::{Event, JobState, JobStatus, PartitionState, Status};
 use parking_lot::Mutex;
 use tracing_appender::non_blocking::NonBlocking;
 
-use super::history::{shortened_request_id, History};
+use super::history::{as_lost, shortened_request_id, History};
 use super::metrics::Metrics;
-use super::output::log_outcome;
+use super::outcome_log::log_outcome;
 use crate::timeline::{stage_names, Label, Log};
 
 const KEPT_SPANS: usize = 400;
@@ -54,6 +54,7 @@ impl JobInfo {
 /// The parts of a snapshot that neither the engine nor the monitor knows.
 pub struct DaemonStatus {
     pub phase: Phase,
+    pub post_problems: Vec<String>,
     pub queued_bytes: u64,
     pub held_calls: u64,
     pub workers_per_device: usize,
@@ -96,13 +97,8 @@ impl Monitor {
             start,
             state,
         };
-        for record in monitor.history.running() {
-            monitor.finish(Record {
-                outcome: Outcome::Failed,
-                cause: Some("the daemon was killed or crashed while the job ran".into()),
-                ..record
-            });
-        }
+        let lost = monitor.history.running().into_iter().map(as_lost);
+        lost.for_each(|record| monitor.finish(record));
         Ok(monitor)
     }
 
@@ -201,6 +197,7 @@ impl Monitor {
         Snapshot {
             version: env!("CARGO_PKG_VERSION").into(),
             phase: daemon.phase,
+            post_problems: daemon.post_problems,
             uptime: self.start.elapsed().as_secs_f64(),
             process,
             host_memory_used: status.host_memory_used,

@@ -1,32 +1,6 @@
-//! The daemon's two outputs: its log on standard output, and the timeline on standard error.
+//! The log's line for each request that has ended.
 
 use cuzk_client::history::{Outcome, Record};
-use tracing_appender::non_blocking::NonBlocking;
-use tracing_subscriber::prelude::*;
-use tracing_subscriber::{fmt, reload, EnvFilter, Registry};
-
-use crate::settings::Settings;
-
-/// Changes which lines the log has.
-pub struct LogFilter(reload::Handle<EnvFilter, Registry>);
-
-impl LogFilter {
-    pub fn set(&self, filter: &str) {
-        let _ = self.0.reload(EnvFilter::builder().parse_lossy(filter));
-    }
-}
-
-pub fn start_log(settings: &Settings, writer: NonBlocking) -> LogFilter {
-    let filter = EnvFilter::builder().parse_lossy(&settings.log_filter);
-    let (filter, handle) = reload::Layer::new(filter);
-    let registry = tracing_subscriber::registry().with(filter);
-    let lines = fmt::layer().with_target(false).with_writer(writer);
-    let _ = match settings.json_logs {
-        true => registry.with(lines.json().flatten_event(true)).try_init(),
-        false => registry.with(lines).try_init(),
-    };
-    LogFilter(handle)
-}
 
 /// Tells in one line all that the history has of a request. Texts are passed as they are, since both
 /// formats quote and escape them.

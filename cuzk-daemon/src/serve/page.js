@@ -150,6 +150,7 @@ function health(now) {
   );
   const missing = files.filter((file) => file.missing).map((file) => file.circuit);
   const problems = [
+    ...now.post_problems,
     ...faults,
     ...skipped.map((gpu) => `cuda:${gpu.ordinal} is skipped: ${gpu.reason}`),
     ...(missing.length ? [`No key files for ${missing.join(", ")}`] : []),
@@ -163,7 +164,8 @@ function health(now) {
   for (const item of keyedChildren(byId("problems"), "li", problems)) {
     setText(item, item.dataset.key ?? "");
   }
-  if (faults.length) badge(`${now.phase}, with a faulty device`, "bad");
+  if (now.post_problems.length) badge(`${now.phase}, but a PoSt would fail`, "bad");
+  else if (faults.length) badge(`${now.phase}, with a faulty device`, "bad");
   else badge(now.phase, now.phase === "serving" && !problems.length ? "good" : "");
 }
 
@@ -218,7 +220,7 @@ function resources(now) {
     byId("summary"),
     `version ${now.version} · up ${duration(now.uptime)} · host memory ${size(now.host_memory_used)} of ` +
       `${size(now.host_memory_budget)} · requests ${size(now.queued_bytes)}` +
-      (now.held_calls > 0 ? ` · sealing calls held ${now.held_calls}` : ""),
+      (now.held_calls > 0 ? ` · calls held ${now.held_calls}` : ""),
   );
   table("devices", now.devices, (device, index) => ({
     key: index,

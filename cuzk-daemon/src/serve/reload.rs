@@ -5,9 +5,9 @@ use std::sync::Arc;
 use tokio::signal::unix::Signal;
 
 use super::daemon::Daemon;
-use super::output::LogFilter;
 use super::tls;
 use crate::failure::Failure;
+use crate::service::log::LogFilter;
 use crate::settings::Source;
 
 pub async fn on_hangup(mut hangup: Signal, daemon: Arc<Daemon>, source: Source, log: LogFilter) {

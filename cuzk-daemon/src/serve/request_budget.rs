@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use cuzk_client::at_fault::AtFault;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tonic::Status;
 
@@ -97,9 +98,9 @@ impl RequestBudget {
     pub fn check_possible(&self, class: Class, bytes: usize) -> Result<(), Status> {
         let [bytes, limit] = [bytes as u64, self.classes[class as usize].limit()].map(ByteSize);
         (bytes <= limit).then_some(()).ok_or_else(|| {
-            Status::resource_exhausted(format!(
+            AtFault::Request.mark(Status::resource_exhausted(format!(
                 "no room for {bytes}: limits.queued_bytes is {limit}"
-            ))
+            )))
         })
     }
 
@@ -125,6 +126,7 @@ impl RequestBudget {
     /// Refuses a request that would not fit now. The reservation is empty until the bytes
     /// arrive, so that merely announcing a large request costs others nothing.
     pub async fn reserve(&self, class: Class, announced: usize) -> Result<Reservation, Status> {
+        self.check_possible(class, announced)?;
         let budget = self.classes[class as usize].clone();
         let announced = announced as u64;
         budget

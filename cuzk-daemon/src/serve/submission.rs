@@ -4,6 +4,7 @@
 use std::mem::take;
 
 use blake2b_simd::blake2bp;
+use cuzk_client::at_fault::AtFault;
 use cuzk_client::history::Record;
 use cuzk_client::wire::{self, ProveRequest, SubmitProofRequest, KINDS};
 use cuzk_core::filecoin::{CircuitId, Request};
@@ -66,7 +67,8 @@ impl Method {
             Self::Prove => ProveRequest::decode(message).map(|wrapper| wrapper.submit),
         };
         // gRPC's own libraries give this code to a message that does not decode.
-        let decoded = decoded.map_err(|error| Status::internal(error.to_string()))?;
+        let decoded = decoded.map_err(|error| Status::internal(error.to_string()));
+        let decoded = decoded.map_err(|status| AtFault::Request.mark(status))?;
         decoded.ok_or_else(|| Status::invalid_argument("submit is missing"))
     }
 }

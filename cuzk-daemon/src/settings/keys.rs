@@ -33,7 +33,8 @@ macro_rules! keys {
 pub const KEYS: &[Key] = &keys! {
     "daemon.listen" => listen = address;
     "daemon.status_listen" => status_listen = address_or_off;
-    "daemon.allow_from" => allow_from = |v| list(v, network);
+    "daemon.status_hosts" => status_hosts = |v| list(v, host_name);
+    "daemon.allow_from" => allow_from = |v| list_or_auto(v, network);
     "daemon.state_directory" => state_directory = path;
     "limits.queued_jobs" => limits.queued_jobs = |v| count(v, 1..=100_000);
     "limits.queued_bytes" => limits.queued_bytes = |v| Ok(size(v)?.0);
@@ -45,9 +46,9 @@ pub const KEYS: &[Key] = &keys! {
     "limits.keep_results" => limits.keep_results = duration;
     "limits.kept_results" => limits.kept_results = |v| count(v, 0..=1_000_000);
     "srs.param_cache" => params = path;
-    "srs.preload" => preload = circuits_or_auto;
+    "srs.preload" => preload = |v| list_or_auto(v, circuit);
     "srs.derived_cache" => derived = path;
-    "srs.derive" => derive = circuits_or_auto;
+    "srs.derive" => derive = |v| list_or_auto(v, circuit);
     "srs.insecure_params" => insecure_params = switch;
     "memory.total_budget" => memory.host_memory = size_or_auto;
     "memory.device_budget" => memory.device_memory = size_or_auto;

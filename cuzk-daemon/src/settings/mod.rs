@@ -27,8 +27,7 @@ use crate::values;
 pub const DEFAULT_FILE: &str = "/data/zk/cuzk.toml";
 const DEFAULT_PARAMS: &str = "/data/zk/params";
 
-/// The most calls that may await one job. Each holds a stream, and keeps its connection from being
-/// closed in favour of a new one.
+/// The most calls that may await one job. Each holds a stream.
 pub const MAX_WAITERS: usize = 16;
 
 const PRIVATE_RANGES: [&str; 6] = [
@@ -49,7 +48,10 @@ const IGNORED_VARIABLES: [&str; 3] = [
 pub struct Settings {
     pub listen: Address,
     pub status_listen: Option<Address>,
-    pub allow_from: Vec<IpNet>,
+    /// The public names under which a browser may reach the status port.
+    pub status_hosts: Vec<String>,
+    /// If it is not set, the private ranges, whose hosts may then only prove and watch.
+    pub allow_from: Option<Vec<IpNet>>,
     pub tls: Tls,
     pub limits: Limits,
     /// If it is not set, the PoSts whose keys are there.
@@ -106,10 +108,8 @@ impl Default for Settings {
         Self {
             listen: Address::Unix("/run/curio/cuzk.sock".into()),
             status_listen: None,
-            allow_from: PRIVATE_RANGES
-                .iter()
-                .flat_map(|range| range.parse())
-                .collect(),
+            status_hosts: Vec::new(),
+            allow_from: None,
             tls: Tls::default(),
             limits: Limits {
                 queued_jobs: 64,
@@ -207,7 +207,14 @@ impl Settings {
     }
 
     pub fn allows(&self, ip: IpAddr) -> bool {
-        self.allow_from.iter().any(|network| network.contains(&ip))
+        let private = || {
+            PRIVATE_RANGES
+                .iter()
+                .flat_map(|range| range.parse())
+                .collect()
+        };
+        let networks: Vec<IpNet> = self.allow_from.clone().unwrap_or_else(private);
+        networks.iter().any(|network| network.contains(&ip))
     }
 
     /// The history's file is named for the address, so that one user can run several daemons.

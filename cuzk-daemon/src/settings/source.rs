@@ -7,10 +7,11 @@ use crate::failure::Failure;
 use crate::files;
 
 /// The keys, or beginnings of keys, that take effect without a restart.
-const RELOADABLE: [&str; 7] = [
+const RELOADABLE: [&str; 8] = [
     "limits.",
     "logging.level",
     "daemon.allow_from",
+    "daemon.status_hosts",
     "srs.preload",
     "tls.certificate",
     "tls.key",

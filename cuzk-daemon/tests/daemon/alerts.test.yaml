@@ -128,3 +128,15 @@ tests:
         exp_alerts:
           - exp_labels: { severity: "critical", instance: "a", circuit: "wpost-32g" }
             exp_annotations: { summary: "The file system of the wpost-32g key on a does not answer" }
+  - name: A PoSt that would fail fires until that is mended
+    interval: 1m
+    input_series:
+      - { series: 'cuzk_post_problems{instance="a"}', values: 0x4 1x4 0x4 }
+    alert_rule_test:
+      - { eval_time: 4m, alertname: CuzkPoStWouldFail }
+      - eval_time: 7m
+        alertname: CuzkPoStWouldFail
+        exp_alerts:
+          - exp_labels: { severity: "critical", instance: "a" }
+            exp_annotations: { summary: "The next PoSt would fail on a; /ready says why" }
+      - { eval_time: 12m, alertname: CuzkPoStWouldFail }

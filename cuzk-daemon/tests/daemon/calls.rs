@@ -290,9 +290,7 @@ async fn every_view_shows_the_work_and_request_ids_stay_text() {
     let reply = daemon.get("/status");
     let (head, body) = reply.split_once("\r\n\r\n").unwrap();
     let status: Value = serde_json::from_str(body).unwrap();
-    assert!(
-        head.contains("access-control-allow-origin: *") && daemon.get("/other").contains(" 404 ")
-    );
+    assert!(head.contains("application/json") && daemon.get("/other").contains(" 404 "));
     assert_eq!(status["counters"]["completed_by_kind"]["window_post"], 1);
     assert_eq!(status["pipelines"][0]["proof_kind"], "snap-update");
     assert_eq!(status["pipelines"][0]["total_partitions"], 1);

@@ -144,10 +144,51 @@ async fn a_task_waits_through_a_daemon_that_is_down_full_killed_or_without_its_k
 
     daemon.configure(&[&with_derived_keys()]);
     daemon.restart().await;
-    daemon.logged("admitted", 1).await;
-    daemon.ask("cancel damocles-snap_prove-1");
     let proof = task.await.unwrap().unwrap();
     assert!(verifies(&request, &proof) && !verifies(&other, &proof));
+}
+
+#[tokio::test]
+async fn a_task_that_an_operator_cancels_or_that_can_never_fit_is_answered() {
+    let request = sample("snap-2k", 1);
+    let daemon = Daemon::start(&[SLOW, "limits.queued_bytes = '1MiB'"]).await;
+    let process = processor::<SnapProve>(&daemon);
+    let task = process(snap_prove(&request));
+    daemon.logged("admitted", 1).await;
+    daemon.ask("cancel damocles-snap_prove-1");
+    let error = task.await.unwrap().unwrap_err();
+    assert!(error.contains("CancelProof was called by pid "), "{error}");
+
+    let mut large = request;
+    large.vanilla_proofs[0].resize(1 << 20, 0);
+    let error = process(snap_prove(&large)).await.unwrap().unwrap_err();
+    assert!(error.contains("limits.queued_bytes"), "{error}");
+}
+
+#[test]
+fn a_wasteful_line_is_answered_in_at_most_five_times_its_size() {
+    const SIZE: usize = 24 << 20;
+    let control = format!("\"{}\"", "\x7f".repeat(SIZE));
+    let empty_proofs = format!("{{\"vannilla_proofs\":[{}[]]}}", "[],".repeat(SIZE / 3));
+    let mut processor = piped_processor("unix:///nonexistent/cuzk.sock");
+    let mut input = processor.0.stdin.take().unwrap();
+    let mut answers = BufReader::new(processor.0.stdout.take().unwrap()).lines();
+    answers.next().unwrap().unwrap();
+    for (unanswerable, task) in [(&*control, &*control), ("", &*empty_proofs)] {
+        writeln!(input, "{unanswerable}").unwrap();
+        writeln!(input, "{{\"id\":1,\"task\":{task}}}").unwrap();
+        let answer = answers.next().unwrap().unwrap();
+        assert!(answer.contains("cannot read the task") && answer.len() < 1000);
+    }
+    let status = std::fs::read_to_string(format!("/proc/{}/status", processor.0.id())).unwrap();
+    let peak = status
+        .split("VmHWM:")
+        .nth(1)
+        .unwrap()
+        .split_whitespace()
+        .next();
+    let peak = peak.unwrap().parse::<usize>().unwrap() << 10;
+    assert!(peak < 5 * SIZE, "{peak}");
 }
 
 #[test]

@@ -12,12 +12,16 @@ use crate::harness::{isolated, sample, until, verifies, Daemon, Process, PROGRAM
 
 const ALERTS: &str = include_str!("../../../deploy/alerts.yaml");
 const DASHBOARD: &str = include_str!("../../../deploy/grafana-dashboard.json");
-const UNITS: [(&str, &str); 3] = [
+const UNITS: [(&str, &str); 4] = [
     ("cuzk.socket", include_str!("../../../deploy/cuzk.socket")),
     ("cuzk.service", include_str!("../../../deploy/cuzk.service")),
     (
         "cuzk-lotus-worker.service",
         include_str!("../../../deploy/cuzk-lotus-worker.service"),
+    ),
+    (
+        "cuzk-lotus-worker.socket",
+        include_str!("../../../deploy/cuzk-lotus-worker.socket"),
     ),
 ];
 
@@ -52,6 +56,13 @@ async fn every_metric_and_label_of_the_alerts_and_the_dashboard_is_served() {
     used.retain(is_of_the_daemon);
     assert!(used.len() > 20, "{used:?}");
     assert_eq!(Vec::from_iter(used.difference(&served)), [""; 0]);
+}
+
+#[test]
+fn kubernetes_sends_a_nodes_calls_to_its_daemon_while_that_drains_or_starts() {
+    let mut documents = include_str!("../../../deploy/kubernetes.yaml").split("\n---\n");
+    let local = documents.find(|text| text.contains("\n  internalTrafficPolicy: Local\n"));
+    assert!((local.unwrap()).contains("\n  publishNotReadyAddresses: true\n"));
 }
 
 #[test]

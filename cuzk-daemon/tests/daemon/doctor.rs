@@ -88,7 +88,7 @@ fn a_post_without_its_key_or_preload_and_a_budget_beyond_the_machine_are_problem
 }
 
 #[tokio::test]
-async fn beside_a_daemon_the_doctor_opens_no_gpu() {
+async fn beside_a_daemon_the_doctor_opens_no_gpu_but_asks_the_driver() {
     sample("wpost-2k", 1);
     let daemon = Daemon::start(&[]).await;
     assert_eq!(finding(&daemon, " wpost-2k", "daemon")["level"], "ok");
@@ -96,6 +96,12 @@ async fn beside_a_daemon_the_doctor_opens_no_gpu() {
     assert!(
         report.contains("no GPU was opened") && !report.contains("no usable GPU"),
         "{report}"
+    );
+    // No test sees a GPU, so a daemon of this program that needs one would not start.
+    let device = finding(&daemon, " wpost-2k", "device");
+    assert!(
+        device["level"] == "problem" && device["found"].to_string().contains("could not start"),
+        "{device}"
     );
 }
 

@@ -23,10 +23,15 @@ use serde_json::Value;
 use tonic::codegen::{http, Service};
 use tonic::transport::Channel;
 use tonic::{Code, Status};
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_client::HealthClient;
+use tonic_health::pb::HealthCheckRequest;
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_cuzk");
 /// With one thread, a SnapDeals job outlasts every test on any machine.
 pub const SLOW: &str = "synthesis.threads = 1";
+/// The directory that [`Daemon::provide`] fills.
+pub const OWN_KEYS: &str = "srs.param_cache = 'keys'";
 pub const TCP: &str = "daemon.listen = '127.0.0.1:0'";
 
 pub fn cuzk() -> Command {
@@ -93,6 +98,12 @@ pub fn grpc_prefix(length: usize) -> Vec<u8> {
 /// A message with its gRPC prefix.
 pub fn framed(message: &[u8]) -> Vec<u8> {
     [&grpc_prefix(message.len()), message].concat()
+}
+
+/// An HTTP/2 frame of less than 256 bytes.
+pub fn frame(kind: u8, flags: u8, stream: u8, payload: &[u8]) -> Vec<u8> {
+    let header = [0, 0, payload.len() as u8, kind, flags, 0, 0, 0, stream];
+    [&header, payload].concat()
 }
 
 /// Calls `Prove` with a body that the test has encoded, and returns the call's status code.
@@ -275,6 +286,26 @@ impl Daemon {
         ProvingEngineClient::new(self.client().await.0)
     }
 
+    pub async fn health(&self) -> ServingStatus {
+        let mut health = HealthClient::new(self.client().await.0);
+        let reply = health.check(HealthCheckRequest::default()).await;
+        reply.unwrap().get_ref().status()
+    }
+
+    /// Gives its own key directory a circuit's files, of which the larger is cut to this share.
+    pub fn provide(&self, circuit: &str, percent: usize) {
+        sample(circuit, 0);
+        let circuit = circuit.parse().unwrap();
+        let (shared, own) = (ParamsDir::new(keys()), ParamsDir::new(self.path("keys")));
+        fs::create_dir_all(own.path()).unwrap();
+        fs::copy(shared.verifying_key(circuit), own.verifying_key(circuit)).unwrap();
+        let whole = File::open(shared.proving_key(circuit)).unwrap();
+        let length = whole.metadata().unwrap().len() * percent as u64 / 100;
+        let mut download = File::create(self.path("download")).unwrap();
+        std::io::copy(&mut whole.take(length), &mut download).unwrap();
+        fs::rename(self.path("download"), own.proving_key(circuit)).unwrap();
+    }
+
     /// Whether a new connection gets a valid proof.
     pub async fn proves(&self, request: &Request) -> bool {
         let result = self.client().await.prove(request.clone()).await;
@@ -288,9 +319,14 @@ impl Daemon {
 
     /// The whole reply, which is empty if the connection was turned away.
     pub fn get(&self, path: &str) -> String {
+        self.get_with(path, &[])
+    }
+
+    pub fn get_with(&self, path: &str, headers: &[&str]) -> String {
+        let headers: String = headers.iter().map(|line| format!("{line}\r\n")).collect();
         let mut stream = TcpStream::connect(&self.http).unwrap();
         let mut reply = String::new();
-        let _ = stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes());
+        let _ = stream.write_all(format!("GET {path} HTTP/1.0\r\n{headers}\r\n").as_bytes());
         let _ = stream.read_to_string(&mut reply);
         reply
     }

@@ -93,14 +93,8 @@ async fn every_outcome_is_remembered_and_logged_and_outlasts_a_crash() {
     assert_eq!(before["jobs"][3]["sector"], refused.sector_number);
 
     daemon.submit(&killed).await;
-    let file = daemon
-        .path("state")
-        .read_dir()
-        .unwrap()
-        .next()
-        .unwrap()
-        .unwrap()
-        .path();
+    let files = daemon.path("state").read_dir().unwrap();
+    let file = files.map(|file| file.unwrap().path()).min().unwrap();
     crate::harness::until(async || std::fs::read_to_string(&file).unwrap().find("killed")).await;
     daemon.signal(Signal::KILL);
     daemon.exit().await;

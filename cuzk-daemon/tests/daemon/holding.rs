@@ -1,10 +1,11 @@
-//! A `Prove` call for sealing waits for what it lacks, since its caller has few tries.
+//! A `Prove` call waits for what it lacks, since its caller has few tries.
 
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::time::Duration;
 
-use cuzk_client::client::Client;
+use cuzk_client::at_fault::AtFault;
+use cuzk_client::client::{Client, ClientError};
 use cuzk_client::snapshot::Phase;
 use cuzk_client::wire::{CancelProofRequest, ProveRequest};
 use cuzk_core::filecoin::{ParamsDir, Request};
@@ -12,7 +13,7 @@ use rustix::process::Signal;
 use tokio::task::{JoinHandle, JoinSet};
 use tonic::Code;
 
-use crate::harness::{keys, sample, until, verifies, Daemon, SLOW};
+use crate::harness::{keys, sample, until, verifies, with_derived_keys, Daemon, OWN_KEYS, SLOW};
 
 const HELD_CALLS: u64 = 256;
 const CURIOS_TIMEOUT: Duration = Duration::from_secs(30 * 60);
@@ -99,26 +100,60 @@ async fn held_calls_are_bounded_and_leave_their_connection_to_a_post() {
 }
 
 #[tokio::test]
-async fn a_held_call_gives_up_its_connection_only_when_a_post_has_no_other() {
-    let post = sample("wpost-2k", 1);
-    let daemon = Daemon::start(&[SLOW, "limits = { queued_jobs = 1, connections = 3 }"]).await;
-    daemon.submit(&sample("snap-2k", 1)).await;
-    let first = start_held(&daemon, sample("snap-2k", 2), 1).await;
-    let second = start_held(&daemon, sample("snap-2k", 3), 2).await;
+async fn connections_whose_calls_wait_leave_room_for_a_post_and_stay() {
+    let post = sample("winning-2k", 1);
+    let daemon = Daemon::start(&[SLOW, "limits = { queued_jobs = 2, connections = 3 }"]).await;
+    let mut calls = JoinSet::new();
+    for (number, seed) in (1..).zip([1, 1, 1, 1, 2, 3, 4]) {
+        let client = daemon.client().await;
+        calls.spawn(prove(client, sample("snap-2k", seed), CURIOS_TIMEOUT));
+        match number {
+            1 => drop(daemon.logged("admitted", 1).await),
+            2..=4 => drop(daemon.logged("joined", number - 1).await),
+            5 => drop(daemon.logged("admitted", 2).await),
+            _ => drop(daemon.when(|now| now.held_calls == number as u64 - 5).await),
+        }
+    }
     assert!(daemon.proves(&post).await);
-    assert!(!first.is_finished() && !second.is_finished());
+    while let Some(code) = calls.try_join_next() {
+        assert_eq!(code.unwrap(), Code::Ok);
+    }
+}
 
-    let client = daemon.client().await;
-    let third = prove(client.clone(), sample("snap-2k", 4), CURIOS_TIMEOUT);
-    let _third = tokio::spawn(third);
-    until(async || (client.snapshot().await.unwrap().held_calls == 3).then_some(())).await;
+#[tokio::test]
+async fn sealing_gives_its_connection_to_a_post_when_no_descriptor_is_left() {
+    let post = sample("wpost-2k", 1);
+    // A quarter of these are for connections, and half of those for gRPC.
+    let mut daemon = Daemon::stopped(&[SLOW, "limits.queued_jobs = 1"], "ulimit -n 64");
+    daemon.restart().await;
+    let observer = daemon.client().await;
+    daemon.submit(&sample("snap-2k", 1)).await;
+    let mut calls = JoinSet::new();
+    for count in 1..=8 {
+        let client = if count == 1 {
+            observer.clone()
+        } else {
+            daemon.client().await
+        };
+        calls.spawn(prove(client, sample("snap-2k", 2), CURIOS_TIMEOUT));
+        until(async || (observer.snapshot().await.unwrap().held_calls == count).then_some(()))
+            .await;
+    }
     assert!(daemon.proves(&post).await);
+}
+
+#[tokio::test]
+async fn posts_wait_for_a_full_queue_too() {
+    let daemon = Daemon::start(&["limits.queued_jobs = 1"]).await;
+    let posts = [1, 2, 3].map(|seed| sample("wpost-2k", seed));
+    let [first, second, third] = posts.each_ref().map(|post| daemon.proves(post));
+    assert_eq!(tokio::join!(first, second, third), (true, true, true));
 }
 
 #[tokio::test]
 async fn a_call_with_a_deadline_waits_for_its_key_and_the_history_says_so() {
     let request = sample("snap-2k", 1);
-    let daemon = Daemon::start(&[SLOW, "srs.param_cache = 'keys'"]).await;
+    let daemon = Daemon::start(&[OWN_KEYS, &with_derived_keys()]).await;
     let client = daemon.client().await;
     let without_deadline = client.prove(request.clone()).await.unwrap_err();
     assert!(without_deadline.to_string().contains("the file is missing"));
@@ -126,22 +161,53 @@ async fn a_call_with_a_deadline_waits_for_its_key_and_the_history_says_so() {
     let brief = prove(client.clone(), request.clone(), Duration::from_secs(2)).await;
     assert!([Code::DeadlineExceeded, Code::Cancelled].contains(&brief));
     let cause = until(async || client.history().await.unwrap().get(1)?.cause.clone()).await;
-    assert!(cause.ends_with("its key files are missing"), "{cause}");
+    assert!(
+        cause.contains("held, because its key is missing"),
+        "{cause}"
+    );
 
-    let _call = start_held(&daemon, request.clone(), 1).await;
+    // A download that has only begun does not cost it a try.
+    let call = start_held(&daemon, request.clone(), 1).await;
+    daemon.provide("snap-2k", 1);
+    daemon.logged("cannot prove with the key", 1).await;
+    assert_eq!(daemon.when(|_| true).await.held_calls, 1);
+    link_key(&daemon, &request);
+    assert_eq!(call.await.unwrap(), Code::Ok);
+}
+
+/// Puts a whole key into the daemon's own directory, without copying it.
+fn link_key(daemon: &Daemon, request: &Request) {
     let circuit = request.circuit().unwrap();
-    fs::create_dir(daemon.path("keys")).unwrap();
     let [from, to] = [keys().into(), daemon.path("keys")].map(ParamsDir::new);
-    symlink(from.proving_key(circuit), to.proving_key(circuit)).unwrap();
-    symlink(from.verifying_key(circuit), to.verifying_key(circuit)).unwrap();
-    daemon.when(|now| !now.keys.is_empty()).await;
+    symlink(from.proving_key(circuit), daemon.path("link")).unwrap();
+    fs::rename(daemon.path("link"), to.proving_key(circuit)).unwrap();
+}
+
+#[tokio::test]
+async fn a_damaged_key_costs_one_try_and_the_next_is_held() {
+    let request = sample("snap-2k", 1);
+    let mut daemon = Daemon::stopped(&[OWN_KEYS], "");
+    daemon.provide("snap-2k", 1);
+    daemon.restart().await;
+    let error = daemon
+        .client()
+        .await
+        .prove(request.clone())
+        .await
+        .unwrap_err();
+    assert_eq!(error.at_fault(), AtFault::Machine);
+    start_held(&daemon, request, 1).await;
+    assert!(daemon.get("/ready").contains(" 200 "));
 }
 
 #[tokio::test]
 async fn a_request_that_can_never_fit_is_refused_at_once() {
     let daemon = Daemon::start(&["limits.queued_bytes = '2MiB'"]).await;
-    let code = prove(daemon.client().await, large(1), CURIOS_TIMEOUT).await;
-    assert_eq!(code, Code::ResourceExhausted);
+    let error = daemon.client().await.prove(large(1)).await.unwrap_err();
+    assert!(
+        matches!(&error, ClientError::Call(status) if status.code() == Code::ResourceExhausted)
+    );
+    assert_eq!(error.at_fault(), AtFault::Request);
 }
 
 #[tokio::test]
@@ -158,7 +224,7 @@ async fn a_restart_costs_a_call_only_one_of_its_three_tries() {
     let (failures, mut failed) = tokio::sync::mpsc::unbounded_channel();
     let _curio = tokio::spawn(async move {
         for _ in 0..3 {
-            let _ = failures.send(prove(client.clone(), request.clone(), CURIOS_TIMEOUT).await);
+            let _ = failures.send(client.prove(request.clone()).await);
         }
     });
     daemon.when(|now| now.held_calls == 1).await;
@@ -166,6 +232,6 @@ async fn a_restart_costs_a_call_only_one_of_its_three_tries() {
     assert!(daemon.exit().await.success());
     daemon.restart().await;
     assert_eq!(daemon.logged("admitted", 1).await["request_id"], "waiting");
-    assert_eq!(failed.try_recv(), Ok(Code::Unavailable));
+    assert!(matches!(failed.try_recv(), Ok(Err(ClientError::Unread))));
     assert!(failed.is_empty());
 }

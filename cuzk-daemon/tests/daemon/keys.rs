@@ -3,27 +3,8 @@
 use std::fs::{self, File, TryLockError};
 
 use cuzk_client::snapshot::Snapshot;
-use cuzk_core::filecoin::ParamsDir;
 
-use crate::harness::{keys, sample, Daemon};
-
-const OWN_KEYS: &str = "srs.param_cache = 'keys'";
-
-/// Gives the daemon's own key directory a circuit's files, of which the larger is cut to this share.
-fn provide(daemon: &Daemon, circuit: &str, percent: usize) {
-    sample(circuit, 0);
-    let circuit = circuit.parse().unwrap();
-    let (shared, own) = (ParamsDir::new(keys()), ParamsDir::new(daemon.path("keys")));
-    fs::create_dir_all(own.path()).unwrap();
-    fs::copy(shared.verifying_key(circuit), own.verifying_key(circuit)).unwrap();
-    let whole = fs::read(shared.proving_key(circuit)).unwrap();
-    fs::write(
-        daemon.path("download"),
-        &whole[..whole.len() * percent / 100],
-    )
-    .unwrap();
-    fs::rename(daemon.path("download"), own.proving_key(circuit)).unwrap();
-}
+use crate::harness::{sample, Daemon, OWN_KEYS};
 
 fn problem<'a>(now: &'a Snapshot, circuit: &str) -> Option<&'a str> {
     let files = now.key_files.iter().find(|files| files.circuit == circuit);
@@ -33,8 +14,8 @@ fn problem<'a>(now: &'a Snapshot, circuit: &str) -> Option<&'a str> {
 #[tokio::test]
 async fn the_posts_that_are_there_are_warmed_up_and_a_bad_key_waits_for_its_repair() {
     let mut daemon = Daemon::stopped(&[OWN_KEYS, "srs.preload = 'auto'"], "");
-    provide(&daemon, "winning-2k", 100);
-    provide(&daemon, "wpost-2k", 50);
+    daemon.provide("winning-2k", 100);
+    daemon.provide("wpost-2k", 50);
     daemon.restart().await;
     daemon.logged("serving", 1).await;
     assert_eq!(daemon.logged("warmed up", 1).await["circuit"], "winning-2k");
@@ -52,7 +33,7 @@ async fn the_posts_that_are_there_are_warmed_up_and_a_bad_key_waits_for_its_repa
         .unwrap()
         .contains("wpost-2k cannot be loaded"));
 
-    provide(&daemon, "wpost-2k", 100);
+    daemon.provide("wpost-2k", 100);
     assert_eq!(daemon.logged("warmed up", 2).await["circuit"], "wpost-2k");
     let now = daemon.when(|now| problem(now, "wpost-2k").is_none()).await;
     assert!(now.keys.len() == 2 && now.keys.iter().all(|key| key.kept));
@@ -62,7 +43,7 @@ async fn the_posts_that_are_there_are_warmed_up_and_a_bad_key_waits_for_its_repa
 async fn a_missing_preload_keeps_no_other_from_serving_and_the_directory_is_locked() {
     let preload = "srs.preload = ['wpost-2k', 'porep-2k']";
     let mut daemon = Daemon::stopped(&[OWN_KEYS, preload], "");
-    provide(&daemon, "wpost-2k", 100);
+    daemon.provide("wpost-2k", 100);
     daemon.restart().await;
     daemon.logged("serving", 1).await;
     let error = daemon.logged("cannot preload", 1).await;

@@ -8,29 +8,17 @@ use cuzk_client::snapshot::Phase;
 use cuzk_client::wire::SubmitProofRequest;
 use rustix::process::Signal;
 use tonic_health::pb::health_check_response::ServingStatus;
-use tonic_health::pb::health_client::HealthClient;
-use tonic_health::pb::HealthCheckRequest;
 
 use crate::harness::{assert_fails, cuzk, sample, until, verifies, Daemon, SLOW, TCP};
-
-async fn health(daemon: &Daemon) -> ServingStatus {
-    let mut health = HealthClient::new(daemon.client().await.0);
-    health
-        .check(HealthCheckRequest::default())
-        .await
-        .unwrap()
-        .get_ref()
-        .status()
-}
 
 #[tokio::test]
 async fn it_serves_once_warm_and_drains_on_sigterm() {
     let request = sample("winning-2k", 1);
     let sealing = sample("snap-2k", 1);
     let mut daemon = Daemon::launch(&[SLOW, "srs.preload = ['winning-2k']"]).await;
-    assert_eq!(health(&daemon).await, ServingStatus::NotServing);
+    assert_eq!(daemon.health().await, ServingStatus::NotServing);
     assert!(daemon.get("/ready").contains(" 503 "));
-    until(async || (health(&daemon).await == ServingStatus::Serving).then_some(())).await;
+    until(async || (daemon.health().await == ServingStatus::Serving).then_some(())).await;
     let now = daemon.when(|now| now.jobs.is_empty()).await;
     assert!(
         now.keys[0].kept
@@ -39,18 +27,22 @@ async fn it_serves_once_warm_and_drains_on_sigterm() {
     );
 
     let client = daemon.client().await;
+    // This keeps the drain from ending.
+    let job = daemon.submit(&sample("snap-2k", 2)).await;
     let meanwhile = async {
-        daemon.when(|now| now.jobs.len() == 1).await;
+        daemon.logged("admitted", 2).await;
         daemon.signal(Signal::TERM);
         daemon.when(|now| now.phase == Phase::Draining).await;
-        assert_eq!(health(&daemon).await, ServingStatus::NotServing);
-        client.prove(sealing).await
+        assert_eq!(daemon.health().await, ServingStatus::NotServing);
+        let end_the_drain = async {
+            daemon.when(|now| now.held_calls == 1).await;
+            daemon.ask(&format!("cancel {job}"));
+        };
+        tokio::join!(client.prove(sealing), end_the_drain).0
     };
     let (proved, late) = tokio::join!(client.prove(request.clone()), meanwhile);
     assert!(verifies(&request, &proved.unwrap().proof));
-    assert!(
-        matches!(late, Err(ClientError::Call(status)) if status.code() == tonic::Code::Unavailable)
-    );
+    assert!(matches!(late, Err(ClientError::Unread)), "{late:?}");
     assert!(daemon.exit().await.success() && !daemon.path("run/cuzk.sock").exists());
 }
 

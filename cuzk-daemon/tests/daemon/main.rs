@@ -1,5 +1,6 @@
 //! `cuzk serve`, run as an operator runs it.
 
+mod access;
 mod browser;
 mod calls;
 mod contract;
@@ -8,6 +9,7 @@ mod deployment;
 mod derived_keys;
 mod doctor;
 mod harness;
+mod health;
 mod history;
 mod holding;
 mod interop;

@@ -98,4 +98,7 @@ async fn on_a_phone_it_tells_what_runs_what_went_wrong_and_how_old_that_is() {
     browser
         .shows("#problems", "Device 0 is out of service: a wrong answer")
         .await;
+    alter_snapshots(&browser, "now.post_problems = ['wpost-2k would fail: why']").await;
+    browser.shows("#phase.bad", "a PoSt would fail").await;
+    browser.shows("#problems", "wpost-2k would fail: why").await;
 }

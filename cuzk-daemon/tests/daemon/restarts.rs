@@ -5,13 +5,15 @@ use std::os::unix::net::{UnixDatagram, UnixStream};
 
 use axum::body::Body;
 use cuzk_client::snapshot::Phase;
-use cuzk_client::wire::{AwaitProofRequest, CancelProofRequest, ProveRequest, SubmitProofRequest};
+use cuzk_client::wire::{
+    AwaitProofRequest, CancelProofRequest, PreloadSrsRequest, ProveRequest, SubmitProofRequest,
+};
 use prost::Message;
 use rustix::process::Signal;
 use tonic::codegen::tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status};
 
-use crate::harness::{call_prove, framed, sample, until, verifies, Daemon, SLOW};
+use crate::harness::{call_prove, frame, framed, sample, until, verifies, Daemon, SLOW, TCP};
 
 #[tokio::test]
 async fn a_draining_daemon_refuses_submitted_sealing_and_proves_post() {
@@ -42,7 +44,7 @@ async fn a_draining_daemon_refuses_submitted_sealing_and_proves_post() {
 }
 
 #[tokio::test]
-async fn a_post_that_uploads_while_the_daemon_closes_is_proved_in_any_order_of_fields() {
+async fn a_post_that_uploads_while_the_daemon_drains_is_proved_in_any_order_of_fields() {
     let post = SubmitProofRequest::from(sample("wpost-2k", 1));
     let only_kind = SubmitProofRequest {
         proof_kind: post.proof_kind,
@@ -67,12 +69,13 @@ async fn a_post_that_uploads_while_the_daemon_closes_is_proved_in_any_order_of_f
         daemon.when(|now| now.queued_bytes > 0).await;
 
         daemon.signal(Signal::TERM);
-        until(async || (!daemon.path("run/cuzk.sock").exists()).then_some(())).await;
+        daemon.logged("draining", 1).await;
+        assert!(daemon.proves(&sample("wpost-2k", 2)).await);
         let _ = sender.send(Ok(last_byte));
         drop(sender);
         assert_eq!(call.await.unwrap(), Code::Ok);
         assert!(daemon.exit().await.success());
-        assert_eq!(daemon.logged("completed", 1).await["circuit"], "wpost-2k");
+        assert_eq!(daemon.logged("completed", 2).await["circuit"], "wpost-2k");
     }
 }
 
@@ -125,12 +128,30 @@ async fn calls_wait_in_a_held_socket_and_winning_post_is_warmed_up_first() {
 }
 
 #[tokio::test]
-async fn a_socket_that_the_configuration_does_not_name_is_an_error() {
-    let mut daemon = Daemon::stopped(&["daemon.listen = 'unix:other'"], "");
+async fn a_held_socket_that_the_configuration_does_not_name_is_served_too() {
+    let request = sample("wpost-2k", 1);
+    let mut daemon = Daemon::stopped(&[TCP], "");
+    let socket = daemon.address.clone();
     daemon.hold_socket();
-    daemon.spawn(std::process::Stdio::null());
-    assert_eq!(daemon.exit().await.code(), Some(2));
-    assert!(daemon.read("stderr").contains("ListenStream"));
+    daemon.restart().await;
+    assert!(daemon.address.starts_with("127.0.0.1:") && daemon.proves(&request).await);
+    daemon.address = socket;
+    assert!(daemon.proves(&request).await);
+}
+
+#[tokio::test]
+async fn a_preload_does_not_keep_a_daemon_that_stops() {
+    let circuit = sample("snap-2k", 1).circuit().unwrap();
+    let mut daemon = Daemon::start(&[SLOW]).await;
+    let mut engine = daemon.engine().await;
+    let circuit_id = circuit.to_string();
+    let stop = async {
+        daemon.logged("asked to preload", 1).await;
+        daemon.signal(Signal::TERM);
+    };
+    let (loaded, ()) = tokio::join!(engine.preload_srs(PreloadSrsRequest { circuit_id }), stop);
+    assert_eq!(loaded.unwrap_err().code(), Code::Unavailable);
+    assert!(daemon.exit().await.success());
 }
 
 /// A client whose write fails never reads the GOAWAY that would let it send its call again.
@@ -140,13 +161,6 @@ async fn a_call_that_crosses_the_last_goaway_can_still_be_written() {
     const PING: u8 = 6;
     const GOAWAY: u8 = 7;
     const ACK: u8 = 1;
-    let frame = |kind, flags, payload: &[u8]| {
-        [
-            &[0, 0, payload.len() as u8, kind, flags, 0, 0, 0, 0],
-            payload,
-        ]
-        .concat()
-    };
     let read_until = |mut socket: &UnixStream, kind| loop {
         let mut header = [0; 9];
         socket.read_exact(&mut header).unwrap();
@@ -160,12 +174,12 @@ async fn a_call_that_crosses_the_last_goaway_can_still_be_written() {
     let mut socket = UnixStream::connect(daemon.path("run/cuzk.sock")).unwrap();
     let preface = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
     socket.write_all(preface).unwrap();
-    socket.write_all(&frame(SETTINGS, 0, &[])).unwrap();
+    socket.write_all(&frame(SETTINGS, 0, 0, &[])).unwrap();
     read_until(&socket, SETTINGS);
 
     daemon.signal(Signal::TERM);
     let ping = read_until(&socket, PING);
-    socket.write_all(&frame(PING, ACK, &ping)).unwrap();
+    socket.write_all(&frame(PING, ACK, 0, &ping)).unwrap();
     read_until(&socket, GOAWAY);
     socket.read_to_end(&mut Vec::new()).unwrap();
     // This is more than the socket holds, so the daemon must read it.

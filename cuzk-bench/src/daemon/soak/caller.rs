@@ -1,4 +1,4 @@
-//! The soak's callers. Like Curio, they share one connection and try a PoSt only once.
+//! The soak's callers. They share one connection, and send again only what a daemon that stops has not taken.
 
 use std::error::Error;
 use std::sync::Arc;
@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{bail, ensure, Result};
 use cuzk_client::address::Address;
+use cuzk_client::at_fault::AtFault;
 use cuzk_client::client::{Client, ClientError};
 use cuzk_client::wire::await_proof_response::Status as JobStatus;
 use cuzk_client::wire::{AwaitProofRequest, CancelProofRequest, SubmitProofRequest};
@@ -15,7 +16,7 @@ use rand::Rng;
 use tokio::time::{sleep, timeout};
 use tonic::Code;
 
-const SEALING_RETRY_INTERVAL: Duration = Duration::from_millis(200);
+const RESUBMIT_INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct Sample {
     request: Request,
@@ -97,16 +98,16 @@ impl Caller {
                 Ok(proof) => break proof,
                 Err(error) => error,
             };
-            let Some(ClientError::Call(status)) = error.downcast_ref() else {
-                return Err(error);
-            };
-            if was_never_read(status) {
-                self.count("calls sent again, unread, after a GOAWAY");
-            } else if sample.is_sealing() && status.message() == "the daemon is shutting down" {
-                self.count("refusals of sealing during a drain");
-                sleep(SEALING_RETRY_INTERVAL).await;
-            } else {
-                return Err(error);
+            match error.downcast_ref() {
+                Some(ClientError::Unread) => self.count("calls sent again, unread, after a GOAWAY"),
+                Some(ClientError::Call(status)) if was_never_sent(status) => {
+                    self.count("calls sent again, unread, after a GOAWAY");
+                }
+                Some(ClientError::Call(status)) if status.code() == Code::Unavailable => {
+                    self.count("refusals of SubmitProof during a drain");
+                    sleep(RESUBMIT_INTERVAL).await;
+                }
+                _ => return Err(error),
             }
         };
         if let Some(proof) = proof {
@@ -145,7 +146,7 @@ impl Caller {
                 let middle = payload.len() / 2;
                 payload[middle] ^= 0x80;
                 match self.client.prove(request).await {
-                    Err(ClientError::Job(JobStatus::Failed, _)) => {
+                    Err(ClientError::Job(JobStatus::Failed, _, AtFault::Request)) => {
                         self.count("bad requests that failed")
                     }
                     Err(error) => return Err(error.into()),
@@ -159,7 +160,7 @@ impl Caller {
     async fn cancel(&mut self, request: Request, patience: Duration) -> Result<Option<Vec<u8>>> {
         let mut engine = self.client.engine();
         let submitted = engine.submit_proof(SubmitProofRequest::from(request)).await;
-        let job_id = submitted.map_err(ClientError::Call)?.into_inner().job_id;
+        let job_id = submitted.map_err(ClientError::from)?.into_inner().job_id;
         sleep(patience).await;
         let cancel_and_fetch = async {
             engine
@@ -181,23 +182,14 @@ impl Caller {
             Err(status) if status.code() == Code::NotFound => {
                 self.count("cancellations that reached the next daemon");
             }
-            Err(status) => return Err(ClientError::Call(status).into()),
+            Err(status) => return Err(ClientError::from(status).into()),
         }
         Ok(None)
     }
 }
 
-/// Whether HTTP/2 guarantees that no daemon has seen the call. grpc-go, and so Curio, sends such a call
-/// again by itself and reports no error. tonic leaves that to its caller.
-fn was_never_read(status: &tonic::Status) -> bool {
+/// grpc-go, and so Curio, sends such a call again by itself. tonic leaves that to its caller.
+fn was_never_sent(status: &tonic::Status) -> bool {
     let mut causes = std::iter::successors(status.source(), |&error| error.source());
-    causes.any(|cause| {
-        let was_not_sent = cause.downcast_ref().is_some_and(hyper::Error::is_canceled);
-        let was_not_accepted = cause.downcast_ref().is_some_and(|error: &h2::Error| {
-            let reason = error.reason();
-            let is_graceful = error.is_go_away() && reason == Some(h2::Reason::NO_ERROR);
-            error.is_remote() && (is_graceful || reason == Some(h2::Reason::REFUSED_STREAM))
-        });
-        was_not_sent || was_not_accepted
-    })
+    causes.any(|cause| cause.downcast_ref().is_some_and(hyper::Error::is_canceled))
 }

@@ -3,7 +3,9 @@
 //! Its first line is `cuzk history` and the format's version. Every other line is a record: the CRC-32
 //! of its JSON in eight hexadecimal digits, a space, and that JSON. A line that is torn or damaged
 //! fails its checksum and costs only its own record. The file is only appended to, or replaced whole.
+//! Its writer holds a lock on the empty file `NAME.lock` beside it.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -35,6 +37,15 @@ pub fn line(record: &Record) -> String {
     format!("{:08x} {json}\n", crc32fast::hash(json.as_bytes()))
 }
 
+/// Opens the file whose lock belongs to the writer of the history at `path`.
+pub fn open_lock(path: &Path) -> Result<File, HistoryError> {
+    let open = || {
+        fs::create_dir_all(path.parent().unwrap_or(".".as_ref()))?;
+        File::create(path.with_added_extension("lock"))
+    };
+    open().map_err(|error| HistoryError::Io(path.into(), error))
+}
+
 fn parse_line(line: &str) -> Option<Record> {
     let (checksum, json) = line.split_once(' ')?;
     let is_whole = u32::from_str_radix(checksum, 16) == Ok(crc32fast::hash(json.as_bytes()));
@@ -42,7 +53,7 @@ fn parse_line(line: &str) -> Option<Record> {
 }
 
 impl HistoryFile {
-    /// Reads the records in the order of their lines. A file that does not exist has none.
+    /// Reads the records in the order of their numbers. A file that does not exist has none.
     pub fn read(path: &Path) -> Result<(Self, Vec<Record>), HistoryError> {
         let bytes = match fs::read(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => HEADER.into(),
@@ -62,7 +73,9 @@ impl HistoryFile {
             open: None,
             appended_bytes: 0,
         };
-        Ok((file, records))
+        // A record may stand in the file twice, and its last line counts.
+        let by_number = records.into_iter().map(|record| (record.number, record));
+        Ok((file, BTreeMap::from_iter(by_number).into_values().collect()))
     }
 
     pub fn is_bloated(&self) -> bool {

@@ -5,8 +5,9 @@ mod file;
 mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::fs::{File, TryLockError};
 use std::path::Path;
-use std::sync::mpsc::{sync_channel, SyncSender};
+use std::sync::mpsc::{sync_channel, Receiver, SyncSender};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
@@ -14,7 +15,7 @@ use cuzk_client::history::{Outcome, Record};
 use cuzk_client::wire;
 use parking_lot::Mutex;
 
-use self::file::HistoryFile;
+use self::file::{HistoryError, HistoryFile};
 use super::class::Class;
 
 /// The most records that each group keeps, and the most bytes that they take in the file.
@@ -24,6 +25,17 @@ const MAX_REQUEST_ID_CHARS: usize = 200;
 const MAX_CAUSE_CHARS: usize = 1000;
 /// The lines that may wait for a slow disk.
 const WAITING_LINES: usize = 1024;
+/// The numbers that a daemon leaves to its predecessor, if that still writes the file.
+const PREDECESSORS_NUMBERS: u64 = 1 << 20;
+
+/// The record of a job that was running when its daemon ended.
+pub fn as_lost(record: Record) -> Record {
+    Record {
+        outcome: Outcome::Failed,
+        cause: Some("the daemon was killed or crashed while the job ran".into()),
+        ..record
+    }
+}
 
 /// A caller's name for a request, cut to a length that can be logged.
 pub fn shortened_request_id(text: &str) -> String {
@@ -32,8 +44,11 @@ pub fn shortened_request_id(text: &str) -> String {
 
 pub struct History {
     records: Arc<Mutex<Records>>,
-    writer: Mutex<Option<(SyncSender<String>, JoinHandle<()>)>>,
+    writer: Mutex<Option<Writer>>,
 }
+
+/// Where lines are sent, and the thread that takes them.
+type Writer = (SyncSender<String>, JoinHandle<()>);
 
 #[derive(Default)]
 struct Records {
@@ -71,6 +86,13 @@ impl Records {
         }
     }
 
+    fn insert_saved(&mut self, saved: impl IntoIterator<Item = Record>) {
+        for record in saved {
+            let bytes = file::line(&record).len();
+            self.insert(record, bytes);
+        }
+    }
+
     /// The newest `count` that have ended of each group.
     fn ended(&self, count: usize) -> impl Iterator<Item = &Record> {
         let groups = self.groups.iter();
@@ -93,20 +115,9 @@ impl History {
     /// Reads the history at `path`, and keeps it there. If that cannot be done, a warning says why and
     /// the history lasts as long as the process.
     pub fn open(path: Option<&Path>) -> Self {
-        let mut records = Records::default();
-        let file = path.and_then(|path| {
-            let (file, saved) = HistoryFile::read(path).inspect_err(warn_not_kept).ok()?;
-            // A record may stand in the file twice, and its last line counts.
-            let by_number = saved.into_iter().map(|record| (record.number, record));
-            for record in by_number.collect::<BTreeMap<_, _>>().into_values() {
-                let bytes = file::line(&record).len();
-                records.insert(record, bytes);
-            }
-            Some(file)
-        });
-        let records = Arc::new(Mutex::new(records));
-        let writer = file.and_then(|file| {
-            let started = start_writer(file, records.clone());
+        let records = Arc::<Mutex<Records>>::default();
+        let writer = path.and_then(|path| {
+            let started = keep_in_file(path, records.clone());
             started.inspect_err(warn_not_kept).ok()
         });
         Self {
@@ -163,40 +174,72 @@ fn warn_not_kept(error: &impl ToString) {
     );
 }
 
-/// Starts the thread that appends lines to the file. It writes the file anew at the start, when most
-/// of its lines are of forgotten records, and when it lacks some.
-fn start_writer(
-    mut file: HistoryFile,
-    records: Arc<Mutex<Records>>,
-) -> std::io::Result<(SyncSender<String>, JoinHandle<()>)> {
-    let (sender, lines) = sync_channel::<String>(WAITING_LINES);
+/// Reads the file into `records`, and starts the thread that writes it. While a daemon that drains still
+/// has the file, its running jobs are not lost, so its records are taken over only when it has ended.
+fn keep_in_file(path: &Path, records: Arc<Mutex<Records>>) -> Result<Writer, HistoryError> {
+    let lock = file::open_lock(path);
+    let is_held = |lock: &File| matches!(lock.try_lock(), Err(TryLockError::WouldBlock));
+    let has_predecessor = lock.as_ref().is_ok_and(is_held);
+    let (file, saved) = HistoryFile::read(path)?;
+    if has_predecessor {
+        let last_number = saved.last().map_or(0, |record| record.number);
+        records.lock().last_number = last_number.saturating_add(PREDECESSORS_NUMBERS);
+    } else {
+        records.lock().insert_saved(saved);
+    }
+
+    let (sender, lines) = sync_channel(WAITING_LINES);
+    let own_path = path.to_owned();
     let write = move || {
-        let mut has_warned = false;
-        let mut next = None::<String>;
-        loop {
-            let is_behind = std::mem::take(&mut records.lock().is_file_behind);
-            let written = match next.filter(|_| !is_behind && !file.is_bloated()) {
-                Some(line) => file.append(&line),
-                None => {
-                    let records = records.lock();
-                    // No line is sent without this lock, so all that wait are among the records.
-                    lines.try_iter().for_each(drop);
-                    let all = records.all();
-                    drop(records);
-                    file.replace(&all)
-                }
+        if has_predecessor {
+            let _ = lock.as_ref().map(File::lock);
+            let Ok((_, saved)) = HistoryFile::read(&own_path).inspect_err(warn_not_kept) else {
+                return;
             };
-            if let Err(error) = &written {
-                records.lock().is_file_behind = true;
-                if !has_warned {
-                    warn_not_kept(error);
-                }
-            }
-            has_warned = written.is_err();
-            let Ok(line) = lines.recv() else { return };
-            next = Some(line);
+            let ended = saved.into_iter().map(|record| match record.outcome {
+                Outcome::Running => as_lost(record),
+                _ => record,
+            });
+            let mut records = records.lock();
+            let own = records.all();
+            records.groups = Default::default();
+            records.insert_saved(ended.chain(own));
         }
+        write_lines(file, &records, &lines);
+        drop(lock);
     };
     let thread = std::thread::Builder::new().name("cuzk-history".into());
-    Ok((sender, thread.spawn(write)?))
+    let thread = thread.spawn(write);
+    let thread = thread.map_err(|error| HistoryError::Io(path.into(), error))?;
+    Ok((sender, thread))
+}
+
+/// Appends lines to the file until there are no more. It writes the file anew at the start, when most
+/// of its lines are of forgotten records, and when it lacks some.
+fn write_lines(mut file: HistoryFile, records: &Mutex<Records>, lines: &Receiver<String>) {
+    let mut has_warned = false;
+    let mut next = None::<String>;
+    loop {
+        let is_behind = std::mem::take(&mut records.lock().is_file_behind);
+        let written = match next.filter(|_| !is_behind && !file.is_bloated()) {
+            Some(line) => file.append(&line),
+            None => {
+                let records = records.lock();
+                // No line is sent without this lock, so all that wait are among the records.
+                lines.try_iter().for_each(drop);
+                let all = records.all();
+                drop(records);
+                file.replace(&all)
+            }
+        };
+        if let Err(error) = &written {
+            records.lock().is_file_behind = true;
+            if !has_warned {
+                warn_not_kept(error);
+            }
+        }
+        has_warned = written.is_err();
+        let Ok(line) = lines.recv() else { return };
+        next = Some(line);
+    }
 }

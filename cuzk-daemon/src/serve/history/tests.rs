@@ -84,6 +84,33 @@ fn what_a_killed_daemon_was_writing_is_gone_after_the_next_start() {
     fs::write(&path, VERSION_1).unwrap();
     fs::write(path.with_extension("partial"), VERSION_1.repeat(9)).unwrap();
     History::open(Some(&path)).close();
-    assert_eq!(directory.path().read_dir().unwrap().count(), 1);
+    assert!(!path.with_extension("partial").exists());
     assert_eq!(fs::read_to_string(&path).unwrap().lines().count(), 3);
+}
+
+#[test]
+fn a_daemon_that_starts_while_the_last_one_drains_lists_only_the_jobs_that_were_lost() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("history");
+    let draining = History::open(Some(&path));
+    let mut finishing = record("window-post", Outcome::Running, "finishing");
+    draining.add(&mut finishing);
+    draining.add(&mut record("window-post", Outcome::Running, "lost"));
+    while !fs::read_to_string(&path).is_ok_and(|text| text.contains("lost")) {
+        std::thread::yield_now();
+    }
+
+    let next = History::open(Some(&path));
+    assert_eq!(next.running(), []);
+    next.add(&mut record("window-post", Outcome::Completed, "new"));
+    finishing.outcome = Outcome::Completed;
+    draining.add(&mut finishing);
+    draining.close();
+    next.close();
+    let all = History::open(Some(&path)).all().into_iter();
+    let told = Vec::from_iter(all.map(|kept| format!("{} {}", kept.request_id, kept.outcome)));
+    assert_eq!(
+        told,
+        ["finishing completed", "lost failed", "new completed"]
+    );
 }
