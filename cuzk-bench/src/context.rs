@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 /// The build and the machine of a run, and what its proofs were made with. A table's title names the
 /// devices.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Context {
     /// `unknown` unless `cargo xtask` made the build.
     pub commit: String,

@@ -1,29 +1,9 @@
 //! Benchmarks and conformance checks. `docs/performance.md` describes the method.
 
-mod ablate;
-mod charts;
-mod clients;
-mod conformance;
 mod daemon;
-mod harness;
-mod heap;
-mod key_directory;
-mod library;
-mod load;
-mod memory_holder;
-mod neighbour;
-mod peers;
-mod programs;
-mod progress;
-mod proofs;
-mod saved_runs;
-mod series;
-mod soak;
-mod spans;
-mod sweep;
-mod target;
-mod urgent;
-mod waterfall;
+mod engine;
+mod report;
+mod support;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -36,7 +16,12 @@ use cuzk_bench::kernels;
 use cuzk_bench::table::{print, Output, Table};
 use cuzk_core::{Config, DeviceChoice, Engine};
 
-use crate::memory_holder::{only_gpu, CardMemory, MemoryHolder};
+use crate::engine::{
+    ablate, conformance, library, load, neighbour, peers, proofs, soak, sweep, waterfall,
+};
+use crate::report::saved_runs;
+use crate::support::memory_holder::{only_gpu, CardMemory, MemoryHolder};
+use crate::support::{memory_holder, programs};
 
 /// Benchmarks count only verified results, and run their peer in the same run.
 #[derive(Parser)]
@@ -152,7 +137,7 @@ fn main() -> Result<ExitCode> {
             None => cuzk_daemon::main(arguments, &|config| config),
         });
     }
-    cuzk_daemon::warnings::show_on_stderr();
+    cuzk_daemon::engine::warnings::show_on_stderr();
     output.run(|| run(command, no_peer, &card))?;
     Ok(ExitCode::SUCCESS)
 }

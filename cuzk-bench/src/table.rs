@@ -73,8 +73,7 @@ pub fn replace(path: &Path, text: &str) -> io::Result<()> {
 pub struct Table {
     /// What was measured, and on which devices.
     pub title: String,
-    /// Reports of release 5cc1123 have none.
-    #[serde(default)]
+    /// How the figures came about.
     pub context: Context,
     /// In the order in which they were measured.
     pub figures: Vec<Figure>,

@@ -1,10 +1,13 @@
 //! The daemon's state at one moment. Its page, its metrics and every kind of status derive from it.
+//!
+//! An upgrade begins with the new doctor beside the old daemon, so a field that the last release lacks has a
+//! default.
 
 #![allow(missing_docs)]
 
 use std::time::Duration;
 
-use cuzk_core::{DeviceLimits, GpuProfile, KeyForm};
+use cuzk_core::{DeviceLimits, GpuProfile};
 use serde::{Deserialize, Serialize};
 
 use crate::history::Record;
@@ -31,7 +34,6 @@ pub struct Snapshot {
     pub queues: Vec<Queue>,
     pub devices: Vec<Device>,
     /// The GPUs that were found but cannot be used.
-    #[serde(default)]
     pub skipped_devices: Vec<SkippedDevice>,
     pub keys: Vec<Key>,
     /// The unfinished jobs, oldest first.
@@ -39,13 +41,11 @@ pub struct Snapshot {
     /// The recent stages of partitions, oldest first.
     pub spans: Vec<Span>,
     /// The circuits of the sector sizes that the daemon has keys for, or else those for 32 GiB.
-    #[serde(default)]
     pub key_files: Vec<KeyFiles>,
     /// The keys that the daemon derives by itself.
     #[serde(default)]
     pub derivations: Vec<Derivation>,
     /// The newest jobs that have ended and requests that were refused, oldest first.
-    #[serde(default)]
     pub recent: Vec<Record>,
 }
 
@@ -131,10 +131,8 @@ pub struct Queue {
     pub completed: u64,
     pub failed: u64,
     pub cancelled: u64,
-    #[serde(default)]
     pub refused: u64,
     /// Those of any outcome that were [late](Record::late).
-    #[serde(default)]
     pub late: u64,
 }
 
@@ -187,8 +185,8 @@ pub struct SkippedDevice {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Key {
     pub circuit: String,
-    /// `stock` or `derived`. A daemon that does not say has only stock keys.
-    #[serde(rename = "key", default = "stock_form")]
+    /// `stock` or `derived`.
+    #[serde(rename = "key")]
     pub form: String,
     /// An index into the devices.
     pub device: usize,
@@ -198,10 +196,6 @@ pub struct Key {
     pub in_use: bool,
     pub kept: bool,
     pub idle_seconds: f64,
-}
-
-fn stock_form() -> String {
-    KeyForm::Stock.to_string()
 }
 
 impl Key {
@@ -220,7 +214,6 @@ pub struct Job {
     pub circuit: String,
     pub admitted: f64,
     /// `waiting`, `checking`, `loading key` or `proving`.
-    #[serde(default)]
     pub state: String,
     pub partitions: Vec<Partition>,
 }

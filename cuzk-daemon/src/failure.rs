@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use cuzk_client::client::ClientError;
 use cuzk_core::{Error, ErrorKind, KeyProblem};
 
-use crate::limits::MemoryLimits;
-use crate::params::advice::Diagnosis;
+use crate::engine::key_advice::Diagnosis;
+use crate::engine::limits::MemoryLimits;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -28,6 +28,10 @@ impl Failure {
                 problem: KeyProblem::Missing | KeyProblem::MissingSrs,
                 ..
             } => Self::BadInput(format!("{error}; `cuzk params check` says how to get it")),
+            Error::Key {
+                problem: KeyProblem::Unofficial { .. },
+                ..
+            } => Self::BadInput(format!("{error}; --insecure-params admits a key for tests")),
             _ if error.kind() == ErrorKind::BadInput => Self::BadInput(limits.explain(&error)),
             _ => Self::Other(limits.explain(&error)),
         }

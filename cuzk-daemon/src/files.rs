@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use cuzk_core::KeyProblem;
 use tempfile::NamedTempFile;
 
+use crate::compression::compression;
 use crate::failure::Failure;
 
 /// The extensions of stock keys, derived keys and their checkpoints, which no output may replace.
@@ -72,20 +73,6 @@ pub fn read_even_empty(path: &Path, limit: usize) -> Result<Vec<u8>, Failure> {
             format_args!("the file is compressed; unpack it with `{program}` first"),
         )),
         None => Ok(bytes),
-    }
-}
-
-/// The command that unpacks a file which starts with these bytes, if it is compressed.
-pub fn compression(start: &[u8]) -> Option<&'static str> {
-    match infer::get(start)?.extension() {
-        "gz" => Some("gunzip"),
-        "xz" => Some("unxz"),
-        "bz2" => Some("bunzip2"),
-        "zst" => Some("unzstd"),
-        "lz4" => Some("unlz4"),
-        "zip" => Some("unzip"),
-        "7z" => Some("7z x"),
-        _ => None,
     }
 }
 

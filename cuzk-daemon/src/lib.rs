@@ -3,28 +3,15 @@
 
 #![forbid(unsafe_code)]
 
-mod adapters;
-mod arguments;
-mod doctor;
+mod cli;
+mod compression;
+mod config;
+pub mod engine;
 mod failure;
 mod files;
-mod key_directory;
-pub mod limits;
-mod params;
-pub mod preload;
-mod program;
-mod progress;
-mod proofs;
-mod remote;
-mod report;
 mod serve;
 mod service;
-mod settings;
-mod stock_verifier;
-pub mod timeline;
-mod values;
-pub mod warnings;
 
-pub use self::program::main;
+pub use crate::cli::program::main;
 #[cfg(fuzzing)]
-pub use self::serve::fuzzing;
+pub use crate::serve::fuzzing;

@@ -19,7 +19,7 @@ pub enum RequestError {
     #[error("not a proof request: {0}")]
     NotARequest(String),
     /// A `c1.json` was given without the miner, which it does not contain.
-    #[error("a c1.json does not name its miner; give the miner's number (--miner)")]
+    #[error("a c1.json does not name its miner; give the miner's number")]
     MinerNeeded,
     /// The kind of proof has no type of that number.
     #[error("registered_proof: {number} is not a {kind} type; those are {first} to {last}")]

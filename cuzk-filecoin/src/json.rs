@@ -154,7 +154,7 @@ fn read_other_form(text: &[u8], error: String) -> Result<Fields, String> {
             ..
         }) => Err(
             "this is the bare output of commit phase 1, which names no sector; write it as \
-             {\"SectorNum\": NUMBER, \"Phase1Out\": \"THIS FILE IN BASE64\"}, and give --miner"
+             {\"SectorNum\": NUMBER, \"Phase1Out\": \"THIS FILE IN BASE64\"}, and give the miner's number"
                 .into(),
         ),
         _ if !text.trim_ascii_start().starts_with(b"{") => {

@@ -74,7 +74,10 @@ fn a_c1_json_needs_only_its_miner() {
     let c1 = [b"\xef\xbb\xbf", &request.vanilla_proof[..]].concat();
     let read = |miner| Request::from_json(&c1, miner);
     assert_eq!(inputs(&read(Some(1000)).unwrap()), inputs(&request));
-    assert!(read(None).unwrap_err().to_string().contains("--miner"));
+    assert!(read(None)
+        .unwrap_err()
+        .to_string()
+        .contains("miner's number"));
     let stranger = read(Some(1001)).unwrap().check().unwrap_err();
     assert!(stranger
         .to_string()

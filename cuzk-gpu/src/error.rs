@@ -77,3 +77,18 @@ pub enum DeviceError {
     #[error(transparent)]
     Cuda(#[from] CudaError),
 }
+
+pub(crate) fn check_lengths(bases: usize, scalars: usize) -> Result<(), DeviceError> {
+    match bases == scalars {
+        true => Ok(()),
+        false => Err(DeviceError::LengthMismatch { bases, scalars }),
+    }
+}
+
+/// The logarithm of a transform's size.
+pub(crate) fn log_size(size: usize) -> Result<u32, DeviceError> {
+    match size.is_power_of_two() && size <= 1 << 31 {
+        true => Ok(size.ilog2()),
+        false => Err(DeviceError::TransformSize(size)),
+    }
+}

@@ -2,59 +2,53 @@
 //!
 //! A device is chosen once, with [`cpu`] or [`open_gpu`]; nothing above knows which it got. This crate knows nothing of
 //! requests or of Filecoin.
+//!
+//! From the bottom: `math` computes on the CPU, `plan` decides as data, `device` says what a device can do,
+//! and `host` and `cuda` are the two devices.
 
-mod budget;
-mod compute_pool;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod device;
 mod error;
-#[doc(hidden)]
-pub mod faults;
-mod g1_ntt;
-mod groups;
 mod host;
-mod job_token;
-mod lease;
+mod math;
 mod plan;
-mod reference;
 mod shape;
-mod shared_chunks;
 
 use std::str::FromStr;
 use std::sync::Arc;
 
-pub use budget::{Budget, Reservation};
-pub use compute_pool::ComputePool;
 #[cfg(feature = "cuda")]
 pub use cuda::Kernels;
 pub use cuzk_ffi::{CudaError, CudaErrorKind};
-pub use device::{
-    Compute, Device, DeviceMemory, Direction, FixedBase, Forecast, KeySource, LoadRequest,
-    LoadedKey, Placement, ProofPart, QuerySums, StageTimes,
+pub use device::budget::{Budget, Reservation};
+pub use device::compute_pool::ComputePool;
+#[doc(hidden)]
+pub use device::faults;
+pub use device::g1_ntt::{G1Ntt, G1Tile};
+pub use device::interface::{
+    Compute, Device, DeviceMemory, FixedBase, Group, LoadRequest, LoadedKey, QuerySums,
+    ScalarField, StageTimes,
 };
+pub use device::job_token::{JobToken, QueueOrder};
+pub use device::limits::{GpuMemoryLimits, STAGING_BYTES_PER_GPU};
+pub use device::priority::Priority;
+pub use device::reference::Reference;
+pub use device::shared_chunks::SharedChunks;
 pub use error::DeviceError;
-pub use g1_ntt::{G1Ntt, G1Tile};
-pub use groups::{root_of_unity, Group, ScalarField};
 pub use host::g2::G2Pool;
-pub use host::large_vectors::{collect_large, copy_large};
-pub use host::ntt::derived_scalars;
-pub use host::points::{identities, normalize, read_points};
-pub use job_token::{JobToken, Priority, QueueOrder};
+pub use math::large_vectors::{collect_large, copy_large};
+pub use math::ntt::derived_scalars;
+pub use math::points::{identities, normalize, read_points};
+pub use math::roots::{root_of_unity, Direction};
 #[doc(hidden)]
 pub use plan::examples;
 pub use plan::{
-    ArenaSize, Demand, DeviceLimits, GpuProfile, KeyDimensions, KeyLayout, KeyPlan, Machine,
-    MachinePlan, PlannedKey, Shortage, DEVICE_MEMORY, HOST_MEMORY_FOR_KEYS,
+    ArenaSize, Demand, DeviceLimits, Forecast, GpuProfile, KeyDimensions, KeyLayout, KeyPlan,
+    Machine, MachinePlan, Placement, PlannedKey, ProofPart, Shortage, DEVICE_MEMORY,
+    HOST_MEMORY_FOR_KEYS, MAX_BATCHED_WITNESSES,
 };
-pub use reference::Reference;
-pub use shape::{KeyForm, KeyShape, Query};
-pub use shared_chunks::SharedChunks;
-
-/// The most witnesses whose L, A and B queries a GPU multiplies in one pass over the bases.
-pub const MAX_BATCHED_WITNESSES: usize = 16;
-/// The most pinned memory that a GPU keeps for witnesses and key files to be uploaded through.
-pub const STAGING_BYTES_PER_GPU: usize = 108 << 20;
+pub use shape::{KeyForm, KeyShape, KeySource, Query};
 
 /// Which device to prove on, written `auto`, `cpu`, `cuda` or `cuda:N`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -86,24 +80,6 @@ impl FromStr for DeviceChoice {
 /// The host's processors.
 pub fn cpu() -> Arc<dyn Device> {
     Arc::new(host::Host::default())
-}
-
-/// How much of a GPU's memory may be used, of what other processes leave free.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct GpuMemoryLimits {
-    /// The most bytes, the CUDA context included.
-    pub cap: usize,
-    /// The bytes of the GPU's memory that are left to other programs, whether they use them or not.
-    pub reserve: usize,
-}
-
-impl Default for GpuMemoryLimits {
-    fn default() -> Self {
-        Self {
-            cap: usize::MAX,
-            reserve: 0,
-        }
-    }
 }
 
 /// The number of GPUs that `CUDA_VISIBLE_DEVICES` leaves visible, or why none can be looked for.

@@ -192,3 +192,9 @@ impl KeyShape {
         [&self.l, &self.a, &self.b]
     }
 }
+
+/// The points of a key, as a key file encodes them.
+pub trait KeySource: Send + Sync {
+    /// Fills `bytes` with a query's points from index `first`.
+    fn read(&self, query: Query, first: usize, bytes: &mut [u8]) -> std::io::Result<()>;
+}

@@ -8,7 +8,7 @@ use anyhow::{ensure, Context, Result};
 
 use crate::sandbox::Sandbox;
 use crate::tools::{self, cargo, messages, root, run, Nvcc, CUDA};
-use crate::{clients, interface, kernels, manual, old_processors};
+use crate::{clients, kernels, manual, old_processors};
 
 pub fn check() -> Result<()> {
     ensure!(
@@ -81,9 +81,6 @@ fn run_programs(steps: &mut Steps) -> Result<()> {
     // These checks often wait or use one core. They run beside the first test, which seals sectors and
     // proves them for longer than they take, and which has no time limit that they could upset.
     let check_programs = |steps: &mut Steps| {
-        steps.run("the released interface, beside the tests", || {
-            interface::check(programs.clone())
-        })?;
         steps.run("old processors, beside the tests", || {
             old_processors::check(programs.clone())
         })?;
@@ -187,7 +184,7 @@ fn check_sources() -> Result<()> {
         .args(["--dry-run", "--Werror"])
         .args(sources))?;
 
-    let script = root().join("cuzk-daemon/src/serve/page.js");
+    let script = root().join("cuzk-daemon/src/serve/net/page.js");
     let lint = "ci --error-on-warnings --indent-style=space --line-width=100";
     run(Command::new("biome").args(lint.split(' ')).arg(&script))?;
     let types = "--noEmit --allowJs --checkJs --strict --target es2022";

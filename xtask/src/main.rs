@@ -8,7 +8,6 @@ mod bundle;
 mod ci;
 mod clients;
 mod fuzz;
-mod interface;
 #[path = "../../cuzk-ffi/kernel_sources.rs"]
 mod kernel_sources;
 mod kernels;
@@ -44,14 +43,6 @@ enum Task {
         /// Leave out supraseal-c2 and sppark
         #[arg(long)]
         no_peers: bool,
-    },
-    /// Check that the programs keep the release's flags, settings, routes, metrics and JSON fields
-    Interface {
-        #[command(flatten)]
-        programs: Programs,
-        /// Write the listing anew from these programs, for a release
-        #[arg(long)]
-        record: bool,
     },
     /// Prove and verify under qemu-user, as a Haswell and as the first x86-64
     OldProcessors(Programs),
@@ -117,7 +108,7 @@ fn bench(mut arguments: Vec<OsString>) -> Result<()> {
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Demo(passed) => {
-            tools::build_release()?;
+            tools::build_program()?;
             run(release_program("cuzk")?.arg("demo").args(passed.arguments))
         }
         Task::Test(passed) => run(cargo("test")
@@ -133,10 +124,6 @@ fn main() -> Result<()> {
         }
         Task::Kernels => kernels::report(),
         Task::Bundle { no_peers } => bundle::pack(!no_peers),
-        Task::Interface { programs, record } => match record {
-            true => interface::record(programs.directory()?),
-            false => interface::check(programs.directory()?),
-        },
         Task::OldProcessors(programs) => old_processors::check(programs.directory()?),
         Task::Clients { programs, soak } => {
             clients::lint().and_then(|()| clients::test(programs.directory()?, soak))

@@ -124,6 +124,14 @@ fn build_naming_commit() -> Command {
     command
 }
 
+/// Builds `cuzk` alone.
+pub fn build_program() -> Result<()> {
+    let features = Nvcc::find().map(|_| "--features=cuda");
+    run(cargo("build")
+        .args(["--release", "-p", "cuzk-daemon"])
+        .args(features))
+}
+
 pub fn build_release() -> Result<()> {
     run(build_naming_commit()
         .args(["--release", "-p", "cuzk-daemon", "-p", "cuzk-bench"])

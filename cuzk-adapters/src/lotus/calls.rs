@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use super::store::{ReadError, Record};
 use super::tasks::{Call, CallId, Outcome, SectorId, Task};
-use super::Worker;
+use super::worker::Worker;
 use crate::backoff::Backoff;
 use crate::blocking;
 use crate::requests::BadTask;

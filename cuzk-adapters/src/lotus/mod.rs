@@ -9,6 +9,7 @@
 mod api_info;
 mod calls;
 mod connections;
+mod error;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod miner;
@@ -19,26 +20,21 @@ mod stopping;
 mod store;
 mod tasks;
 mod tokens;
+mod worker;
 
-use std::io;
-use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::Arc;
-use std::time::Instant;
 
 use cuzk_client::address::Address;
-use parking_lot::Mutex;
 use tokio::net::TcpListener;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 pub use self::api_info::{ApiInfo, BadApiInfo};
+pub use self::error::WorkerError;
 pub use self::miner::{Miner, MinerError};
 use self::resources::Offer;
 use self::store::Store;
-use self::tokens::Tokens;
+use self::worker::Worker;
 use crate::prover::Prover;
 
 /// What a worker needs to know.
@@ -58,66 +54,6 @@ pub struct WorkerSettings {
     pub concurrent: Option<NonZeroU16>,
 }
 
-/// Why a worker cannot start, or has ended badly.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum WorkerError {
-    /// The listener does not tell its address.
-    #[error("cannot listen: {0}")]
-    Listen(io::Error),
-    /// The state directory cannot be made, read or written.
-    #[error("cannot keep calls in {0:?}: {1}")]
-    State(PathBuf, io::Error),
-    /// Another process holds the state directory's lock.
-    #[error("another worker uses {0:?}; give each worker a directory of its own")]
-    StateInUse(PathBuf),
-    /// The miner will never take this worker.
-    #[error("{}; {}", .0, .0.fix())]
-    Miner(#[from] MinerError),
-    /// It had to end with calls that are neither stored nor delivered.
-    #[error(
-        "{0} calls could be neither stored nor failed to the miner; make room in the state directory, \
-         start the worker again, and end those that stay in `lotus-miner sealing jobs` with `sealing abort`"
-    )]
-    Unreported(usize),
-}
-
-/// What the server, the registration and the running calls share.
-struct Worker {
-    miner: Miner,
-    prover: Prover,
-    store: Store,
-    offer: Mutex<Offer>,
-    listening: SocketAddr,
-    tokens: Tokens,
-    /// The requests that have shown a token, and are not answered yet.
-    requests: TaskTracker,
-    /// The calls that are not delivered yet, and those among them that are only in memory.
-    calls: TaskTracker,
-    unstored: TaskTracker,
-    /// The size of the last call that could not be stored, until there is room for such a one again.
-    lacking_bytes: Mutex<Option<usize>>,
-    /// The last moment at which the miner may have begun to send a task.
-    dispatch_expected: Mutex<Instant>,
-    is_draining: AtomicBool,
-    ending: CancellationToken,
-}
-
-impl Worker {
-    /// Why the miner should assign no tasks to this worker now.
-    fn reason_to_pause(&self) -> Option<&'static str> {
-        if self.is_draining.load(Ordering::Relaxed) {
-            return Some("the worker is stopping");
-        }
-        let is_disk_full = self.lacking_bytes.lock().is_some() || !self.unstored.is_empty();
-        is_disk_full.then_some("the worker cannot store calls")
-    }
-
-    fn expect_dispatch(&self) {
-        *self.dispatch_expected.lock() = Instant::now();
-    }
-}
-
 /// Serves the miner. The first `signal` drains the worker, and the second ends it within seconds.
 /// Dropping the future at any moment loses no call that was stored.
 pub async fn run(
@@ -126,21 +62,9 @@ pub async fn run(
 ) -> Result<(), WorkerError> {
     let (store, stored_calls) = Store::open(&settings.state)?;
     let listening = (settings.listener.local_addr()).map_err(WorkerError::Listen)?;
-    let worker = Arc::new(Worker {
-        miner: Miner::new(settings.miner)?,
-        prover: Prover::new(settings.daemon),
-        store,
-        offer: Mutex::new(Offer::new(settings.concurrent, Vec::new())),
-        listening,
-        tokens: Tokens::new(),
-        requests: TaskTracker::new(),
-        calls: TaskTracker::new(),
-        unstored: TaskTracker::new(),
-        lacking_bytes: Mutex::new(None),
-        dispatch_expected: Mutex::new(Instant::now()),
-        is_draining: AtomicBool::new(false),
-        ending: CancellationToken::new(),
-    });
+    let (miner, prover) = (Miner::new(settings.miner)?, Prover::new(settings.daemon));
+    let offer = Offer::new(settings.concurrent, Vec::new());
+    let worker = Arc::new(Worker::new(miner, prover, store, offer, listening));
     tracing::info!(
         stored_calls = stored_calls.len(),
         "listening on {listening}"

@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use super::miner::{unreachable, MinerError};
 use super::resources::Offer;
-use super::Worker;
+use super::worker::Worker;
 use crate::backoff::Backoff;
 use crate::blocking;
 

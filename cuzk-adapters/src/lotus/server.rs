@@ -15,10 +15,11 @@ use futures_util::StreamExt;
 use jsonrpsee_types::{ErrorCode, ErrorObject, ErrorObjectOwned, Id, Request, ResponsePayload};
 use serde_json::{json, Value};
 
+use super::calls;
 use super::connections::{Connection, Credentials};
 use super::resources::by_task_type;
 use super::tasks::{SectorRef, Task};
-use super::{calls, Worker};
+use super::worker::Worker;
 use crate::blocking;
 use crate::requests::MAX_TASK_BYTES;
 

@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use super::{registration, Worker, WorkerError};
+use super::error::WorkerError;
+use super::registration;
+use super::worker::Worker;
 
 /// How long a task may be on its way: the miner no longer lists it then, and its call has not begun here.
 const DISPATCH_TIME: Duration = Duration::from_secs(3);

@@ -15,8 +15,8 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
+use super::error::WorkerError;
 use super::tasks::{Call, CallId, Outcome, SectorId, Task};
-use super::WorkerError;
 
 const MAGIC: &[u8; 8] = b"CUZKCALL";
 const VERSION: u32 = 1;

@@ -18,7 +18,7 @@ use tokio::time::timeout;
 
 use super::process::{OwnedProcess, PATIENCE};
 use super::stand_ins;
-use crate::programs;
+use crate::support::programs;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -19,8 +19,8 @@ use tonic::codegen::{http, Service};
 use tonic::Status;
 
 use super::process::DaemonProcess;
-use crate::harness::positive;
-use crate::programs;
+use crate::support::harness::positive;
+use crate::support::programs;
 
 const PROBE_PAUSE: Duration = Duration::from_millis(50);
 

@@ -36,7 +36,7 @@ pub fn serve(rate: f64, arguments: impl Iterator<Item = OsString>) -> ExitCode {
 }
 
 fn report_heap() {
-    while let Some(bytes) = crate::heap::allocated_bytes() {
+    while let Some(bytes) = crate::support::heap::allocated_bytes() {
         let _ = cuzk_bench::table::replace(HEAP.as_ref(), &bytes.to_string());
         std::thread::sleep(HEAP_INTERVAL);
     }

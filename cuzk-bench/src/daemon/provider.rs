@@ -15,12 +15,12 @@ use cuzk_core::filecoin::{CircuitId, Kind};
 use cuzk_core::KeyForm;
 
 use super::process::{DaemonProcess, PATIENCE};
-use crate::clients::Clients;
-use crate::harness::{self, verify_all, Harness};
-use crate::programs;
-use crate::proofs::IN_FLIGHT;
-use crate::target::{CompletedProof, RequestJson, Target};
-use crate::urgent::{UrgentClient, URGENT_PAUSE};
+use crate::engine::proofs::IN_FLIGHT;
+use crate::support::clients::Clients;
+use crate::support::harness::{self, verify_all, Harness};
+use crate::support::programs;
+use crate::support::target::{CompletedProof, RequestJson, Target};
+use crate::support::urgent::{UrgentClient, URGENT_PAUSE};
 
 /// The different WinningPoSt requests, which are sent in rotation.
 const WINNING_REQUESTS: usize = 8;

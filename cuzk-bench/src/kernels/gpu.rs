@@ -10,8 +10,8 @@ use cuzk_gpu::Kernels;
 use cuzk_synth::Side;
 use ff::Field;
 
+use super::bench::{Bench, Machine};
 use super::problem::{Partition, Problem};
-use super::{Bench, Machine};
 
 const PATIENCE: Duration = Duration::from_millis(1500);
 

@@ -14,8 +14,8 @@ use ec_gpu_gen::threadpool::Worker;
 use ff::{Field, PrimeField};
 use rayon::prelude::*;
 
+use super::bench::{Bench, Machine};
 use super::problem::{Partition, Problem};
-use super::{Bench, Machine};
 
 const PATIENCE: Duration = Duration::from_secs(1);
 

@@ -26,6 +26,13 @@ pub struct Progress<'a> {
 impl Progress<'_> {
     /// The `task` of a derivation.
     pub const DERIVING: &'static str = "deriving the key";
+    pub(crate) const HASHING: &'static str = "checking the key's digest";
+    pub(crate) const CHECKING_DERIVED: &'static str = "checking the derived key";
+
+    /// Whether the task takes minutes for a large key.
+    pub fn is_long(&self) -> bool {
+        [Self::DERIVING, Self::HASHING, Self::CHECKING_DERIVED].contains(&self.task)
+    }
 }
 
 type Observer = Arc<dyn Fn(Progress<'_>) + Send + Sync>;

@@ -214,7 +214,7 @@ pub enum KeyProblem {
     #[error("the verifying key is not that of the .params file beside it")]
     Unpaired,
     /// Its digest is not the one in Filecoin's manifest.
-    #[error("not the official file: its digest is {found}, not {official} (--insecure-params admits it)")]
+    #[error("not the official file: its digest is {found}, not {official}")]
     Unofficial {
         /// The file's digest.
         found: String,

@@ -142,7 +142,7 @@ fn identity(file: &FileReader) -> io::Result<String> {
 }
 
 fn compute(config: &Config, file: &FileReader) -> Result<String, Error> {
-    let task = config.task("checking the key's digest", file.length);
+    let task = config.task(crate::Progress::HASHING, file.length);
     let mut state = blake2b_simd::State::new();
     for offset in (0..file.length).step_by(BYTES_PER_READ as usize) {
         let length = BYTES_PER_READ.min(file.length - offset);

@@ -13,7 +13,6 @@ use cuzk_gpu::{KeyShape, KeySource, Query};
 use rustix::fs::{fadvise, Advice};
 
 use super::layout::Layout;
-use super::Key;
 use crate::api::config::Task;
 use crate::{Config, DeviceError, Error, KeyProblem};
 
@@ -141,7 +140,13 @@ pub(crate) struct KeyFile {
 
 impl KeyFile {
     pub fn open(path: &Path) -> Result<Self, Error> {
-        Key::from(path).open()
+        Self::new(FileReader::open(path)?)
+    }
+
+    pub fn new(reader: FileReader) -> Result<Self, Error> {
+        let key = Self::with_any_tail(reader)?;
+        key.check_tail()?;
+        Ok(key)
     }
 
     /// Leaves [`Self::check_tail`] to the caller.

@@ -47,9 +47,7 @@ impl Key {
                 FileReader::new(file.map_err(|e| KeyProblem::from(e).of(name))?, name)?
             }
         };
-        let key = KeyFile::with_any_tail(reader)?;
-        key.check_tail()?;
-        Ok(key)
+        KeyFile::new(reader)
     }
 }
 

@@ -58,6 +58,8 @@ pub struct DeviceControls {
     pub primitives: Mutex<Vec<JobToken>>,
     /// The shared chunks that each load was given.
     pub shared: Mutex<Vec<Arc<SharedChunks>>>,
+    /// Whether a job of each priority has been in the queue for the lease.
+    pub has_queued: [AtomicBool; 4],
     pub moves: AtomicUsize,
     pub loads: AtomicUsize,
     pub proofs: AtomicUsize,
@@ -194,6 +196,12 @@ impl LoadedKey for TestKey {
                 action();
             }
         }
+        // Only a job in the lease's queue is asked whether it is preempted.
+        let (controls, own) = (self.controls.clone(), token.clone());
+        let token = &token.preemptible(move || {
+            controls.has_queued[own.priority() as usize].store(true, SeqCst);
+            matches!(own.check_may_start(), Err(DeviceError::Preempted))
+        });
         let is_first = std::cell::Cell::new(true);
         let (mut sums, times) = self.inner.prove(witnesses, part, token, &|| {
             if !is_first.replace(false) {

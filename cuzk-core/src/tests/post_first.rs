@@ -83,13 +83,9 @@ async fn a_window_post_gets_the_device_when_the_running_partition_ends() {
         harness.prove_as(token(WindowPoSt, High), &prover, 1).await
     };
     let release = async {
-        let has_witness =
-            |e: &crate::Event| (e.stage, e.priority, e.is_end) == (Stage::Witness, High, true);
         harness
-            .until(|harness| harness.events.lock().unwrap().iter().any(has_witness))
+            .until(|harness| harness.devices[0].has_queued[High as usize].load(SeqCst))
             .await;
-        // No event tells when its worker has gone on to queue for the lease.
-        tokio::time::sleep(std::time::Duration::from_millis(300)).await;
         harness.devices[0].paused.store(false, SeqCst);
         Ok(())
     };

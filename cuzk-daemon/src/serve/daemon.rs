@@ -3,27 +3,26 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cuzk_client::snapshot::{KeyFiles, Phase, Snapshot};
+use cuzk_client::snapshot::{KeyFiles, Phase};
 use cuzk_core::filecoin::CircuitId;
 use cuzk_core::{check_for_gpus, Config, Engine};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
-use super::circuit_failures::CircuitFailures;
-use super::class::Class;
-use super::derivation_table::DerivationTable;
-use super::drain::Gate;
-use super::health::post_problems;
-use super::holding::HeldCalls;
-use super::jobs::JobTable;
-use super::key_files::Listing;
-use super::listener::LostSockets;
-use super::monitor::{DaemonStatus, Monitor};
-use super::request_budget::RequestBudget;
+use super::jobs::class::Class;
+use super::jobs::gate::Gate;
+use super::jobs::held_calls::HeldCalls;
+use super::jobs::request_budget::RequestBudget;
+use super::jobs::table::JobTable;
+use super::keys::circuit_failures::CircuitFailures;
+use super::keys::derivation_table::DerivationTable;
+use super::keys::listing::Listing;
+use super::net::listener::LostSockets;
+use super::report::monitor::Monitor;
+use crate::config::Settings;
+use crate::engine::progress;
 use crate::failure::Failure;
-use crate::progress;
-use crate::settings::Settings;
 
 const DEVICE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -169,11 +168,6 @@ impl Daemon {
         is_listed || self.engine.status().keys.iter().any(|key| key.name == name)
     }
 
-    pub fn is_ready(&self) -> bool {
-        let is_serving = *self.phase.borrow() == Phase::Serving;
-        is_serving && post_problems(self, &self.engine.status()).is_empty()
-    }
-
     /// Stops accepting connections, and asks those that are open to make no further calls.
     pub fn close(&self) {
         self.is_closing.send_replace(true);
@@ -186,40 +180,5 @@ impl Daemon {
     /// Completes once [`Self::close`] has been called.
     pub async fn closing(&self) {
         let _ = self.is_closing.subscribe().wait_for(|&yes| yes).await;
-    }
-
-    pub fn snapshot(&self) -> Snapshot {
-        let status = self.engine.status();
-        let mut key_files = self.key_files.lock().clone();
-        for files in &mut key_files {
-            let circuit = status
-                .circuits
-                .iter()
-                .find(|circuit| circuit.name == files.circuit);
-            let problem = circuit.and_then(|circuit| circuit.problem.clone());
-            let failure = (files.circuit.parse().ok()).and_then(|id| self.failures.cause(id));
-            files.problem = problem.or(failure).filter(|_| !files.missing);
-            files.stalled_seconds =
-                circuit.and_then(|circuit| Some(circuit.stalled_for?.as_secs()));
-        }
-        let phase = *self.phase.borrow();
-        let daemon = DaemonStatus {
-            phase,
-            post_problems: post_problems(self, &status),
-            queued_bytes: self.request_budget.used(),
-            held_calls: self
-                .held_calls
-                .iter()
-                .map(|calls| calls.count() as u64)
-                .sum(),
-            workers_per_device: self.settings().workers,
-            key_files,
-            derivations: self.derivations.snapshot(),
-        };
-        self.monitor.snapshot(status, daemon)
-    }
-
-    pub fn metrics(&self) -> prometheus::Result<String> {
-        self.monitor.metrics.text(&self.snapshot())
     }
 }

@@ -6,9 +6,9 @@ use cuzk_client::history::Record;
 use cuzk_core::filecoin::Request;
 use prost::bytes::Bytes;
 
-use super::history::History;
-use super::submission::{describe, identify, Method};
-use crate::settings::file;
+use super::net::submission::{describe, identify, Method};
+use super::report::history::History;
+use crate::config::file;
 
 /// What each method that submits a proof makes of a message.
 pub fn submissions(message: &[u8]) -> Vec<Request> {

@@ -1,43 +1,17 @@
 //! `cuzk serve`: the daemon's life, from its first socket to its drain.
 //!
-//! A call passes through `listener`, `connections` and `intake`, which reads it with `upload` within
-//! `request_budget` and decodes it with `submission`. It may first wait in `holding`. `jobs` hands it to
-//! the engine, and `grpc` answers. `drain` ends all that in order.
-//! `monitor` follows the engine's events for `history`, `metrics`, `http` and `outcome_log`.
+//! `net` receives and answers calls, `jobs` admits them and hands them to the engine, `keys` keeps the
+//! engine's keys ready, and `report` tells what happens. They share the state in `daemon`.
 
-mod activity;
-mod call;
-mod circuit_failures;
-mod class;
-mod connections;
 mod daemon;
-mod derivation_table;
-mod derivations;
 mod drain;
 #[cfg(fuzzing)]
 pub mod fuzzing;
-mod grpc;
-mod health;
-mod history;
-mod holding;
-mod host_check;
-mod http;
-mod intake;
-mod job;
 mod jobs;
-mod key_files;
-mod listener;
-mod metrics;
-mod monitor;
-mod outcome_log;
-mod peer;
-mod preloads;
+mod keys;
+mod net;
 mod reload;
-mod request_budget;
-mod socket_file;
-mod submission;
-pub mod tls;
-mod upload;
+mod report;
 
 use std::sync::Arc;
 
@@ -49,18 +23,22 @@ use tokio::signal::unix::{signal, Signal, SignalKind};
 use tokio::task::JoinSet;
 use tonic_health::server::HealthReporter;
 
-use self::connections::Server;
 pub use self::daemon::open_engine;
 use self::daemon::Daemon;
-use self::history::History;
-use self::listener::{Listener, Protocol};
-use self::monitor::Monitor;
-use self::preloads::Preloads;
+use self::keys::preloads::Preloads;
+use self::keys::{derivations, key_files};
+use self::net::connections::Server;
+use self::net::listener::{self, Listener, Protocol};
+pub use self::net::tls;
+use self::net::{grpc, http};
+use self::report::health;
+use self::report::history::History;
+use self::report::monitor::Monitor;
+use crate::config::Source;
 use crate::failure::Failure;
 use crate::service::descriptors;
 use crate::service::log::{flush, non_blocking, start_log, LogFilter};
 use crate::service::signals::StopSignals;
-use crate::settings::Source;
 
 /// The threads that move bytes and answer small calls.
 const NETWORK_THREADS: usize = 4;
@@ -198,7 +176,11 @@ async fn run_until_failure(daemon: &Daemon, health: &HealthReporter) -> Failure 
     let mut preloads = Preloads::new(daemon);
     preloads.pass().await;
     daemon.phase.send_replace(Phase::Serving);
-    health::report(health, daemon.is_ready()).await;
+    health::report(
+        health,
+        health::post_problems(daemon, &daemon.engine.status()).is_empty(),
+    )
+    .await;
     let _ = sd_notify::notify(&[NotifyState::Ready]);
     tracing::info!("serving");
     let look_after_keys = async {

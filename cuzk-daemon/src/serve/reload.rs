@@ -5,10 +5,10 @@ use std::sync::Arc;
 use tokio::signal::unix::Signal;
 
 use super::daemon::Daemon;
-use super::tls;
+use super::net::tls;
+use crate::config::Source;
 use crate::failure::Failure;
 use crate::service::log::LogFilter;
-use crate::settings::Source;
 
 pub async fn on_hangup(mut hangup: Signal, daemon: Arc<Daemon>, source: Source, log: LogFilter) {
     let context = Arc::new((daemon, source, log));

@@ -16,6 +16,7 @@ mod interop;
 mod keys;
 mod lifecycle;
 mod limits;
+mod manual;
 mod page;
 mod reload;
 mod restarts;

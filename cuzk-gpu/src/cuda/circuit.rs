@@ -9,8 +9,8 @@ use cuzk_synth::{CompiledCircuit, Side};
 
 use super::lane::upload_new;
 use super::plain::bytes_of;
+use crate::device::reference::small_integer;
 use crate::plan::{ByQuery, SCALAR_BYTES};
-use crate::reference::small_integer;
 use crate::{KeyShape, Query, Reference};
 
 /// A longer row gets a warp to itself.

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::lane::Lane;
 use super::memory::{Allocation, GpuMemory, HostBuffer};
 use super::staging::UploadStaging;
-use crate::lease::Leased;
+use crate::device::lease::Leased;
 use crate::plan::{ArenaSize, DeviceLimits, FixedMemory, GpuProfile};
 use crate::{Budget, DeviceError, GpuMemoryLimits, JobToken};
 

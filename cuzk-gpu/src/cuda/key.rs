@@ -19,7 +19,7 @@ use super::queue::KernelQueue;
 use super::reader::{ChunkCopy, KeyReader};
 use super::storage::KeyStorage;
 use super::witness::upload_witness;
-use crate::budget::Reservation;
+use crate::device::budget::Reservation;
 use crate::plan::{
     ArenaTooSmall, BatchPlan, FixedMemory, KeyLayout, Location, PlacedKey, ProofPlan,
     WitnessRegions,

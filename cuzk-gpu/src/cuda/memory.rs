@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cuzk_ffi::{free_memory, CudaErrorKind, DeviceBuffer, DeviceSlice, PinnedBuffer};
 
-use crate::budget::Reservation;
+use crate::device::budget::Reservation;
 use crate::plan::{FixedMemory, DEVICE_MEMORY};
 use crate::{Budget, DeviceError};
 

@@ -36,8 +36,8 @@ pub use self::kernels::Kernels;
 use self::key::CudaKey;
 use self::msm::{multiply, Terms};
 use self::plain::{bytes_of, bytes_of_mut, CudaGroup};
-use crate::device::{check_lengths, log_size};
-use crate::groups::inverse_power_of_two;
+use crate::error::{check_lengths, log_size};
+use crate::math::roots::inverse_power_of_two;
 use crate::{
     ArenaSize, Budget, Compute, Device, DeviceError, DeviceMemory, Direction, FixedBase, G1Ntt,
     GpuMemoryLimits, GpuProfile, JobToken, KeyShape, LoadRequest, LoadedKey,

@@ -65,8 +65,8 @@ impl<'a> Prefetcher<'a> {
                 let [bases, streamed_values] =
                     slot_contents(locate(source.arena, slot)?, steps, step)?;
                 if step.streams_bases {
-                    source.storage.copy_chunks(
-                        source.reader,
+                    source.reader.copy_chunks(
+                        source.storage,
                         source.copy,
                         steps.query,
                         step.chunks.clone(),

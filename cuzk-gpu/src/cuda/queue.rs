@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use cuzk_ffi::{CudaError, Event, Stream};
 
 use super::lane::Lane;
-use crate::lease::Leased;
+use crate::device::lease::Leased;
 use crate::{DeviceError, JobToken, StageTimes};
 
 /// The field of [`StageTimes`] that some kernels' time counts for.

@@ -8,7 +8,7 @@ use super::context::ProveContext;
 use super::plain::bytes_of;
 use super::queue::Timed;
 use super::spill::{restore, spill};
-use crate::groups::{inverse_power_of_two, quotient_scales};
+use crate::math::roots::{inverse_power_of_two, quotient_scales};
 use crate::plan::{
     Combination, Convolution, QuotientPlan, QuotientStep, RowEvaluation, RowMode, Vector,
     SCALAR_BYTES,

@@ -11,8 +11,8 @@ use super::memory::try_pin;
 use super::plain::curve_of;
 use super::staging::{on_threads, PIECE_BYTES};
 use super::storage::KeyStorage;
+use crate::device::shared_chunks::PinnedChunk;
 use crate::plan::{ByQuery, KeyDimensions, KeyLayout, Location};
-use crate::shared_chunks::PinnedChunk;
 use crate::{Budget, DeviceError, JobToken, KeyShape, KeySource, Query, SharedChunks};
 
 /// One thread copies from the page cache far more slowly than the bus carries.
@@ -45,8 +45,30 @@ struct ChunkRead {
 }
 
 impl KeyReader {
+    /// Copies consecutive chunks that are not on the device to `to`, and waits.
+    pub fn copy_chunks(
+        &self,
+        storage: &KeyStorage,
+        copy: ChunkCopy<'_>,
+        query: Query,
+        chunks: Range<usize>,
+        mut to: DeviceSlice<'_>,
+    ) -> Result<(), DeviceError> {
+        for index in chunks {
+            copy.token.check()?;
+            let points = self.dimensions.chunks[query][index].points.clone();
+            let (own, rest) = to.split_at(points.len() * query.point_bytes())?;
+            to = rest;
+            match &storage.pinned[query][index] {
+                Some(chunk) => copy.stream.upload(own, chunk.buffer.bytes())?,
+                None => self.read_for_proof(copy, query, points, own)?,
+            }
+        }
+        Ok(())
+    }
+
     /// Reads a chunk on several threads, and decodes it in `to`.
-    pub fn read_for_proof(
+    fn read_for_proof(
         &self,
         copy: ChunkCopy<'_>,
         query: Query,

@@ -3,16 +3,14 @@
 //! The file can always serve a chunk, so a key stays usable while it moves, and whatever memory it
 //! fails to get.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use cuzk_ffi::DeviceSlice;
 
 use super::memory::Allocation;
-use super::reader::{ChunkCopy, KeyReader};
+use crate::device::shared_chunks::PinnedChunk;
 use crate::plan::{ByQuery, KeyDimensions, KeyLayout, Location};
-use crate::shared_chunks::PinnedChunk;
-use crate::{DeviceError, Query};
+use crate::Query;
 
 /// The decoded chunks of a key. A move also holds those that it has taken out or will put in as this.
 pub(super) struct KeyStorage {
@@ -53,28 +51,6 @@ impl KeyStorage {
     pub fn resident_bases(&self, query: Query) -> DeviceSlice<'_> {
         let resident = self.resident[query].as_ref();
         resident.map(|(_, bases)| bases.slice()).unwrap_or_default()
-    }
-
-    /// Copies consecutive chunks that are not on the device to `to`, and waits.
-    pub fn copy_chunks(
-        &self,
-        reader: &KeyReader,
-        copy: ChunkCopy<'_>,
-        query: Query,
-        chunks: Range<usize>,
-        mut to: DeviceSlice<'_>,
-    ) -> Result<(), DeviceError> {
-        for index in chunks {
-            copy.token.check()?;
-            let points = reader.dimensions.chunks[query][index].points.clone();
-            let (own, rest) = to.split_at(points.len() * query.point_bytes())?;
-            to = rest;
-            match &self.pinned[query][index] {
-                Some(chunk) => copy.stream.upload(own, chunk.buffer.bytes())?,
-                None => reader.read_for_proof(copy, query, points, own)?,
-            }
-        }
-        Ok(())
     }
 
     /// Takes out all that is not where it is wanted. A query's resident chunks are one allocation, so

@@ -4,7 +4,8 @@ use blstrs::{G1Affine, G2Affine, Scalar};
 use group::{Curve, Group as _, UncompressedEncoding};
 use rayon::prelude::*;
 
-use super::affine::{add_batch, Coordinate, Xy};
+use crate::math::affine::{add_batch, Coordinate};
+use crate::math::curves::Xy;
 use crate::{DeviceError, FixedBase, Group, Query};
 
 /// Entry `w·2^width + d` of each table is `d·2^(w·width)` times the generator.

@@ -5,8 +5,8 @@ use ff::Field;
 use group::Group as _;
 use rayon::prelude::*;
 
-use super::ntt::reverse_bits;
-use super::points::normalize;
+use crate::math::ntt::reverse_bits;
+use crate::math::points::normalize;
 use crate::{DeviceError, G1Ntt, G1Tile, JobToken};
 
 pub(super) struct HostG1Ntt;

@@ -12,10 +12,10 @@ use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use rustix::thread::{sched_getaffinity, sched_setaffinity, CpuSet};
 
-use super::msm::{times_witness, Parallelism};
-use super::points::read_query;
-use crate::budget::Reservation;
-use crate::compute_pool::PoolThrottle;
+use crate::device::budget::Reservation;
+use crate::device::compute_pool::PoolThrottle;
+use crate::math::msm::{times_witness, Parallelism};
+use crate::math::points::read_query;
 use crate::{
     Device, DeviceError, JobToken, KeyLayout, KeyShape, LoadRequest, LoadedKey, Placement,
     ProofPart, Query, QuerySums, StageTimes,

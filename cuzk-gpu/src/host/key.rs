@@ -9,11 +9,11 @@ use cuzk_synth::{Side, Witness};
 use ff::Field;
 use rayon::prelude::*;
 
-use super::msm::{msm, times_witness, Parallelism};
-use super::ntt::{derived_scalars, quotient};
-use super::points::read_query;
-use crate::budget::Reservation;
-use crate::lease::Leased;
+use crate::device::budget::Reservation;
+use crate::device::lease::Leased;
+use crate::math::msm::{msm, times_witness, Parallelism};
+use crate::math::ntt::{derived_scalars, quotient};
+use crate::math::points::read_query;
 use crate::{
     DeviceError, JobToken, KeyForm, KeyLayout, KeyShape, LoadRequest, LoadedKey, Placement,
     Priority, ProofPart, Query, QuerySums, StageTimes,

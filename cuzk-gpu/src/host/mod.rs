@@ -1,23 +1,16 @@
 //! The host's processors as a device.
 
-pub(crate) mod affine;
-mod buckets;
 pub(crate) mod fixed_base;
 mod g1_ntt;
 pub(crate) mod g2;
-#[cfg(target_arch = "x86_64")]
-mod ifma;
 mod key;
-pub(crate) mod large_vectors;
-mod msm;
-pub(crate) mod ntt;
-pub(crate) mod points;
 
 use std::sync::Arc;
 
-use self::msm::Parallelism;
-use crate::device::{check_lengths, log_size};
-use crate::lease::Leased;
+use crate::device::lease::Leased;
+use crate::error::{check_lengths, log_size};
+use crate::math::msm::{self, Parallelism};
+use crate::math::ntt;
 use crate::{
     ArenaSize, Budget, Compute, Device, DeviceError, DeviceMemory, Direction, FixedBase, G1Ntt,
     GpuProfile, Group, JobToken, KeyShape, LoadRequest, LoadedKey,

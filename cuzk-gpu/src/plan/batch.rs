@@ -12,7 +12,10 @@ use super::limits::Cost;
 use super::msm::{MsmDemand, MsmPlan, MOST_PARTIAL_SUMS};
 use super::query::{phase_of, place_results, PlacedKey, SlotSteps, STEP_LENGTHS};
 use super::SCALAR_BYTES;
-use crate::{Query, MAX_BATCHED_WITNESSES};
+use crate::Query;
+
+/// The most witnesses whose L, A and B queries a GPU multiplies in one pass over the bases.
+pub const MAX_BATCHED_WITNESSES: usize = 16;
 
 /// The regions of one of the witnesses, but for its ones.
 #[derive(Clone, Copy, Debug)]

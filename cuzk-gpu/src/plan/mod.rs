@@ -14,6 +14,7 @@ mod dimensions;
 #[doc(hidden)]
 pub mod examples;
 pub(crate) mod footprint;
+mod forecast;
 mod limits;
 mod machine;
 mod msm;
@@ -25,16 +26,19 @@ mod spill;
 mod tests;
 
 pub(crate) use arena::{aligned, Region};
+pub use batch::MAX_BATCHED_WITNESSES;
 pub(crate) use batch::{BatchPlan, BatchedQuery};
 pub use dimensions::KeyDimensions;
 pub(crate) use dimensions::{ByQuery, Location};
 pub use footprint::KeyLayout;
+pub use forecast::{Forecast, Placement, ProofPart};
 pub use limits::DeviceLimits;
 pub(crate) use limits::FixedMemory;
-pub use machine::{
-    ArenaSize, Demand, GpuProfile, KeyPlan, Machine, MachinePlan, PlannedKey, Shortage,
-    DEVICE_MEMORY, HOST_MEMORY_FOR_KEYS,
+pub use machine::inputs::{
+    ArenaSize, Demand, GpuProfile, Machine, PlannedKey, Shortage, DEVICE_MEMORY,
+    HOST_MEMORY_FOR_KEYS,
 };
+pub use machine::{KeyPlan, MachinePlan};
 pub(crate) use msm::{MsmDemand, MsmPlan, MOST_PARTIAL_SUMS};
 pub(crate) use proof::{ProofPlan, QuotientPlan, WitnessRegions, WitnessSource};
 pub(crate) use query::{MsmStep, PlacedKey, QueryPlan, SlotSteps};

@@ -23,9 +23,9 @@ use tokio::task::JoinSet;
 use self::caller::{Caller, Fate, Sample};
 use super::faulty;
 use super::process::{DaemonProcess, PATIENCE};
-use crate::harness::{self, Harness};
-use crate::progress::Progress;
-use crate::urgent::circuit_and_count;
+use crate::support::harness::{self, Harness};
+use crate::support::progress::Progress;
+use crate::support::urgent::circuit_and_count;
 
 const IN_FLIGHT: usize = 6;
 const SAMPLES: usize = 8;

@@ -44,7 +44,7 @@ pub(crate) fn agrees_with_stock_key(
     // The host's NTTs for each key take about as long as all four multiplications.
     let ntt_work = 4 * n as u64;
     let points = (2 * n - 1 + circuit.aux() + circuit.columns()) as u64;
-    let task = config.task("checking the derived key", 2 * ntt_work + points);
+    let task = config.task(crate::Progress::CHECKING_DERIVED, 2 * ntt_work + points);
     task.advance(0);
     let stock_points = Points {
         shape,

@@ -96,7 +96,7 @@ impl DerivedKey {
     pub fn check_points(&self, config: &crate::Config) -> Result<(), Error> {
         const POINTS_PER_READ: usize = 1 << 16;
         let task = config.task(
-            "checking the derived key",
+            crate::Progress::CHECKING_DERIVED,
             (self.g.points + self.l.points) as u64,
         );
         let mut bytes = Vec::new();

@@ -1,6 +1,6 @@
 //! Sets aside the least memory that each key needs, so that no key can keep another from loading.
 
-use super::{
+use super::inputs::{
     Demand, GpuProfile, Machine, PlannedKey, Shortage, DEVICE_MEMORY, HOST_MEMORY_FOR_KEYS,
 };
 use crate::plan::dimensions::Location;

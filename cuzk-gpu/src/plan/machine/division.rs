@@ -3,8 +3,8 @@
 use rayon::prelude::*;
 
 use super::admission::{in_order_of_names, Admission, Gpu};
+use super::inputs::{ArenaSize, Demand};
 use super::ranking::{Holdings, ResidentOrder};
-use super::{ArenaSize, Demand};
 use crate::plan::footprint::ProofFootprint;
 
 const GIB: usize = 1 << 30;

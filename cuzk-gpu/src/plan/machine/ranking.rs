@@ -5,7 +5,7 @@
 //! WindowPoSt's key, which is read a few times in half an hour, comes last unless its deadline binds.
 
 use super::admission::{in_order_of_names, Gpu};
-use super::{Demand, PlannedKey};
+use super::inputs::{Demand, PlannedKey};
 use crate::plan::dimensions::ByQuery;
 use crate::plan::footprint::{KeyLayout, USUAL_BATCH};
 use crate::Query;

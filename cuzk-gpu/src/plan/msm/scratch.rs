@@ -28,8 +28,8 @@ pub(crate) struct MsmScratch {
     pub bytes: usize,
 }
 
-impl MsmScratch {
-    pub(super) fn of(plan: &MsmPlan) -> Self {
+impl MsmPlan {
+    pub fn scratch(&self) -> MsmScratch {
         let MsmDemand {
             coordinate_bytes,
             steps,
@@ -37,25 +37,25 @@ impl MsmScratch {
             lists_terms,
             witnesses,
             ..
-        } = plan.demand;
+        } = self.demand;
         let affine_bytes = 2 * coordinate_bytes;
         let xyzz_bytes = 4 * coordinate_bytes;
-        let entries = step_terms * plan.batch;
+        let entries = step_terms * self.batch;
         // The last runs reach beyond the entries.
-        let padded_entries = (entries + LONGEST_RUN * plan.run_threads()).next_multiple_of(64);
-        let buckets = plan.windows.all_buckets();
+        let padded_entries = (entries + LONGEST_RUN * self.run_threads()).next_multiple_of(64);
+        let buckets = self.windows.all_buckets();
         let has_scalars = usize::from(witnesses == 0);
 
         // Each form of buckets has parts that the other leaves empty.
-        let threads = plan.shape.resident_threads;
+        let threads = self.shape.resident_threads;
         let (mut tails, mut numerators, mut segments, mut strips) = (0, 0, 0, 0);
-        let bucket_bytes = if plan.has_affine_buckets() {
-            tails = usize::from(steps > 1) * plan.windows.buckets(0..plan.batch);
-            numerators = plan.most_runs.max(threads);
+        let bucket_bytes = if self.has_affine_buckets() {
+            tails = usize::from(steps > 1) * self.windows.buckets(0..self.batch);
+            numerators = self.most_runs.max(threads);
             affine_bytes
         } else {
             segments = (MOST_WAVES * threads).min(entries.div_ceil(SHORTEST_SEGMENT));
-            strips = has_scalars * (buckets >> plan.log_strip());
+            strips = has_scalars * (buckets >> self.log_strip());
             xyzz_bytes
         };
 
@@ -65,7 +65,7 @@ impl MsmScratch {
             end += aligned(bytes);
             Region { offset, bytes }
         };
-        Self {
+        MsmScratch {
             counters: next(COUNTERS * WORD),
             planes: next(has_scalars * 8 * step_terms * WORD),
             listed_bases: next(usize::from(lists_terms) * step_terms * WORD),
@@ -77,8 +77,8 @@ impl MsmScratch {
             buckets: next(buckets * bucket_bytes),
             strip_sums: next(2 * strips * xyzz_bytes),
             tails: next(tails * affine_bytes),
-            run_sums: next(plan.most_runs * affine_bytes),
-            numerators: next(numerators * plan.shape.numerator_bytes),
+            run_sums: next(self.most_runs * affine_bytes),
+            numerators: next(numerators * self.shape.numerator_bytes),
             bytes: end,
         }
     }

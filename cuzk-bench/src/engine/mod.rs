@@ -1,0 +1,12 @@
+//! The benchmarks and checks of whole proofs, on an engine in this process.
+
+pub mod ablate;
+pub mod conformance;
+pub mod library;
+pub mod load;
+pub mod neighbour;
+pub mod peers;
+pub mod proofs;
+pub mod soak;
+pub mod sweep;
+pub mod waterfall;

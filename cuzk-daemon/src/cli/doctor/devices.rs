@@ -1,0 +1,207 @@
+//! The doctor's checks of the GPUs and their driver.
+
+use bytesize::ByteSize;
+use cuzk_client::snapshot::Device;
+use cuzk_client::wire::GpuStatus;
+use cuzk_core::{check_for_gpus, Config, DeviceMemory, GpuProfile};
+
+use super::findings::{Findings, Level};
+use super::plan::PlannedDevice;
+use crate::config::Settings;
+use crate::engine::limits::{MemoryLimits, ENOUGH_DEVICE_MEMORY};
+use crate::serve;
+
+/// The oldest architecture that the kernels can be compiled for: Turing.
+const OLDEST_ARCHITECTURE: u32 = 75;
+const BUILD_WITH_CUDA: &str =
+    "build where nvcc of CUDA 12 or 13 is installed, with `--features cuda`";
+
+/// Opens and returns the devices that a daemon would use. There are none if it would not start.
+pub fn open_and_check(
+    findings: &mut Findings,
+    settings: &Settings,
+    config: &Config,
+) -> Vec<PlannedDevice> {
+    let limits = settings.memory;
+    let status = match serve::open_engine(settings, config.clone()) {
+        Ok(engine) => engine.status(),
+        Err(failure) => {
+            let fix = device_fix(limits, &failure.to_string());
+            findings.add(Level::Problem, "device", failure, &fix);
+            return Vec::new();
+        }
+    };
+    for device in &status.devices {
+        findings.ok("device", &device.description);
+        if let Some(memory) = device.memory {
+            check_device_memory(findings, limits, memory);
+        }
+    }
+    for gpu in &status.skipped_devices {
+        let found = format!("cuda:{} is skipped: {}", gpu.ordinal, gpu.reason);
+        findings.add(
+            Level::Note,
+            "device",
+            found,
+            &device_fix(limits, &gpu.reason),
+        );
+    }
+    if status.devices.iter().any(|device| device.memory.is_some()) {
+        check_sharing(findings, limits);
+    }
+    let planned = |memory: Option<DeviceMemory>| PlannedDevice {
+        name: memory.map_or("cpu".into(), |gpu| format!("cuda:{}", gpu.ordinal)),
+        attainable_bytes: memory.map(|gpu| gpu.budget),
+    };
+    status
+        .devices
+        .iter()
+        .map(|device| planned(device.memory))
+        .collect()
+}
+
+/// What a daemon with these limits would find of the GPUs that a running one has.
+pub fn as_reported(
+    limits: MemoryLimits,
+    devices: &[Device],
+) -> (Vec<PlannedDevice>, Vec<GpuProfile>) {
+    let planned = |device: &Device| {
+        let (ordinal, mut profile) = (device.ordinal?, device.profile?.0);
+        let allowed = allowed_bytes(limits, device.memory_total) as usize;
+        // Where the running daemon's own limit binds, nothing is known of other programs.
+        if profile.peak_attainable_bytes >= profile.allowed_bytes {
+            profile.peak_attainable_bytes = allowed;
+        }
+        profile.allowed_bytes = allowed;
+        profile.peak_attainable_bytes = profile.peak_attainable_bytes.min(allowed);
+        profile.attainable_bytes = profile.peak_attainable_bytes;
+        let device = PlannedDevice {
+            name: format!("cuda:{ordinal}"),
+            attainable_bytes: Some(profile.attainable_bytes as u64),
+        };
+        Some((device, profile))
+    };
+    devices.iter().filter_map(planned).unzip()
+}
+
+fn allowed_bytes(limits: MemoryLimits, total_bytes: u64) -> u64 {
+    let reserve = limits.device_reserve.map_or(0, |size| size.0);
+    let cap = limits.device_memory.map_or(u64::MAX, |size| size.0);
+    cap.min(total_bytes.saturating_sub(reserve))
+}
+
+/// Checks what can be known from a running daemon's list of its GPUs. Opening them would take memory
+/// from that daemon, and would find only what it leaves free.
+pub fn check_without_opening(findings: &mut Findings, limits: MemoryLimits, gpus: &[GpuStatus]) {
+    // Counting the GPUs opens none, but fails if the driver cannot run this program's CUDA.
+    if let Err(error) = check_for_gpus() {
+        let found = format!("this program could not start: {error}");
+        findings.add(Level::Problem, "device", &found, installation_fix(&found));
+    }
+    for gpu in gpus.iter().filter(|gpu| gpu.vram_total_bytes > 0) {
+        let allowed = ByteSize(allowed_bytes(limits, gpu.vram_total_bytes));
+        let level = match allowed < ENOUGH_DEVICE_MEMORY {
+            true => Level::Note,
+            false => Level::Ok,
+        };
+        let found = format!(
+            "cuda:{}, {:?}, as the daemon reports; these settings allow {allowed} of its {}",
+            gpu.ordinal,
+            gpu.name,
+            ByteSize(gpu.vram_total_bytes)
+        );
+        let fix = format!(
+            "the 32 and 64 GiB circuits need {ENOUGH_DEVICE_MEMORY}: see memory.device_budget and \
+             memory.device_reserve"
+        );
+        findings.add(level, "device", found, &fix);
+    }
+    findings.add(
+        Level::Note,
+        "device",
+        "no GPU was opened beside the daemon, so the kernels are not tested, and any plan is for the GPUs that the daemon reports",
+        "run the doctor again while the daemon is stopped",
+    );
+    check_sharing(findings, limits);
+}
+
+fn check_device_memory(findings: &mut Findings, limits: MemoryLimits, memory: DeviceMemory) {
+    let reserve = limits.device_reserve.map_or(0, |size| size.0);
+    let expected = memory.total.saturating_sub(reserve) / 10 * 9;
+    findings.add(
+        if memory.budget < expected {
+            Level::Note
+        } else {
+            Level::Ok
+        },
+        "device memory",
+        format!(
+            "{} of {} may be used",
+            ByteSize(memory.budget),
+            ByteSize(memory.total)
+        ),
+        "stop what else uses the GPU, a running daemon too, or raise memory.device_budget",
+    );
+}
+
+fn check_sharing(findings: &mut Findings, limits: MemoryLimits) {
+    let subject = "GPU sharing";
+    let found = match (limits.device_reserve, limits.device_memory) {
+        (Some(reserve), _) => format!("{reserve} of each GPU are left to other programs"),
+        (None, Some(cap)) => format!("cuzk takes at most {cap} of each GPU"),
+        (None, None) => {
+            "cuzk leaves up to 10 GiB of each GPU to other programs, as far as that costs little"
+                .into()
+        }
+    };
+    findings.ok(subject, found);
+}
+
+/// The fix for a GPU that cannot be used for this reason.
+fn device_fix(limits: MemoryLimits, reason: &str) -> String {
+    let remedy = limits.opening_remedy(reason);
+    remedy.unwrap_or_else(|| installation_fix(reason).into())
+}
+
+/// The fix for a reason other than a lack of memory.
+fn installation_fix(reason: &str) -> &'static str {
+    if reason.contains("`cuda` feature") {
+        BUILD_WITH_CUDA
+    } else if reason.contains("has no code for") {
+        match architecture(reason) {
+            Some(..OLDEST_ARCHITECTURE) => {
+                "use a Turing GPU (sm_75, like the RTX 2080 Ti) or a later one; no build runs on this one"
+            }
+            _ => "build without CUZK_CUDA_ARCH, or with this GPU's architecture in it; sm_120 needs CUDA 12.8",
+        }
+    } else if reason.contains("there are") {
+        "name GPUs that exist in gpus.devices, and check CUDA_VISIBLE_DEVICES"
+    } else {
+        "install NVIDIA's driver, 525 or later for a build with CUDA 12 and 580 or later for one with \
+         CUDA 13, and give a container the GPU; `nvidia-smi` must list it"
+    }
+}
+
+/// The GPU's own architecture in a description like "Tesla V100 (sm_70, 16 GiB, …)".
+fn architecture(description: &str) -> Option<u32> {
+    let (_, rest) = description.split_once("(sm_")?;
+    rest.split(',').next()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rebuild_is_advised_only_where_it_can_work() {
+        let no_code = |architecture| {
+            installation_fix(&format!(
+                "this build has no code for a GPU (sm_{architecture}, 11 GiB, driver for CUDA 12.0; built for sm_90)"
+            ))
+        };
+        assert!(no_code(70).contains("no build runs on this one"));
+        assert!(no_code(75).starts_with("build without CUZK_CUDA_ARCH"));
+        let old_driver = "CUDA driver version is insufficient for CUDA runtime version";
+        assert!(installation_fix(old_driver).contains("525 or later for a build with CUDA 12"));
+    }
+}

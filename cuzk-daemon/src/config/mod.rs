@@ -1,0 +1,13 @@
+//! The daemon's configuration: `settings` come from their `file`, then from `flags` and the environment.
+
+pub mod file;
+pub mod flags;
+mod keys;
+mod settings;
+mod source;
+#[cfg(test)]
+mod tests;
+mod values;
+
+pub use self::settings::{Limits, Settings, Tls, MAX_WAITERS};
+pub use self::source::Source;

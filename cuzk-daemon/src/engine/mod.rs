@@ -1,0 +1,10 @@
+//! What the commands, the daemon and the benchmarks all need around an engine.
+
+pub(crate) mod key_advice;
+pub(crate) mod key_directory;
+pub mod limits;
+pub(crate) mod placement;
+pub mod preload;
+pub(crate) mod progress;
+pub mod timeline;
+pub mod warnings;

@@ -1,0 +1,245 @@
+//! The recent jobs and refusals, in memory and in a file that outlasts the process.
+
+mod file;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fs::{File, TryLockError};
+use std::path::Path;
+use std::sync::mpsc::{sync_channel, Receiver, SyncSender};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use cuzk_client::history::{Outcome, Record};
+use cuzk_client::wire;
+use parking_lot::Mutex;
+
+use self::file::{HistoryError, HistoryFile};
+use crate::serve::jobs::class::Class;
+
+/// The most records that each group keeps, and the most bytes that they take in the file.
+const GROUP_RECORDS: usize = 500;
+const GROUP_BYTES: usize = 512 << 10;
+const MAX_REQUEST_ID_CHARS: usize = 200;
+const MAX_CAUSE_CHARS: usize = 1000;
+/// The lines that may wait for a slow disk.
+const WAITING_LINES: usize = 1024;
+/// The numbers that a daemon leaves to its predecessor, if that still writes the file.
+const PREDECESSORS_NUMBERS: u64 = 1 << 20;
+
+/// The record of a job that was running when its daemon ended.
+pub fn as_lost(record: Record) -> Record {
+    Record {
+        outcome: Outcome::Failed,
+        cause: Some("the daemon was killed or crashed while the job ran".into()),
+        ..record
+    }
+}
+
+/// A caller's name for a request, cut to a length that can be logged.
+pub fn shortened_request_id(text: &str) -> String {
+    text.chars().take(MAX_REQUEST_ID_CHARS).collect()
+}
+
+pub struct History {
+    records: Arc<Mutex<Records>>,
+    writer: Mutex<Option<Writer>>,
+}
+
+/// Where lines are sent, and the thread that takes them.
+type Writer = (SyncSender<String>, JoinHandle<()>);
+
+#[derive(Default)]
+struct Records {
+    last_number: u64,
+    running: BTreeMap<u64, Record>,
+    /// Sealing and PoSt, each with what went well and what did not. They are bounded separately, so
+    /// that a flood of refused PoReps does not push out the PoSt that failed last night.
+    groups: [Group; 4],
+    /// Whether the file lacks a record, because the disk was too slow or refused it.
+    is_file_behind: bool,
+}
+
+/// Records that have ended, oldest first, each with its bytes in the file.
+#[derive(Default)]
+struct Group {
+    records: VecDeque<(Record, usize)>,
+    bytes: usize,
+}
+
+impl Records {
+    fn insert(&mut self, record: Record, bytes: usize) {
+        self.last_number = self.last_number.max(record.number);
+        if record.outcome == Outcome::Running {
+            self.running.insert(record.number, record);
+            return;
+        }
+        self.running.remove(&record.number);
+        let kind = record.kind.as_deref().and_then(wire::kind_named);
+        let is_post = Class::of(kind) != Class::Sealing;
+        let group = &mut self.groups[2 * usize::from(is_post) + usize::from(record.went_wrong())];
+        group.bytes += bytes;
+        group.records.push_back((record, bytes));
+        while group.records.len() > GROUP_RECORDS || group.bytes > GROUP_BYTES {
+            group.bytes -= group.records.pop_front().map_or(0, |(_, bytes)| bytes);
+        }
+    }
+
+    fn insert_saved(&mut self, saved: impl IntoIterator<Item = Record>) {
+        for record in saved {
+            let bytes = file::line(&record).len();
+            self.insert(record, bytes);
+        }
+    }
+
+    /// The newest `count` that have ended of each group.
+    fn ended(&self, count: usize) -> impl Iterator<Item = &Record> {
+        let groups = self.groups.iter();
+        let newest = groups.flat_map(move |group| group.records.iter().rev().take(count));
+        newest.map(|(record, _)| record)
+    }
+
+    fn all(&self) -> Vec<Record> {
+        in_order(self.ended(usize::MAX).chain(self.running.values()))
+    }
+}
+
+fn in_order<'a>(records: impl Iterator<Item = &'a Record>) -> Vec<Record> {
+    let mut records: Vec<Record> = records.cloned().collect();
+    records.sort_by_key(|record| record.number);
+    records
+}
+
+impl History {
+    /// Reads the history at `path`, and keeps it there. If that cannot be done, a warning says why and
+    /// the history lasts as long as the process.
+    pub fn open(path: Option<&Path>) -> Self {
+        let records = Arc::<Mutex<Records>>::default();
+        let writer = path.and_then(|path| {
+            let started = keep_in_file(path, records.clone());
+            started.inspect_err(warn_not_kept).ok()
+        });
+        Self {
+            records,
+            writer: Mutex::new(writer),
+        }
+    }
+
+    /// Adds a record and gives it its number or, if it has one, replaces the running record with it.
+    /// It never waits for the disk.
+    pub fn add(&self, record: &mut Record) {
+        if let Some(cause) = &mut record.cause {
+            *cause = cause.chars().take(MAX_CAUSE_CHARS).collect();
+        }
+        let mut records = self.records.lock();
+        if record.number == 0 {
+            record.number = records.last_number.saturating_add(1);
+        }
+        let line = file::line(record);
+        records.insert(record.clone(), line.len());
+        if let Some((lines, _)) = &*self.writer.lock() {
+            records.is_file_behind |= lines.try_send(line).is_err();
+        }
+    }
+
+    pub fn running(&self) -> Vec<Record> {
+        self.records.lock().running.values().cloned().collect()
+    }
+
+    /// Every record, oldest first.
+    pub fn all(&self) -> Vec<Record> {
+        self.records.lock().all()
+    }
+
+    /// The newest `count` of each group of records that have ended, oldest first.
+    pub fn recent(&self, count: usize) -> Vec<Record> {
+        in_order(self.records.lock().ended(count))
+    }
+
+    /// Waits until the file has every record. Later ones are not saved.
+    pub fn close(&self) {
+        let writer = self.writer.lock().take();
+        if let Some((lines, thread)) = writer {
+            drop(lines);
+            let _ = thread.join();
+        }
+    }
+}
+
+fn warn_not_kept(error: &impl ToString) {
+    tracing::warn!(
+        error = error.to_string(),
+        "the history will not outlast this process; daemon.state_directory says where it is kept"
+    );
+}
+
+/// Reads the file into `records`, and starts the thread that writes it. While a daemon that drains still
+/// has the file, its running jobs are not lost, so its records are taken over only when it has ended.
+fn keep_in_file(path: &Path, records: Arc<Mutex<Records>>) -> Result<Writer, HistoryError> {
+    let lock = file::open_lock(path);
+    let is_held = |lock: &File| matches!(lock.try_lock(), Err(TryLockError::WouldBlock));
+    let has_predecessor = lock.as_ref().is_ok_and(is_held);
+    let (file, saved) = HistoryFile::read(path)?;
+    if has_predecessor {
+        let last_number = saved.last().map_or(0, |record| record.number);
+        records.lock().last_number = last_number.saturating_add(PREDECESSORS_NUMBERS);
+    } else {
+        records.lock().insert_saved(saved);
+    }
+
+    let (sender, lines) = sync_channel(WAITING_LINES);
+    let own_path = path.to_owned();
+    let write = move || {
+        if has_predecessor {
+            let _ = lock.as_ref().map(File::lock);
+            let Ok((_, saved)) = HistoryFile::read(&own_path).inspect_err(warn_not_kept) else {
+                return;
+            };
+            let ended = saved.into_iter().map(|record| match record.outcome {
+                Outcome::Running => as_lost(record),
+                _ => record,
+            });
+            let mut records = records.lock();
+            let own = records.all();
+            records.groups = Default::default();
+            records.insert_saved(ended.chain(own));
+        }
+        write_lines(file, &records, &lines);
+        drop(lock);
+    };
+    let thread = std::thread::Builder::new().name("cuzk-history".into());
+    let thread = thread.spawn(write);
+    let thread = thread.map_err(|error| HistoryError::Io(path.into(), error))?;
+    Ok((sender, thread))
+}
+
+/// Appends lines to the file until there are no more. It writes the file anew at the start, when most
+/// of its lines are of forgotten records, and when it lacks some.
+fn write_lines(mut file: HistoryFile, records: &Mutex<Records>, lines: &Receiver<String>) {
+    let mut has_warned = false;
+    let mut next = None::<String>;
+    loop {
+        let is_behind = std::mem::take(&mut records.lock().is_file_behind);
+        let written = match next.filter(|_| !is_behind && !file.is_bloated()) {
+            Some(line) => file.append(&line),
+            None => {
+                let records = records.lock();
+                // No line is sent without this lock, so all that wait are among the records.
+                lines.try_iter().for_each(drop);
+                let all = records.all();
+                drop(records);
+                file.replace(&all)
+            }
+        };
+        if let Err(error) = &written {
+            records.lock().is_file_behind = true;
+            if !has_warned {
+                warn_not_kept(error);
+            }
+        }
+        has_warned = written.is_err();
+        let Ok(line) = lines.recv() else { return };
+        next = Some(line);
+    }
+}
