@@ -246,6 +246,9 @@ func TestSoak(t *testing.T) {
 	start := time.Now()
 	for round := 0; s.begun < *soakJobs && !t.Failed(); round++ {
 		s.runRound(round, min(fullRoundJobs, max(*soakJobs/2, 20)))
+		for len(site.registrations) > 0 {
+			<-site.registrations
+		}
 		t.Logf("%d jobs after %.0f s", s.begun, time.Since(start).Seconds())
 	}
 	for _, event := range slices.Sorted(maps.Keys(s.counts)) {

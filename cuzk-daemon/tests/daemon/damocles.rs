@@ -174,21 +174,20 @@ fn a_wasteful_line_is_answered_in_at_most_five_times_its_size() {
     let mut input = processor.0.stdin.take().unwrap();
     let mut answers = BufReader::new(processor.0.stdout.take().unwrap()).lines();
     answers.next().unwrap().unwrap();
+    let peak_bytes = || {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", processor.0.id())).unwrap();
+        let mut words = status.split("VmHWM:").nth(1).unwrap().split_whitespace();
+        words.next().unwrap().parse::<usize>().unwrap() << 10
+    };
+    let before = peak_bytes();
     for (unanswerable, task) in [(&*control, &*control), ("", &*empty_proofs)] {
         writeln!(input, "{unanswerable}").unwrap();
         writeln!(input, "{{\"id\":1,\"task\":{task}}}").unwrap();
         let answer = answers.next().unwrap().unwrap();
         assert!(answer.contains("cannot read the task") && answer.len() < 1000);
     }
-    let status = std::fs::read_to_string(format!("/proc/{}/status", processor.0.id())).unwrap();
-    let peak = status
-        .split("VmHWM:")
-        .nth(1)
-        .unwrap()
-        .split_whitespace()
-        .next();
-    let peak = peak.unwrap().parse::<usize>().unwrap() << 10;
-    assert!(peak < 5 * SIZE, "{peak}");
+    let growth = peak_bytes() - before;
+    assert!(growth < 5 * SIZE, "{growth}");
 }
 
 #[test]

@@ -93,7 +93,7 @@ async fn a_socket_that_is_removed_is_made_again_or_else_turns_health() {
                 .then_some(())
         })
         .await;
-        fs::remove_dir_all(daemon.path("run")).unwrap();
+        fs::remove_file(&socket).unwrap();
         daemon.logged("made the socket", 1).await;
         becomes_ready(&daemon, true).await;
         assert_eq!(mode(), first_mode);

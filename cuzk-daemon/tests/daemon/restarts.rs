@@ -1,9 +1,11 @@
 //! No PoSt is refused or lost while the daemon drains and starts again.
 
+use std::future::Future;
 use std::io::{Read, Write};
 use std::os::unix::net::{UnixDatagram, UnixStream};
 
 use axum::body::Body;
+use cuzk_client::client::ClientError;
 use cuzk_client::snapshot::Phase;
 use cuzk_client::wire::{
     AwaitProofRequest, CancelProofRequest, PreloadSrsRequest, ProveRequest, SubmitProofRequest,
@@ -43,6 +45,47 @@ async fn a_draining_daemon_refuses_submitted_sealing_and_proves_post() {
     assert!(daemon.exit().await.success());
 }
 
+/// Sends a `Prove` but for its last byte. The future sends that, and ends with the call.
+async fn start_upload(daemon: &Daemon, message: &[u8]) -> impl Future<Output = Code> {
+    let before = daemon.when(|_| true).await.queued_bytes;
+    let mut start = framed(message);
+    let last_byte = start.split_off(start.len() - 1);
+    let (sender, parts) = tokio::sync::mpsc::unbounded_channel::<Result<_, Status>>();
+    sender.send(Ok(start)).unwrap();
+    let body = Body::from_stream(UnboundedReceiverStream::new(parts));
+    let call = tokio::spawn(call_prove(daemon.client().await, body));
+    daemon.when(|now| now.queued_bytes > before).await;
+    async move {
+        let _ = sender.send(Ok(last_byte));
+        drop(sender);
+        call.await.unwrap()
+    }
+}
+
+#[tokio::test]
+async fn the_last_stage_of_a_drain_holds_window_post_and_proves_winning_post() {
+    let [window, winning] = ["wpost-2k", "winning-2k"].map(|circuit| sample(circuit, 1));
+    let submit = Some(window.clone().into());
+    let message = ProveRequest { submit }.encode_to_vec();
+    let mut daemon = Daemon::start(&["limits.stall = '1h'"]).await;
+    let from_before_the_drain = start_upload(&daemon, &message).await;
+    daemon.signal(Signal::TERM);
+    daemon.logged("draining", 1).await;
+    let from_its_first_stage = start_upload(&daemon, &message).await;
+    assert_eq!(from_before_the_drain.await, Code::Ok);
+
+    let client = daemon.client().await;
+    let first_failure = until(async || client.prove(window.clone()).await.err());
+    let meanwhile = async {
+        daemon.when(|now| now.held_calls == 1).await;
+        assert!(daemon.proves(&winning).await);
+        assert_eq!(from_its_first_stage.await, Code::Ok);
+    };
+    let (error, ()) = tokio::join!(first_failure, meanwhile);
+    assert!(matches!(error, ClientError::Unread), "{error}");
+    assert!(daemon.exit().await.success());
+}
+
 #[tokio::test]
 async fn a_post_that_uploads_while_the_daemon_drains_is_proved_in_any_order_of_fields() {
     let post = SubmitProofRequest::from(sample("wpost-2k", 1));
@@ -60,20 +103,11 @@ async fn a_post_that_uploads_while_the_daemon_drains_is_proved_in_any_order_of_f
 
     for message in [encoded(Some(post)), kind_last] {
         let mut daemon = Daemon::start(&["limits.stall = '1h'"]).await;
-        let mut start = framed(&message);
-        let last_byte = start.split_off(start.len() - 1);
-        let (sender, parts) = tokio::sync::mpsc::unbounded_channel::<Result<_, Status>>();
-        sender.send(Ok(start)).unwrap();
-        let body = Body::from_stream(UnboundedReceiverStream::new(parts));
-        let call = tokio::spawn(call_prove(daemon.client().await, body));
-        daemon.when(|now| now.queued_bytes > 0).await;
-
+        let finish = start_upload(&daemon, &message).await;
         daemon.signal(Signal::TERM);
         daemon.logged("draining", 1).await;
         assert!(daemon.proves(&sample("wpost-2k", 2)).await);
-        let _ = sender.send(Ok(last_byte));
-        drop(sender);
-        assert_eq!(call.await.unwrap(), Code::Ok);
+        assert_eq!(finish.await, Code::Ok);
         assert!(daemon.exit().await.success());
         assert_eq!(daemon.logged("completed", 2).await["circuit"], "wpost-2k");
     }

@@ -1,7 +1,7 @@
 //! Loads keys ahead of their requests, and proves a sample with each. A circuit that has failed gets
 //! samples too, until one shows that it works again.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::future::Future;
 use std::time::{Duration, Instant};
 
@@ -38,10 +38,8 @@ where
 /// The circuits of `srs.preload` or, if that is not set, the PoSts whose keys are there.
 pub struct Preloads<'a> {
     daemon: &'a Daemon,
-    /// The preloaded circuits whose sample has been proved.
-    warm: BTreeSet<CircuitId>,
-    /// The preloaded PoSts whose files could not be loaded again, at the last pass.
-    with_bad_files: BTreeSet<CircuitId>,
+    /// The preloaded circuits whose sample has been proved, each with what was wrong with its files then.
+    warm: BTreeMap<CircuitId, Option<String>>,
     /// The last attempt of each circuit that is to be tried again.
     failed: BTreeMap<CircuitId, FailedAttempt>,
     /// The files as they were before the last pass.
@@ -58,8 +56,7 @@ impl<'a> Preloads<'a> {
     pub fn new(daemon: &'a Daemon) -> Self {
         Self {
             daemon,
-            warm: BTreeSet::new(),
-            with_bad_files: BTreeSet::new(),
+            warm: BTreeMap::new(),
             failed: BTreeMap::new(),
             listing: Listing::new(),
         }
@@ -77,7 +74,6 @@ impl<'a> Preloads<'a> {
             .map(|listing| listing.clone());
         let listing = listing.ok().flatten().unwrap_or_default();
         let wanted = self.update_wanted(&listing).await;
-        self.doubt_keys_with_bad_files(&wanted);
         let failing = daemon.failures.circuits().into_iter();
         let failing =
             failing.filter(|&circuit| !wanted.contains(&circuit) && daemon.has_key(circuit));
@@ -95,7 +91,7 @@ impl<'a> Preloads<'a> {
                     || listing.get(&circuit) != self.listing.get(&circuit)
             } else {
                 self.failed.remove(&circuit);
-                is_wanted && !self.warm.contains(&circuit)
+                is_wanted && !self.is_known_to_work(circuit)
             };
             if is_due {
                 self.attempt(circuit, is_wanted).await;
@@ -125,15 +121,18 @@ impl<'a> Preloads<'a> {
 
     /// Whether a loaded key survives the damage to its files depends on what it still reads from them. A
     /// sample finds that out before a PoSt does.
-    fn doubt_keys_with_bad_files(&mut self, wanted: &[CircuitId]) {
-        let circuits = self.daemon.engine.status().circuits.into_iter();
-        let bad = circuits.filter(|circuit| circuit.problem.is_some());
-        let bad = bad.filter_map(|circuit| circuit.name.parse().ok());
-        let bad = BTreeSet::from_iter(bad.filter(|&id| is_post(id) && wanted.contains(&id)));
-        for circuit in bad.difference(&self.with_bad_files) {
-            self.warm.remove(circuit);
-        }
-        self.with_bad_files = bad;
+    fn is_known_to_work(&self, circuit: CircuitId) -> bool {
+        let now = self
+            .problem_with_files(circuit)
+            .filter(|_| is_post(circuit));
+        (self.warm.get(&circuit)).is_some_and(|then| now.is_none() || *then == now)
+    }
+
+    fn problem_with_files(&self, circuit: CircuitId) -> Option<String> {
+        let mut circuits = self.daemon.engine.status().circuits.into_iter();
+        circuits
+            .find(|status| status.name == circuit.to_string())?
+            .problem
     }
 
     /// Makes a pass after each look at the key directory, and after each reload.
@@ -153,9 +152,12 @@ impl<'a> Preloads<'a> {
     async fn attempt(&mut self, circuit: CircuitId, is_wanted: bool) {
         let daemon = self.daemon;
         let last = self.failed.remove(&circuit);
+        let before = self.problem_with_files(circuit);
         let Err(error) = when_admitted(|| warm_up(daemon, circuit, is_wanted)).await else {
             daemon.failures.clear(circuit);
-            self.warm.extend(is_wanted.then_some(circuit));
+            let throughout =
+                before.filter(|before| self.problem_with_files(circuit).as_ref() == Some(before));
+            self.warm.extend(is_wanted.then_some((circuit, throughout)));
             return;
         };
         let error = daemon.settings().memory.explain(&error);
