@@ -1,12 +1,18 @@
-//! With the `cuda` feature, compiles `cuda-src` with nvcc and links the runtime statically.
+//! Gives Rust the kernels' constants. With the `cuda` feature, it also compiles `cuda-src` with nvcc
+//! and links the runtime statically.
 
 #[cfg(feature = "cuda")]
 mod architectures;
+mod geometry;
 #[cfg(feature = "cuda")]
 mod kernel_sources;
 
 fn main() {
     println!("cargo:rerun-if-changed=build.rs");
+    let out_directory = std::env::var_os("OUT_DIR").expect("cargo sets this");
+    if let Err(error) = geometry::translate(out_directory.as_ref()) {
+        println!("cargo::error=cannot translate the kernels' constants: {error}");
+    }
     #[cfg(feature = "cuda")]
     if let Err(error) = cuda::build() {
         println!("cargo::error={error}");

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "arith/field.cuh"
+#include "geometry.h"
 
 namespace cuzk {
 
@@ -81,10 +82,10 @@ struct Point {
   }
 };
 
-// The threads of a block that adds points, and how many such blocks share a multiprocessor.
-constexpr int kPointThreads = 128;
+// How many blocks that add points share a multiprocessor.
 template <class F>
-constexpr int kPointBlocks = sizeof(F) > 48 ? 2 : (sizeof(F) > 32 ? 3 : 4);
+constexpr int kPointBlocks = sizeof(F) > 48 ? kG2PointBlocks
+                                            : (sizeof(F) > 32 ? kG1PointBlocks : kPastaPointBlocks);
 // Kernels that add in affine coordinates have those threads in one block, or fewer.
 template <class F>
 constexpr uint32_t kAffineThreads = kPointBlocks<F> * kPointThreads;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "arith/field.cuh"
+#include "geometry.h"
 
 namespace cuzk {
 

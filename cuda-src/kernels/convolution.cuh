@@ -15,7 +15,6 @@
 
 namespace cuzk {
 
-constexpr uint32_t kLowestPassBits = 6, kStridedPassBits = 7;
 constexpr uint32_t kTwistedBits = kLowestPassBits + kStridedPassBits;
 // The twiddles of one direction suffice for two strided passes above the twist.
 constexpr uint32_t kTwiddleMatrices = 1 << (2 * kStridedPassBits - 1);

@@ -12,8 +12,6 @@
 
 namespace cuzk {
 
-// A pass has at most this many bins, and each thread of a tile this many entries.
-constexpr uint32_t kSortBins = 2048, kSortEntries = 16;
 // The threads in a block of those kernels whose block size does not depend on the tile.
 constexpr uint32_t kSortThreads = 512;
 

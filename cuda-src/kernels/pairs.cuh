@@ -108,7 +108,7 @@ __global__ void __launch_bounds__(kAffineThreads<F>, 1)
 
 // The steps that merge the sums of runs into their buckets. Counts start as zeros.
 struct MergeLists {
-  static constexpr uint32_t kMostLevels = 32, kThreads = 1024;
+  static constexpr uint32_t kThreads = 1024;
   uint2* pairs;
   uint32_t* counts;
   uint32_t runs;

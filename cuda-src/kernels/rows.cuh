@@ -6,7 +6,7 @@
 
 namespace cuzk {
 
-constexpr uint32_t kLinkFlag = 1u << 31;
+constexpr uint32_t kLinkFlag = 1u << kLinkBit;
 constexpr uint32_t kPlusOne = 0, kMinusOne = 1;
 // A signed byte with this value stands for any number that no other byte does.
 constexpr int32_t kNotSmall = -128;

@@ -6,7 +6,7 @@
 namespace cuzk {
 
 // An addend is an entry's value. This flag marks one whose key is not its predecessor's in the run.
-constexpr uint32_t kBreakFlag = 1u << 30, kNoBase = kBreakFlag - 1;
+constexpr uint32_t kBreakFlag = 1u << kRunBaseBits, kNoBase = kBreakFlag - 1;
 
 // Run r is entries [r·length, (r + 1)·length). The count is a multiple of the block size.
 struct Runs {
@@ -16,7 +16,7 @@ struct Runs {
 };
 
 // The runs that one block of runs_kernel takes, which is a multiple of their length.
-constexpr uint32_t kRunsPerBlock = 128, kLongestRun = 32;
+constexpr uint32_t kRunsPerBlock = 128;
 
 // A block's runs, between reading them as entries and writing them as addends: entry s of run r
 // becomes addends[s·count + r]. So warps read and write neighbours.

@@ -6,7 +6,7 @@
 
 namespace cuzk {
 
-// Cuts the 255 bits of a recoded scalar into windows whose widths differ by at most one.
+// Cuts the bits of a recoded scalar into windows whose widths differ by at most one.
 struct Windows {
   uint32_t count, narrow_width, wide_count;
 

@@ -87,6 +87,12 @@ struct CutEntries {
 // Buckets in affine coordinates. Every addition to them and among them shares an inversion.
 template <class F>
 class AffineBuckets {
+  // The planner counts on these sizes. In G2, a numerator keeps a norm too.
+  static_assert(sizeof(Numerator<F>) == sizeof(F) + (F::kDegree == 2 ? sizeof(F) / 2 : 0));
+  static_assert(sizeof(Prefetched<F>) / 32 == sizeof(Numerator<F>) +
+                                                  kPrefetchedCoordinates * sizeof(F) +
+                                                  kPrefetchedIndices * sizeof(uint32_t));
+
  public:
   AffineBuckets(const Stream& stream, const MsmLayout& layout, const MsmScratch& scratch)
       : stream_(stream),
@@ -103,9 +109,9 @@ class AffineBuckets {
   Runs begin_runs(size_t entries, const Accumulation& how) const {
     require(how.runs % run_grid_.block == 0 && size_t{how.runs} * how.run_length >= entries,
             "the runs do not cover their entries");
-    require(
-        how.run_length >= 4 && how.run_length <= kLongestRun && kRunsPerBlock % how.run_length == 0,
-        "a run has 4, 8, 16 or 32 entries");
+    require(how.run_length >= kShortestRun && how.run_length <= kLongestRun &&
+                kRunsPerBlock % how.run_length == 0,
+            "a run has 4, 8, 16 or 32 entries");
     clear(stream_, counters(), kCounters);
     return {how.run_length, how.runs, counters()};
   }
@@ -148,7 +154,7 @@ class AffineBuckets {
 
  private:
   // They count the live runs and each level's merges, and follow the count of listed terms.
-  static constexpr size_t kCounters = 1 + MergeLists::kMostLevels;
+  static constexpr size_t kCounters = 1 + kMostMergeLevels;
   uint32_t* counters() const {
     return scratch_.array<uint32_t>(layout_.counters, 1 + kCounters) + 1;
   }

@@ -39,7 +39,7 @@ class MsmScratch {
     }
     const uint32_t count = layout_.windows;
     require(count >= 10 && count <= 127, "a scalar has 10 to 127 windows");
-    return {count, 255 / count, 255 % count};
+    return {count, kScalarBits / count, kScalarBits % count};
   }
 
  private:

@@ -42,7 +42,8 @@ Entries sort_entries(const Stream& stream, Entries entries, Entries spare, size_
 
 const uint32_t* sort_by_counting(const Stream& stream, const BatchDigits& digits, uint32_t* values,
                                  uint2* spare, uint32_t threads, Region scratch) {
-  require(threads == 512 || threads == 1024, "a tile of the sort has 512 or 1024 threads");
+  require(threads == kSmallSortTileThreads || threads == kLargeSortTileThreads,
+          "the sort has no tile of that size");
   const uint32_t width = digits.windows.narrow_width, low_bits = (width + 1) / 2;
   require(low_bits < width && 1u << low_bits <= kSortBins, "the sort takes 2 to 23 bits a window");
   const uint32_t buckets = digits.first_bucket(digits.count), groups = buckets >> low_bits;
@@ -56,7 +57,8 @@ const uint32_t* sort_by_counting(const Stream& stream, const BatchDigits& digits
   uint32_t* cursors = reinterpret_cast<uint32_t*>(tile_list + tiles);
   const CountingSort sort{digits,           low_bits,  groups, cursors,
                           cursors + groups, tile_list, spare,  values};
-  (threads == 512 ? run_passes<512> : run_passes<1024>)(stream, sort, tiles);
+  (threads == kSmallSortTileThreads ? run_passes<kSmallSortTileThreads>
+                                    : run_passes<kLargeSortTileThreads>)(stream, sort, tiles);
   return sort.bucket_cursors;
 }
 

@@ -17,7 +17,7 @@ use cuzk_bench::table::{print, Output, Table};
 use cuzk_core::{Config, DeviceChoice, Engine};
 
 use crate::engine::{
-    ablate, conformance, library, load, neighbour, peers, proofs, soak, sweep, waterfall,
+    ablate, conformance, library, load, neighbour, peers, proofs, sweep, waterfall,
 };
 use crate::report::saved_runs;
 use crate::support::memory_holder::{only_gpu, CardMemory, MemoryHolder};
@@ -56,9 +56,7 @@ enum Command {
     Load(load::Arguments),
     /// Have another process take nearly all GPU memory for a while, during WinningPoSts and a job
     Neighbour(neighbour::Arguments),
-    /// Run many small jobs, and watch the memory
-    Soak(soak::Arguments),
-    /// Run many small jobs through a daemon, with faults, reloads and restarts
+    /// Run many small jobs through a daemon, with faults, reloads and restarts, and watch its memory
     DaemonSoak(daemon::soak::Arguments),
     /// Time a provider's daemon, with three keys and no setting, under sealing with PoSts amid it
     Provider(daemon::provider::Arguments),
@@ -179,7 +177,6 @@ fn run(command: Command, no_peer: bool, card: &CardMemory) -> Result<Vec<Table>>
         Command::Ablate(arguments) => ablate::run(&arguments)?,
         Command::Load(arguments) => vec![load::run(&arguments)?],
         Command::Neighbour(arguments) => vec![neighbour::run(&arguments)?],
-        Command::Soak(arguments) => vec![soak::run(&arguments)?],
         #[cfg(feature = "cuda")]
         Command::Kernels(arguments) if cuzk_ffi::device_count().is_ok_and(|count| count > 0) => {
             if !no_peer {

@@ -1,12 +1,12 @@
 //! Figures, printed and saved as they are measured so that a run that is cut short loses none.
 
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
+use atomic_write_file::AtomicWriteFile;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -60,12 +60,9 @@ pub fn print(line: impl std::fmt::Display) {
 
 /// Gives a file new content atomically.
 pub fn replace(path: &Path, text: &str) -> io::Result<()> {
-    let mut builder = tempfile::Builder::new();
-    builder.permissions(Permissions::from_mode(0o666));
-    let mut file = builder.tempfile_in(path.parent().unwrap_or(path))?;
+    let mut file = AtomicWriteFile::open(path)?;
     file.write_all(text.as_bytes())?;
-    file.persist(path)?;
-    Ok(())
+    file.commit()
 }
 
 /// The figures of one benchmark.

@@ -35,7 +35,7 @@ pub struct Snapshot {
     pub devices: Vec<Device>,
     /// The GPUs that were found but cannot be used.
     pub skipped_devices: Vec<SkippedDevice>,
-    pub keys: Vec<Key>,
+    pub keys: Vec<LoadedKey>,
     /// The unfinished jobs, oldest first.
     pub jobs: Vec<Job>,
     /// The recent stages of partitions, oldest first.
@@ -183,7 +183,7 @@ pub struct SkippedDevice {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Key {
+pub struct LoadedKey {
     pub circuit: String,
     /// `stock` or `derived`.
     #[serde(rename = "key")]
@@ -198,7 +198,7 @@ pub struct Key {
     pub idle_seconds: f64,
 }
 
-impl Key {
+impl LoadedKey {
     pub fn bytes(&self) -> u64 {
         self.device_bytes + self.host_bytes + self.file_bytes
     }
@@ -222,13 +222,13 @@ impl Job {
     pub fn has_started(&self) -> bool {
         self.partitions
             .iter()
-            .any(|partition| partition.state != State::Pending)
+            .any(|partition| partition.state != PartitionState::Pending)
     }
 
     pub fn partitions_done(&self) -> usize {
         self.partitions
             .iter()
-            .filter(|partition| partition.state == State::Done)
+            .filter(|partition| partition.state == PartitionState::Done)
             .count()
     }
 }
@@ -236,14 +236,14 @@ impl Job {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Partition {
     pub index: usize,
-    pub state: State,
+    pub state: PartitionState,
     pub synth_ms: Option<u64>,
     pub gpu_ms: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum State {
+pub enum PartitionState {
     #[default]
     Pending,
     Synthesizing,

@@ -1,13 +1,12 @@
 //! The files that the user names. `-` is standard input or output.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use atomic_write_file::AtomicWriteFile;
 use cuzk_core::KeyProblem;
-use tempfile::NamedTempFile;
 
 use crate::compression::compression;
 use crate::failure::Failure;
@@ -107,7 +106,7 @@ impl Output {
         match target.metadata() {
             Ok(existing) if existing.is_dir() => Err(refuse(&"it is a directory")),
             Ok(existing) if !existing.is_file() => Ok(Self::Stream(target)),
-            _ => match partial_beside(&target) {
+            _ => match AtomicWriteFile::open(&target) {
                 Ok(_) => Ok(Self::File(target)),
                 Err(error) => Err(refuse(&error.kind())),
             },
@@ -129,19 +128,8 @@ impl Output {
     }
 }
 
-fn partial_beside(path: &Path) -> io::Result<NamedTempFile> {
-    let mut builder = tempfile::Builder::new();
-    builder.permissions(Permissions::from_mode(0o666));
-    builder.tempfile_in(path.parent().unwrap_or(path))
-}
-
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut partial = partial_beside(path)?;
-    if let Ok(replaced) = path.metadata() {
-        partial.as_file().set_permissions(replaced.permissions())?;
-    }
-    partial.write_all(bytes)?;
-    partial.as_file().sync_all()?;
-    partial.persist(path)?;
-    Ok(())
+    let mut file = AtomicWriteFile::open(path)?;
+    file.write_all(bytes)?;
+    file.commit()
 }

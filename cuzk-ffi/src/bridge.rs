@@ -29,7 +29,7 @@ pub(crate) mod ffi {
         /// The product name.
         name: String,
         /// The compute capability, as 90 for 9.0.
-        architecture: i32,
+        architecture: u32,
         /// The newest CUDA version of the driver, as 13000 for 13.0.
         driver: i32,
         /// Its multiprocessors.

@@ -4,7 +4,7 @@
 //! device memory compares it with those lengths before it writes. Inconsistent content can therefore
 //! give a wrong result or a failed read, but no write outside the slices that were passed.
 //!
-//! Without the `cuda` feature only the error types exist.
+//! Without the `cuda` feature only the error types and the constants exist.
 
 #![allow(unsafe_code)]
 
@@ -15,6 +15,12 @@ mod error;
 mod kernels;
 #[cfg(feature = "cuda")]
 mod runtime;
+
+/// The constants of `cuda-src/geometry.h`, which describes them.
+#[allow(missing_docs)]
+pub mod geometry {
+    include!(concat!(env!("OUT_DIR"), "/geometry.rs"));
+}
 
 pub use error::{CudaError, CudaErrorKind};
 #[cfg(feature = "cuda")]

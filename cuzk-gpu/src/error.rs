@@ -17,7 +17,7 @@ pub enum DeviceError {
         /// The GPU's CUDA ordinal.
         ordinal: u32,
         /// What is in the way.
-        reason: String,
+        reason: GpuProblem,
     },
     /// Something does not fit in a memory budget.
     #[error(
@@ -76,6 +76,35 @@ pub enum DeviceError {
     /// The GPU or its driver failed.
     #[error(transparent)]
     Cuda(#[from] CudaError),
+}
+
+/// Why a GPU cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum GpuProblem {
+    /// The program has no kernels at all.
+    #[error("this program was built without the `cuda` feature")]
+    NotBuilt,
+    /// The driver is absent, too old or failing. The text is CUDA's.
+    #[error("{0}")]
+    Driver(String),
+    /// No GPU has that ordinal.
+    #[error("there are {count} devices")]
+    Absent {
+        /// The number of GPUs that are visible.
+        count: u32,
+    },
+    /// The kernels were not compiled for this GPU.
+    #[error("this build has no code for {description}")]
+    NoCode {
+        /// The GPU, its driver and the architectures of the build.
+        description: String,
+        /// The GPU's architecture, like 86 for sm_86.
+        architecture: u32,
+    },
+    /// Too little of its memory is free or allowed even to open it.
+    #[error("{0}")]
+    TooLittleMemory(String),
 }
 
 pub(crate) fn check_lengths(bases: usize, scalars: usize) -> Result<(), DeviceError> {

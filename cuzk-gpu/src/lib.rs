@@ -35,8 +35,9 @@ pub use device::limits::{GpuMemoryLimits, STAGING_BYTES_PER_GPU};
 pub use device::priority::Priority;
 pub use device::reference::Reference;
 pub use device::shared_chunks::SharedChunks;
-pub use error::DeviceError;
+pub use error::{DeviceError, GpuProblem};
 pub use host::g2::G2Pool;
+pub use host::{msm_on_cpu, ntt_on_cpu};
 pub use math::large_vectors::{collect_large, copy_large};
 pub use math::ntt::derived_scalars;
 pub use math::points::{identities, normalize, read_points};
@@ -83,7 +84,7 @@ pub fn cpu() -> Arc<dyn Device> {
 }
 
 /// The number of GPUs that `CUDA_VISIBLE_DEVICES` leaves visible, or why none can be looked for.
-pub fn gpu_count() -> Result<u32, String> {
+pub fn gpu_count() -> Result<u32, GpuProblem> {
     cuda::count()
 }
 
@@ -94,15 +95,13 @@ pub fn open_gpu(ordinal: u32, memory: GpuMemoryLimits) -> Result<Arc<dyn Device>
 
 #[cfg(not(feature = "cuda"))]
 mod cuda {
-    use super::{Arc, Device, GpuMemoryLimits};
+    use super::{Arc, Device, GpuMemoryLimits, GpuProblem};
 
-    const NOT_BUILT: &str = "this program was built without the `cuda` feature";
-
-    pub fn count() -> Result<u32, String> {
-        Err(NOT_BUILT.into())
+    pub fn count() -> Result<u32, GpuProblem> {
+        Err(GpuProblem::NotBuilt)
     }
 
-    pub fn open(_: u32, _: GpuMemoryLimits) -> Result<Arc<dyn Device>, String> {
-        Err(NOT_BUILT.into())
+    pub fn open(_: u32, _: GpuMemoryLimits) -> Result<Arc<dyn Device>, GpuProblem> {
+        Err(GpuProblem::NotBuilt)
     }
 }

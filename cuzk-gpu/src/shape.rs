@@ -1,6 +1,7 @@
 //! What a circuit demands of its key.
 
 use std::fmt;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use blstrs::Scalar;
@@ -86,6 +87,7 @@ pub struct KeyShape {
     a: Arc<RankedSet>,
     b: Arc<RankedSet>,
     most_wide: usize,
+    usual_batch: usize,
     reference: Option<Arc<Reference>>,
 }
 
@@ -104,6 +106,7 @@ impl KeyShape {
             a: Arc::new(a),
             b: Arc::new(b),
             most_wide: circuit.columns(),
+            usual_batch: 1,
             reference: None,
             circuit: Arc::new(circuit),
         }
@@ -114,6 +117,20 @@ impl KeyShape {
     pub fn with_most_wide(self, most_wide: usize) -> Self {
         let most_wide = most_wide.min(self.circuit.columns());
         Self { most_wide, ..self }
+    }
+
+    /// Says how many witnesses usually come together. If they are sparse, the plan expects them to
+    /// share their passes over the key.
+    pub fn with_usual_batch(self, usual_batch: NonZeroUsize) -> Self {
+        let usual_batch = usual_batch.get();
+        Self {
+            usual_batch,
+            ..self
+        }
+    }
+
+    pub(crate) fn usual_batch(&self) -> usize {
+        self.usual_batch
     }
 
     /// The shape of the key that is derived from this one with a reference. Its query H has a base

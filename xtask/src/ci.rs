@@ -113,14 +113,13 @@ fn run_programs(steps: &mut Steps) -> Result<()> {
     })
 }
 
-const SMALL_RUNS: [&str; 17] = [
+const SMALL_RUNS: [&str; 16] = [
     "examples/square_root",
     "examples/from_bellperson",
     "cuzk-bench conformance porep-2k snap-2k wpost-2k winning-2k",
     "cuzk-bench proofs wpost-2k winning-2k --alone 0 --proofs 1 --params keys --derived keys",
     "cuzk-bench peers wpost-2k --proofs 1",
     "cuzk-bench load --background wpost-2k --concurrency 2,3 --seconds 1 --urgent winning-2k:1 --cancels 2 --params keys --derived keys",
-    "cuzk-bench soak wpost-2k --jobs 20 --params keys --derived keys",
     "cuzk-bench sweep wpost-2k --concurrency 1,2 --workers 1,2 --seconds 1 --json first.json --params keys --derived keys",
     "cuzk-bench sweep wpost-2k --concurrency 3 --workers 2 --seconds 1 --merge first.json --chart sweep.svg --params keys --derived keys",
     "cuzk-bench waterfall wpost-2k --seconds 2 --chart waterfall.svg --trace trace.json --params keys --derived keys",

@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{ensure, Context, Result};
 use cargo_metadata::Message;
+use cuzk_ffi::geometry::STACK_BYTES;
 
 use crate::tools::{cargo, messages, root, run, Nvcc};
 
@@ -19,7 +20,7 @@ struct Kernel {
     spill_bytes: u32,
 }
 
-/// Prints what ptxas makes of each kernel.
+/// Prints what ptxas makes of each kernel, and checks that the engine sets aside enough stack.
 pub fn report() -> Result<()> {
     let nvcc = Nvcc::require()?;
     let flags = nvcc.architectures()?.flags();
@@ -46,12 +47,18 @@ pub fn report() -> Result<()> {
         "{:<7} {:>9} {:>7} {:>7}  kernel",
         "", "registers", "stack", "spilled"
     );
-    for k in kernels {
+    for k in &kernels {
         println!(
             "sm_{:<4} {:>9} {:>7} {:>7}  {}",
             k.architecture, k.registers, k.stack_bytes, k.spill_bytes, k.name
         );
     }
+    let deepest = kernels.iter().map(|kernel| kernel.stack_bytes).max();
+    let deepest = deepest.context("ptxas named no kernel")?;
+    ensure!(
+        deepest as usize <= STACK_BYTES,
+        "a kernel needs {deepest} bytes of stack; raise kStackBytes in cuda-src/geometry.h from {STACK_BYTES}"
+    );
     Ok(())
 }
 

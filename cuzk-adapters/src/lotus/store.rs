@@ -2,7 +2,8 @@
 //!
 //! A file is named `<method>-<miner>-<sector>-<uuid>.call`, so that the miner can be told of a call
 //! even if all of its content is lost. It holds the call's input until there is a result, and then
-//! the result. It is empty while the disk has no room for the input. It is written under another name, synced and renamed.
+//! the result. It is empty while the disk has no room for the input. It is written under another
+//! name, synced and renamed.
 //!
 //! | Bytes | Content |
 //! |-|-|
@@ -13,7 +14,11 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+
+use atomic_write_file::unix::OpenOptionsExt as _;
+use atomic_write_file::AtomicWriteFile;
 
 use super::error::WorkerError;
 use super::tasks::{Call, CallId, Outcome, SectorId, Task};
@@ -26,7 +31,6 @@ const PROOF: u8 = 1;
 const FAILURE: u8 = 2;
 
 const EXTENSION: &str = ".call";
-const PARTIAL_PREFIX: &str = ".cuzk-partial-";
 const LOCK: &str = ".cuzk-lock";
 
 /// What a call's file holds.
@@ -72,7 +76,7 @@ impl Store {
         };
         let calls = store.recover().map_err(unusable)?;
         // A directory that takes no new file should be known now, and not at the first call.
-        store.partial_file().map_err(unusable)?;
+        store.check_room(0).map_err(unusable)?;
         Ok((store, calls))
     }
 
@@ -82,7 +86,7 @@ impl Store {
         for entry in self.directory.read_dir()? {
             let entry = entry?;
             let name = entry.file_name().to_string_lossy().into_owned();
-            if name.starts_with(PARTIAL_PREFIX) {
+            if is_unfinished(&name) {
                 fs::remove_file(entry.path())?;
             } else if let Some(call) = parse_file_name(&name) {
                 calls.push((entry.metadata()?.modified()?, call));
@@ -104,9 +108,9 @@ impl Store {
 
     /// Fails unless a call of this size could be stored now. Only writing finds every kind of quota.
     pub fn check_room(&self, bytes: usize) -> io::Result<()> {
-        let mut file = self.partial_file()?;
+        let mut file = tempfile::tempfile_in(&self.directory)?;
         io::copy(&mut io::repeat(1).take(bytes as u64), &mut file)?;
-        file.as_file().sync_all()
+        file.sync_all()
     }
 
     pub fn write_result(&self, call: &Call, outcome: &Outcome) -> io::Result<()> {
@@ -123,18 +127,13 @@ impl Store {
         checksum.update(body);
         let checksum = checksum.finalize().to_le_bytes();
 
-        let mut file = self.partial_file()?;
+        let mut file = AtomicWriteFile::options()
+            .preserve_mode(false)
+            .mode(0o600)
+            .open(self.path(call))?;
         file.write_all(&[&MAGIC[..], &checksum, &checked_header].concat())?;
         file.write_all(body)?;
-        file.as_file().sync_all()?;
-        file.persist(self.path(call))?;
-        File::open(&self.directory)?.sync_all()
-    }
-
-    fn partial_file(&self) -> io::Result<tempfile::NamedTempFile> {
-        tempfile::Builder::new()
-            .prefix(PARTIAL_PREFIX)
-            .tempfile_in(&self.directory)
+        file.commit()
     }
 
     pub fn read(&self, call: &Call) -> Result<Record, ReadError> {
@@ -182,6 +181,14 @@ fn file_name(call: &Call) -> String {
     let CallId { sector, uuid } = call.id;
     let SectorId { miner, number } = sector;
     format!("{}-{miner}-{number}-{uuid}{EXTENSION}", call.task.method())
+}
+
+/// While a call's file is written, it is named `.NAME.RANDOM`.
+fn is_unfinished(name: &str) -> bool {
+    let parts = name
+        .strip_prefix('.')
+        .and_then(|rest| rest.rsplit_once('.'));
+    parts.is_some_and(|(name, _)| parse_file_name(name).is_some())
 }
 
 fn parse_file_name(name: &str) -> Option<Call> {
@@ -251,11 +258,16 @@ mod tests {
     fn opening_removes_only_partial_files() {
         let directory = tempfile::tempdir().unwrap();
         let path = |name| directory.path().join(name);
-        for name in [NAME, "notes.call", ".cuzk-partial-x"] {
+        for name in [NAME, "notes.call", ".notes.call.swp"] {
             fs::write(path(name), "").unwrap();
         }
+        // A killed worker runs no destructor.
+        std::mem::forget(AtomicWriteFile::open(path(NAME)).unwrap());
         let (_store, calls) = Store::open(directory.path()).unwrap();
         assert_eq!(calls.iter().map(file_name).collect::<Vec<_>>(), [NAME]);
-        assert!(path("notes.call").exists() && !path(".cuzk-partial-x").exists());
+        let names = directory.path().read_dir().unwrap();
+        let mut names: Vec<_> = names.map(|entry| entry.unwrap().file_name()).collect();
+        names.sort();
+        assert_eq!(names, [LOCK, ".notes.call.swp", NAME, "notes.call"]);
     }
 }

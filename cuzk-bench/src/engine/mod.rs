@@ -7,6 +7,5 @@ pub mod load;
 pub mod neighbour;
 pub mod peers;
 pub mod proofs;
-pub mod soak;
 pub mod sweep;
 pub mod waterfall;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{DeviceMemory, GpuProfile, JobStatus, KeyForm, Placement};
+use crate::{DeviceMemory, GpuProblem, GpuProfile, JobStatus, KeyForm, Placement};
 
 /// What an engine holds and does at one moment.
 #[derive(Clone, Debug)]
@@ -48,8 +48,8 @@ pub struct DeviceStatus {
 pub struct SkippedDevice {
     /// Its CUDA ordinal. It is 0 if the driver could not even count the GPUs.
     pub ordinal: u32,
-    /// One line that says why.
-    pub reason: String,
+    /// Why it cannot be used.
+    pub reason: GpuProblem,
 }
 
 /// A circuit's key files.

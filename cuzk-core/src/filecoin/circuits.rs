@@ -1,5 +1,6 @@
 //! Compiles Filecoin's circuits, and tells the key manager where their keys come from.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -14,6 +15,9 @@ use crate::job::{Job, Scheduler};
 use crate::keys::{CircuitHandle, KeyOrigin, ProvingKey};
 use crate::{Config, Error, Stage};
 
+/// The partitions of a production PoRep. The other sealing requests have at least as many.
+const USUAL_BATCH: NonZeroUsize = NonZeroUsize::new(10).unwrap();
+
 /// Compiles a circuit, and returns the shape of its stock key.
 pub(super) fn compile(config: &Config, id: CircuitId) -> Result<KeyShape, Error> {
     let task = config.task("compiling the circuit", 1);
@@ -21,7 +25,8 @@ pub(super) fn compile(config: &Config, id: CircuitId) -> Result<KeyShape, Error>
     let compiled = id.compile()?;
     task.advance(1);
     let most_wide = cuzk_filecoin::most_wide_values(id, compiled.columns());
-    Ok(KeyShape::new(compiled).with_most_wide(most_wide))
+    let shape = KeyShape::new(compiled).with_most_wide(most_wide);
+    Ok(shape.with_usual_batch(USUAL_BATCH))
 }
 
 /// The CPU keeps up with the B query only where nearly all of its scalars are bits.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cuzk_gpu::{Device, GpuMemoryLimits};
 
-use crate::{Config, DeviceChoice, DeviceError, SkippedDevice};
+use crate::{Config, DeviceChoice, DeviceError, GpuProblem, SkippedDevice};
 
 /// The devices that an engine uses, and the GPUs that it does not.
 #[derive(Default)]
@@ -18,7 +18,7 @@ pub(crate) struct Discovered {
 pub fn check_for_gpus() -> Result<(), DeviceError> {
     let reason = match cuzk_gpu::gpu_count() {
         Ok(1..) => return Ok(()),
-        Ok(0) => "there are 0 devices".into(),
+        Ok(0) => GpuProblem::Absent { count: 0 },
         Err(reason) => reason,
     };
     Err(DeviceError::Unavailable { ordinal: 0, reason })
@@ -47,7 +47,7 @@ pub(crate) fn open_devices(config: &Config) -> Result<Discovered, DeviceError> {
 }
 
 fn open_usable(
-    gpu_count: Result<u32, String>,
+    gpu_count: Result<u32, GpuProblem>,
     has_driver: bool,
     open_gpu: impl Fn(u32) -> Result<Arc<dyn Device>, DeviceError>,
 ) -> Result<Discovered, DeviceError> {
@@ -72,13 +72,10 @@ fn open_usable(
             Err(error) => return Err(error),
         }
     }
-    match &found.skipped[..] {
-        [first, others @ ..] if found.devices.is_empty() => {
-            let name = |gpu: &SkippedDevice| format!("; nor cuda:{}: {}", gpu.ordinal, gpu.reason);
-            Err(DeviceError::Unavailable {
-                ordinal: first.ordinal,
-                reason: first.reason.clone() + &others.iter().map(name).collect::<String>(),
-            })
+    match found.skipped.first().cloned() {
+        // The reasons of the other GPUs are in the log.
+        Some(SkippedDevice { ordinal, reason }) if found.devices.is_empty() => {
+            Err(DeviceError::Unavailable { ordinal, reason })
         }
         _ => Ok(found),
     }
@@ -93,35 +90,33 @@ mod tests {
             true => Ok(cuzk_gpu::cpu()),
             false => Err(DeviceError::Unavailable {
                 ordinal,
-                reason: format!("fault {ordinal}"),
+                reason: GpuProblem::Driver(format!("fault {ordinal}")),
             }),
         }
     }
 
-    fn skipped(found: &Discovered) -> Vec<(u32, &str)> {
+    fn skipped(found: &Discovered) -> Vec<String> {
         let gpus = found.skipped.iter();
-        gpus.map(|gpu| (gpu.ordinal, &*gpu.reason)).collect()
+        gpus.map(|gpu| format!("{}: {}", gpu.ordinal, gpu.reason))
+            .collect()
     }
 
     #[test]
     fn unusable_gpus_are_named_and_skipped_unless_all_are() {
         let found = open_usable(Ok(3), true, only(1)).unwrap();
         assert_eq!(found.devices.len(), 1);
-        assert_eq!(skipped(&found), [(0, "fault 0"), (2, "fault 2")]);
+        assert_eq!(skipped(&found), ["0: fault 0", "2: fault 2"]);
 
         let error = open_usable(Ok(2), true, only(2)).err().unwrap();
-        assert_eq!(
-            error.to_string(),
-            "cannot use cuda:0: fault 0; nor cuda:1: fault 1"
-        );
+        assert_eq!(error.to_string(), "cannot use cuda:0: fault 0");
     }
 
     #[test]
     fn the_cpu_serves_silently_only_where_there_is_no_driver() {
-        let too_old = || Err("the driver is too old".into());
+        let too_old = || Err(GpuProblem::Driver("the driver is too old".into()));
         let found = open_usable(too_old(), true, only(0)).unwrap();
         assert!(found.devices[0].description().starts_with("cpu"));
-        assert_eq!(skipped(&found), [(0, "the driver is too old")]);
+        assert_eq!(skipped(&found), ["0: the driver is too old"]);
 
         let found = open_usable(too_old(), false, only(0)).unwrap();
         assert_eq!((found.devices.len(), found.skipped.len()), (1, 0));

@@ -44,7 +44,7 @@ fn ntt_is_right(
     let mut on_device = scalars.to_vec();
     let mut on_cpu = scalars.to_vec();
     G1Affine::on(device).ntt(token, &mut on_device, Direction::Forward)?;
-    G1Affine::on(&*cuzk_gpu::cpu()).ntt(token, &mut on_cpu, Direction::Forward)?;
+    cuzk_gpu::ntt_on_cpu(&mut on_cpu, Direction::Forward)?;
     Ok(on_device == on_cpu)
 }
 

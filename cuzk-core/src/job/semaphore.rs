@@ -19,11 +19,11 @@ type QueuePosition = (QueueOrder, u64);
 pub(crate) struct PrioritySemaphore {
     /// What is counted, as an error message names it.
     name: &'static str,
-    state: Arc<Mutex<State>>,
+    ledger: Arc<Mutex<Ledger>>,
 }
 
 #[derive(Default)]
-struct State {
+struct Ledger {
     /// For each priority, the most that may be in use after a waiter of that priority is served.
     limits: [usize; 4],
     used: usize,
@@ -44,19 +44,19 @@ pub(crate) struct Permit {
 
 impl PrioritySemaphore {
     pub fn new(name: &'static str, limits: [usize; 4]) -> Self {
-        let state = State {
+        let ledger = Ledger {
             limits,
-            ..State::default()
+            ..Ledger::default()
         };
         Self {
             name,
-            state: Arc::new(Mutex::new(state)),
+            ledger: Arc::new(Mutex::new(ledger)),
         }
     }
 
     /// Raises those limits that are below these.
     pub fn grow_to(&self, limits: [usize; 4]) {
-        for (old, new) in self.state.lock().limits.iter_mut().zip(limits) {
+        for (old, new) in self.ledger.lock().limits.iter_mut().zip(limits) {
             *old = new.max(*old);
         }
         self.serve_waiters();
@@ -64,13 +64,13 @@ impl PrioritySemaphore {
 
     /// The sum of all permits.
     pub fn used(&self) -> usize {
-        self.state.lock().used
+        self.ledger.lock().used
     }
 
     /// The priority of the waiter that is served next.
     pub fn most_urgent_waiter(&self) -> Option<Priority> {
-        let state = self.state.lock();
-        let ((Reverse(priority), ..), _) = state.waiters.keys().next()?;
+        let ledger = self.ledger.lock();
+        let ((Reverse(priority), ..), _) = ledger.waiters.keys().next()?;
         Some(*priority)
     }
 
@@ -80,15 +80,15 @@ impl PrioritySemaphore {
         self.check_possible(amount, token)?;
         let (sender, receiver) = oneshot::channel();
         let position = {
-            let mut state = self.state.lock();
-            state.arrivals += 1;
-            let position = (token.queue_order(), state.arrivals);
-            state.waiters.insert(position, Waiter { amount, sender });
+            let mut ledger = self.ledger.lock();
+            ledger.arrivals += 1;
+            let position = (token.queue_order(), ledger.arrivals);
+            ledger.waiters.insert(position, Waiter { amount, sender });
             position
         };
         // If this future is dropped, it must leave the queue so as not to hold up those behind it.
         scopeguard::defer! {
-            self.state.lock().waiters.remove(&position);
+            self.ledger.lock().waiters.remove(&position);
             self.serve_waiters();
         }
         self.serve_waiters();
@@ -99,7 +99,7 @@ impl PrioritySemaphore {
 
     /// Fails if `needed` exceeds the limit for the job's priority, so that waiting cannot help.
     pub fn check_possible(&self, needed: usize, token: &JobToken) -> Result<(), Error> {
-        let total = self.state.lock().limits[token.priority() as usize];
+        let total = self.ledger.lock().limits[token.priority() as usize];
         if needed <= total {
             return Ok(());
         }
@@ -115,12 +115,12 @@ impl PrioritySemaphore {
     fn serve_waiters(&self) {
         let mut served = Vec::new();
         {
-            let State {
+            let Ledger {
                 limits,
                 used,
                 waiters,
                 ..
-            } = &mut *self.state.lock();
+            } = &mut *self.ledger.lock();
             while let Some(first) = waiters.first_entry() {
                 let ((Reverse(priority), ..), _) = *first.key();
                 if *used + first.get().amount > limits[priority as usize] {
@@ -140,7 +140,7 @@ impl PrioritySemaphore {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.semaphore.state.lock().used -= self.amount;
+        self.semaphore.ledger.lock().used -= self.amount;
         self.semaphore.serve_waiters();
     }
 }

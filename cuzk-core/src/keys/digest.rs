@@ -17,6 +17,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use atomic_write_file::unix::OpenOptionsExt;
+use atomic_write_file::AtomicWriteFile;
+use cuzk_filecoin::KeyFile;
 use etcetera::BaseStrategy;
 use parking_lot::Mutex;
 use rustix::fs::{Mode, OFlags};
@@ -33,11 +36,6 @@ const LARGE_FILE_BYTES: u64 = 64 << 20;
 /// The cache directory of `deploy/cuzk.service`.
 const SERVICE_CACHE: &str = "/var/cache/cuzk/digests";
 const ROOT: u32 = 0;
-
-/// BLAKE2b-512 cut to 16 bytes, as in Filecoin's manifest. That is not BLAKE2b-128.
-fn short_hex(hash: blake2b_simd::Hash) -> String {
-    hash.to_hex()[..32].into()
-}
 
 /// The file's digest. It is computed only if no note is found for the file as it is now.
 pub(crate) fn of(config: &Config, file: &FileReader) -> Result<String, Error> {
@@ -82,7 +80,7 @@ impl Notes {
             .path
             .canonicalize()
             .unwrap_or_else(|_| file.path.clone());
-        let name = short_hex(blake2b_simd::blake2b(path.as_os_str().as_bytes()));
+        let name = KeyFile::digest_of(blake2b_simd::blake2b(path.as_os_str().as_bytes()));
         let own = self.own_cache.as_ref().map(|cache| cache.join(&name));
         let is_large = file.length >= self.large_file_bytes;
 
@@ -149,14 +147,14 @@ fn compute(config: &Config, file: &FileReader) -> Result<String, Error> {
         state.update(&file.bytes_at(offset, length)?);
         task.advance(length);
     }
-    Ok(short_hex(state.finalize()))
+    Ok(KeyFile::digest_of(state.finalize()))
 }
 
 fn note(identity: &str, digest: &str) -> String {
     let body = format!("{VERSION}\n{identity}\n{digest}\n");
     format!(
         "{body}{}\n",
-        short_hex(blake2b_simd::blake2b(body.as_bytes()))
+        KeyFile::digest_of(blake2b_simd::blake2b(body.as_bytes()))
     )
 }
 
@@ -180,13 +178,13 @@ fn read_note(path: &Path, identity: &str, owners: Option<&[u32]>) -> Option<Stri
 fn write_note(path: &Path, note: &str) -> io::Result<()> {
     let directory = path.parent().unwrap_or(path);
     std::fs::create_dir_all(directory)?;
-    let mut partial = tempfile::NamedTempFile::new_in(directory)?;
-    partial.write_all(note.as_bytes())?;
-    partial
-        .as_file()
-        .set_permissions(Permissions::from_mode(0o644))?;
-    partial.persist(path)?;
-    Ok(())
+    // A note's owner is what it is trusted by, so it must not be that of the note which it replaces.
+    let mut file = AtomicWriteFile::options()
+        .preserve_owner(false)
+        .open(path)?;
+    file.set_permissions(Permissions::from_mode(0o644))?;
+    file.write_all(note.as_bytes())?;
+    file.commit()
 }
 
 /// The notes' format, for the fuzz targets.

@@ -4,8 +4,8 @@
 mod tests;
 
 use bellperson::groth16::{Proof, VerifyingKey};
-use blstrs::{Bls12, G1Affine, G2Prepared, Scalar};
-use cuzk_gpu::{Group, JobToken, QuerySums};
+use blstrs::{Bls12, G2Prepared, Scalar};
+use cuzk_gpu::QuerySums;
 use ff::Field;
 use group::{Curve, Group as _};
 use pairing::{MillerLoopResult, MultiMillerLoop};
@@ -54,7 +54,7 @@ pub(crate) fn verify(key: &VerifyingKey<Bls12>, proof: &Proof<Bls12>, inputs: &[
         & proof.c.is_torsion_free();
     // This MSM runs on the CPU, so that a faulty device cannot approve its own proof.
     let scalars = [&[Scalar::ONE], inputs].concat();
-    let public = G1Affine::on(&*cuzk_gpu::cpu()).msm(&JobToken::default(), &key.ic, &scalars);
+    let public = cuzk_gpu::msm_on_cpu(&key.ic, &scalars);
     let (true, Ok(public)) = (in_groups.into(), public) else {
         return false;
     };

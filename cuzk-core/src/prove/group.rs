@@ -55,7 +55,7 @@ pub(crate) async fn prove_partitions(
     partitions.progress.advance(0);
 
     let group = |index| {
-        Group::new(
+        PartitionGroup::new(
             &partitions,
             index * count / group_count..(index + 1) * count / group_count,
         )
@@ -130,7 +130,7 @@ impl Partitions<'_> {
 }
 
 /// Partitions whose witnesses are in memory together.
-struct Group<'a> {
+struct PartitionGroup<'a> {
     job: &'a Partitions<'a>,
     range: Range<usize>,
     recovery: Recovery<'a>,
@@ -140,7 +140,7 @@ struct Group<'a> {
     results: BTreeMap<usize, ProofResult>,
 }
 
-impl<'a> Group<'a> {
+impl<'a> PartitionGroup<'a> {
     fn new(job: &'a Partitions<'a>, range: Range<usize>) -> Self {
         Self {
             job,

@@ -6,7 +6,7 @@ use toml_edit::Value;
 use super::values::*;
 use super::Settings;
 
-pub struct Key {
+pub struct SettingKey {
     pub name: &'static str,
     pub set: fn(&mut Settings, &Value) -> Parsed<()>,
     /// Whether two settings have the same value for this key.
@@ -17,7 +17,7 @@ pub struct Key {
 
 macro_rules! keys {
     ($($name:literal => $($field:ident).+ = $parse:expr;)*) => {
-        [$(Key {
+        [$(SettingKey {
             name: $name,
             set: |settings, value| {
                 let parse: fn(&Value) -> Parsed<_> = $parse;
@@ -30,7 +30,7 @@ macro_rules! keys {
     };
 }
 
-pub const KEYS: &[Key] = &keys! {
+pub const KEYS: &[SettingKey] = &keys! {
     "daemon.listen" => listen = address;
     "daemon.status_listen" => status_listen = address_or_off;
     "daemon.status_hosts" => status_hosts = |v| list(v, host_name);

@@ -2,7 +2,7 @@
 
 use bytesize::ByteSize;
 use cuzk_core::filecoin::sufficient_host_memory;
-use cuzk_core::{Config, DeviceError, Error};
+use cuzk_core::{Config, DeviceError, Error, GpuProblem};
 
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
@@ -73,7 +73,10 @@ impl MemoryLimits {
                     None => self.device_remedy(needed as u64, free as u64, total as u64),
                 })
             }
-            DeviceError::Unavailable { ref reason, .. } => self.opening_remedy(reason),
+            DeviceError::Unavailable {
+                reason: GpuProblem::TooLittleMemory(_),
+                ..
+            } => Some(self.opening_remedy()),
             _ => None,
         }
     }
@@ -107,12 +110,8 @@ impl MemoryLimits {
         steps.join(", and ")
     }
 
-    /// The remedy if `reason` says that a GPU has too little memory even to be opened, so that no
-    /// circuit's needs are known. The engine gives that reason only as text.
-    pub(crate) fn opening_remedy(self, reason: &str) -> Option<String> {
-        if !reason.contains("are needed") {
-            return None;
-        }
+    /// The remedy if a GPU has too little memory even to be opened, so that no circuit's needs are known.
+    pub(crate) fn opening_remedy(self) -> String {
         let mut steps = vec![format!("let cuzk have {ENOUGH_DEVICE_MEMORY} of the GPU")];
         if self.device_memory.is_some() {
             steps.push("raise memory.device_budget or --device-memory to that".into());
@@ -123,7 +122,7 @@ impl MemoryLimits {
         if steps.len() == 1 {
             steps.push("stop what else uses its memory".into());
         }
-        Some(format!("{}: {}", steps[0], steps[1..].join(", and ")))
+        format!("{}: {}", steps[0], steps[1..].join(", and "))
     }
 }
 
@@ -167,16 +166,16 @@ mod tests {
     }
 
     #[test]
-    fn a_gpu_too_full_to_open_is_known_by_the_engines_own_words() {
+    fn only_a_gpu_too_full_to_open_gets_a_remedy_of_memory() {
         let limits = MemoryLimits {
             device_reserve: Some(ByteSize::gib(23)),
             ..MemoryLimits::default()
         };
-        let remedy = limits.opening_remedy(&shortage("device memory", 900, 500).to_string());
-        assert!(remedy
-            .unwrap()
-            .contains("7.5 GiB of the GPU: lower memory.device_reserve"));
-        assert_eq!(limits.opening_remedy("there are 0 devices"), None);
+        let remedy =
+            |reason| limits.remedy(&DeviceError::Unavailable { ordinal: 0, reason }.into());
+        let too_full = remedy(GpuProblem::TooLittleMemory(String::new())).unwrap();
+        assert!(too_full.contains("7.5 GiB of the GPU: lower memory.device_reserve"));
+        assert_eq!(remedy(GpuProblem::Absent { count: 0 }), None);
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cuzk_client::snapshot::{KeyFiles, Phase};
 use cuzk_core::filecoin::CircuitId;
-use cuzk_core::{check_for_gpus, Config, Engine};
+use cuzk_core::{check_for_gpus, Config, DeviceError, Engine, Error};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
@@ -27,14 +27,24 @@ use crate::failure::Failure;
 const DEVICE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Opens the devices that the settings name. It never falls back to the CPU unless asked to.
-pub fn open_engine(settings: &Settings, config: Config) -> Result<Engine, Failure> {
-    let has_gpu = settings.devices.is_empty().then(check_for_gpus);
-    has_gpu.transpose().map_err(|reason| {
-        Failure::BadInput(format!(
-            "there is no usable GPU: {reason}; `--device cpu` proves without one"
-        ))
-    })?;
-    Engine::new(config).map_err(|error| Failure::within(settings.memory, error))
+pub fn open_engine(settings: &Settings, config: Config) -> Result<Engine, Error> {
+    if settings.devices.is_empty() {
+        check_for_gpus()?;
+    }
+    Engine::new(config)
+}
+
+/// What the user is told of an error of [`open_engine`].
+pub fn opening_failure(settings: &Settings, error: Error) -> Failure {
+    match &error {
+        Error::Device(DeviceError::Unavailable { .. }) if settings.devices.is_empty() => {
+            let reason = settings.memory.explain(&error);
+            Failure::BadInput(format!(
+                "there is no usable GPU: {reason}; `--device cpu` proves without one"
+            ))
+        }
+        _ => Failure::within(settings.memory, error),
+    }
 }
 
 pub struct Daemon {
@@ -78,7 +88,8 @@ impl Daemon {
                 table.observe(progress);
                 log_progress(progress);
             });
-        let engine = open_engine(&settings, config)?;
+        let engine =
+            open_engine(&settings, config).map_err(|error| opening_failure(&settings, error))?;
         let failures = Arc::<CircuitFailures>::default();
         Ok(Arc::new(Self {
             request_budget: RequestBudget::new(&settings.limits),

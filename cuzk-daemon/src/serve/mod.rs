@@ -23,8 +23,8 @@ use tokio::signal::unix::{signal, Signal, SignalKind};
 use tokio::task::JoinSet;
 use tonic_health::server::HealthReporter;
 
-pub use self::daemon::open_engine;
 use self::daemon::Daemon;
+pub use self::daemon::{open_engine, opening_failure};
 use self::keys::preloads::Preloads;
 use self::keys::{derivations, key_files};
 use self::net::connections::Server;

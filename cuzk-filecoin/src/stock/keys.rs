@@ -46,7 +46,12 @@ impl KeyFile {
         &self.name
     }
 
-    /// The official file's BLAKE2b-512 digest, cut to 32 hexadecimal digits.
+    /// A digest as the manifest writes it: BLAKE2b-512 cut to 16 bytes, which is not BLAKE2b-128.
+    pub fn digest_of(hash: blake2b_simd::Hash) -> String {
+        hash.to_hex()[..32].into()
+    }
+
+    /// The official file's [digest](Self::digest_of).
     pub fn official_digest(&self) -> Option<&'static str> {
         let entry = PARAMETERS
             .get(&self.name)

@@ -16,6 +16,9 @@ use crate::{KeyShape, Query, Reference};
 /// A longer row gets a warp to itself.
 const SHORT_LIMIT: u32 = 24;
 
+// The matrices are uploaded as they were compiled.
+const _: () = assert!(cuzk_synth::Term::LINK == 1 << cuzk_ffi::geometry::LINK_BIT);
+
 pub(super) struct DeviceCircuit {
     blocks: Vec<DeviceBlock>,
     rows: usize,

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use blstrs::Scalar;
+use cuzk_ffi::geometry::STACK_BYTES;
 use cuzk_ffi::{reserve_stacks, DeviceBuffer, DeviceInfo, Stream, TwiddleMatrices};
 use parking_lot::Mutex;
 
@@ -15,8 +16,6 @@ use crate::device::lease::Leased;
 use crate::plan::{ArenaSize, DeviceLimits, FixedMemory, GpuProfile};
 use crate::{Budget, DeviceError, GpuMemoryLimits, JobToken};
 
-/// The deepest stack of any kernel, which `cargo xtask kernels` prints.
-const STACK_BYTES: usize = 1792;
 /// About what the CUDA context takes besides the stacks.
 const CONTEXT_BYTES: usize = 256 << 20;
 

@@ -27,7 +27,7 @@ mod witness;
 
 use std::sync::Arc;
 
-use cuzk_ffi::{device_count, device_info, DeviceInfo, ARCHITECTURES};
+use cuzk_ffi::{device_count, device_info, CudaErrorKind, DeviceInfo, ARCHITECTURES};
 use ff::Field;
 
 use self::fixed_base::DeviceTables;
@@ -40,29 +40,46 @@ use crate::error::{check_lengths, log_size};
 use crate::math::roots::inverse_power_of_two;
 use crate::{
     ArenaSize, Budget, Compute, Device, DeviceError, DeviceMemory, Direction, FixedBase, G1Ntt,
-    GpuMemoryLimits, GpuProfile, JobToken, KeyShape, LoadRequest, LoadedKey,
+    GpuMemoryLimits, GpuProblem, GpuProfile, JobToken, KeyShape, LoadRequest, LoadedKey,
 };
 
-pub(crate) fn count() -> Result<u32, String> {
-    device_count().map_err(|error| format!("{error} (this build is for {ARCHITECTURES})"))
+pub(crate) fn count() -> Result<u32, GpuProblem> {
+    let problem =
+        |error| GpuProblem::Driver(format!("{error} (this build is for {ARCHITECTURES})"));
+    device_count().map_err(problem)
 }
 
-/// An error says why the GPU cannot be used.
-pub(crate) fn open(ordinal: u32, memory: GpuMemoryLimits) -> Result<Arc<dyn Device>, String> {
+pub(crate) fn open(ordinal: u32, memory: GpuMemoryLimits) -> Result<Arc<dyn Device>, GpuProblem> {
     let count = count()?;
     if ordinal >= count {
-        return Err(format!("there are {count} devices"));
+        return Err(GpuProblem::Absent { count });
     }
-    let info = device_info(ordinal).map_err(|error| error.to_string())?;
+    let info = device_info(ordinal).map_err(|error| problem(&error.into(), ""))?;
+    let description = describe(&info);
     if !info.supported {
-        return Err(format!("this build has no code for {}", describe(&info)));
+        return Err(GpuProblem::NoCode {
+            description,
+            architecture: info.architecture,
+        });
     }
     let gpu = Gpu::open(ordinal, &info, memory)
-        .map_err(|error| format!("{}: {error}", describe(&info)))?;
+        .map_err(|error| problem(&error, &format!("{description}: ")))?;
     Ok(Arc::new(Cuda {
         gpu: Arc::new(gpu),
         info,
     }))
+}
+
+/// What an error means while a GPU is opened. Even the CUDA context may find no room.
+fn problem(error: &DeviceError, prefix: &str) -> GpuProblem {
+    let text = format!("{prefix}{error}");
+    match error {
+        DeviceError::OutOfMemory { .. } => GpuProblem::TooLittleMemory(text),
+        DeviceError::Cuda(cause) if cause.kind() == CudaErrorKind::OutOfMemory => {
+            GpuProblem::TooLittleMemory(text)
+        }
+        _ => GpuProblem::Driver(text),
+    }
 }
 
 fn describe(info: &DeviceInfo) -> String {

@@ -7,6 +7,8 @@ mod key;
 
 use std::sync::Arc;
 
+use ff::PrimeField;
+
 use crate::device::lease::Leased;
 use crate::error::{check_lengths, log_size};
 use crate::math::msm::{self, Parallelism};
@@ -70,8 +72,7 @@ impl<G: Group> Compute<G> for Host {
         bases: &[G],
         scalars: &[G::Scalar],
     ) -> Result<G::Curve, DeviceError> {
-        check_lengths(bases.len(), scalars.len())?;
-        Ok(msm::msm(scalars, Parallelism::Pooled, |i| Some(&bases[i])))
+        msm_on_cpu(bases, scalars)
     }
 
     fn ntt(
@@ -80,7 +81,21 @@ impl<G: Group> Compute<G> for Host {
         values: &mut [G::Scalar],
         direction: Direction,
     ) -> Result<(), DeviceError> {
-        ntt::transform(values, log_size(values.len())?, direction);
-        Ok(())
+        ntt_on_cpu(values, direction)
     }
+}
+
+/// `Σ scalars[i] · bases[i]`, on the threads of the current pool.
+pub fn msm_on_cpu<G: Group>(bases: &[G], scalars: &[G::Scalar]) -> Result<G::Curve, DeviceError> {
+    check_lengths(bases.len(), scalars.len())?;
+    Ok(msm::msm(scalars, Parallelism::Pooled, |i| Some(&bases[i])))
+}
+
+/// An NTT in place, on the threads of the current pool.
+pub fn ntt_on_cpu<F: PrimeField>(
+    values: &mut [F],
+    direction: Direction,
+) -> Result<(), DeviceError> {
+    ntt::transform(values, log_size(values.len())?, direction);
+    Ok(())
 }

@@ -8,7 +8,7 @@ use super::curves::{AffinePoint, Xy};
 /// Running sums that take any points.
 pub(crate) struct Buckets<G: AffinePoint> {
     affine: Vec<Xy<G>>,
-    state: Vec<State>,
+    state: Vec<BucketState>,
     /// The part of each sum that fitted in no batch, and was added projectively.
     overflow: Vec<G::Curve>,
     pending: Vec<(usize, Xy<G>)>,
@@ -18,7 +18,7 @@ pub(crate) struct Buckets<G: AffinePoint> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum State {
+enum BucketState {
     Empty,
     Ready,
     Pending,
@@ -38,7 +38,7 @@ impl<G: AffinePoint> Buckets<G> {
     fn with_batch(count: usize, batch: usize) -> Self {
         Self {
             affine: vec![Default::default(); count],
-            state: vec![State::Empty; count],
+            state: vec![BucketState::Empty; count],
             overflow: vec![G::Curve::identity(); count],
             pending: Vec::new(),
             waiting: Vec::new(),
@@ -66,20 +66,22 @@ impl<G: AffinePoint> Buckets<G> {
     #[inline]
     fn enqueue(&mut self, bucket: usize, point: Xy<G>, may_wait: bool) {
         match self.state[bucket] {
-            State::Empty => (self.affine[bucket], self.state[bucket]) = (point, State::Ready),
-            State::Ready => {
-                self.state[bucket] = State::Pending;
+            BucketState::Empty => {
+                (self.affine[bucket], self.state[bucket]) = (point, BucketState::Ready)
+            }
+            BucketState::Ready => {
+                self.state[bucket] = BucketState::Pending;
                 self.pending.push((bucket, point));
             }
-            State::Pending if may_wait => self.waiting.push((bucket, point)),
-            State::Pending => self.overflow[bucket] += G::from_xy(point.0, point.1),
+            BucketState::Pending if may_wait => self.waiting.push((bucket, point)),
+            BucketState::Pending => self.overflow[bucket] += G::from_xy(point.0, point.1),
         }
     }
 
     /// Adds the pending points, and starts the next batch with the waiting ones. None waits twice.
     fn flush(&mut self) {
         for (bucket, _) in &self.pending {
-            self.state[*bucket] = State::Ready;
+            self.state[*bucket] = BucketState::Ready;
         }
         if self.pending.len() >= Self::SMALLEST_BATCH {
             add_batch(&mut self.affine, &mut self.pending);

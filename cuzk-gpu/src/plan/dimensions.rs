@@ -103,6 +103,8 @@ pub struct KeyDimensions {
     pub(crate) columns: usize,
     /// The most wide values that a witness is expected to have.
     pub(crate) most_wide: usize,
+    /// The witnesses that usually come together.
+    pub(crate) usual_batch: usize,
     /// No chunks for a query that the device does not multiply.
     pub(crate) chunks: ByQuery<Vec<Chunk>>,
     /// The first column of each instance. An instance's own columns end where the next one's start.
@@ -136,6 +138,7 @@ impl KeyDimensions {
             domain_size: circuit.domain_size(),
             columns: circuit.columns(),
             most_wide: shape.most_wide(),
+            usual_batch: shape.usual_batch(),
             chunks: ByQuery::new(chunks),
             instance_columns: instances.iter().map(|i| i.first_column).collect(),
             linked_columns: links.clone().max().map_or(0, |&last| last as usize + 1),

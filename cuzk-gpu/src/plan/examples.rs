@@ -53,6 +53,7 @@ impl Circuit {
             domain_size,
             columns,
             most_wide: columns / self.wide_one_in,
+            usual_batch: 10,
             chunks: ByQuery::new(chunks),
             instance_columns: (0..=self.instances).map(first_column).collect(),
             linked_columns: inputs,

@@ -10,8 +10,6 @@ use crate::{Placement, ProofPart, Query};
 const MIB: usize = 1 << 20;
 /// An arena in which every plan has all that it wants.
 const UNLIMITED: usize = 1 << 50;
-/// Sparse witnesses are expected in batches of this many, the partitions of a PoRep.
-pub(super) const USUAL_BATCH: usize = 10;
 
 /// The place of each of a key's chunks, as one device sees them.
 #[derive(Clone, Debug, PartialEq)]
@@ -104,7 +102,7 @@ impl ProofFootprint {
             arena_bytes: lone.arena_bytes(),
             cost: lone.cost,
         };
-        let wide_counts = [dimensions.most_wide; USUAL_BATCH];
+        let wide_counts = vec![dimensions.most_wide; dimensions.usual_batch];
         let batch = dimensions
             .has_sparse_witnesses()
             .then(|| BatchPlan::first(key, &wide_counts, arena_bytes));

@@ -3,6 +3,8 @@
 use std::iter::Sum;
 use std::ops::{Add, Mul};
 
+use cuzk_ffi::geometry::{LOWEST_PASS_BITS, STRIDED_PASS_BITS};
+
 const MIB: usize = 1 << 20;
 
 /// What the planner knows of a GPU, besides its memory.
@@ -36,9 +38,10 @@ impl DeviceLimits {
         self.shared_bytes >= 160 << 10
     }
 
-    /// Whether the convolutions of a domain run on the tensor cores. Kernels exist for two sizes.
+    /// Whether the convolutions of a domain run on the tensor cores. Kernels exist for 2^20 and 2^27 rows.
     pub(crate) fn convolves_on_tensor_cores(&self, domain_size: usize) -> bool {
-        self.has_fast_convolutions() && [1 << 20, 1 << 27].contains(&domain_size)
+        let sizes = [2, 3].map(|passes| 1 << (LOWEST_PASS_BITS + passes * STRIDED_PASS_BITS));
+        self.has_fast_convolutions() && sizes.contains(&domain_size)
     }
 
     /// A copy between the device and pinned memory.

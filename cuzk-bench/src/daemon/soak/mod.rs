@@ -232,6 +232,10 @@ impl Soak<'_> {
             self.table
                 .add_size("  allocated, beside loaded keys", heap.saturating_sub(keys));
         }
+        let on_gpus = now.devices.iter().map(|device| device.memory_used);
+        if let bytes @ 1.. = on_gpus.sum() {
+            self.table.add_size("  device memory", bytes);
+        }
         self.table.context.key = now.keys.first().map(|key| key.form.clone());
         Ok(())
     }

@@ -20,7 +20,7 @@ use rayon::prelude::*;
 
 use super::derivation::Derivation;
 use super::file::DerivedKey;
-use super::scalars::{ntt, times_index};
+use super::scalars::times_index;
 use crate::api::config::Task;
 use crate::{DeviceError, Direction, Error};
 
@@ -116,7 +116,9 @@ fn random_assignment(circuit: &CompiledCircuit<Scalar>) -> Witness<Scalar> {
 
 /// `INTT(Da∘b + a∘Db − Dc)/n`.
 fn stock_scalars(a: &[Scalar], b: &[Scalar], c: Vec<Scalar>) -> Result<Vec<Scalar>, DeviceError> {
-    let interpolate = |values| ntt(&*cuzk_gpu::cpu(), values, Direction::Inverse);
+    let interpolate = |mut values: Vec<Scalar>| {
+        cuzk_gpu::ntt_on_cpu(&mut values, Direction::Inverse).map(|()| values)
+    };
     let mut h = interpolate(derived_scalars(copy_large(a), copy_large(b)))?;
     let over_n = Scalar::TWO_INV.pow_vartime([u64::from(a.len().ilog2())]);
     let terms = h.par_iter_mut().zip(times_index(interpolate(c)?));

@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 use cuzk_client::snapshot::Device;
 use cuzk_client::wire::GpuStatus;
-use cuzk_core::{check_for_gpus, Config, DeviceMemory, GpuProfile};
+use cuzk_core::{check_for_gpus, Config, DeviceError, DeviceMemory, Error, GpuProblem, GpuProfile};
 
 use super::findings::{Findings, Level};
 use super::plan::PlannedDevice;
@@ -13,8 +13,9 @@ use crate::serve;
 
 /// The oldest architecture that the kernels can be compiled for: Turing.
 const OLDEST_ARCHITECTURE: u32 = 75;
-const BUILD_WITH_CUDA: &str =
-    "build where nvcc of CUDA 12 or 13 is installed, with `--features cuda`";
+const INSTALL_DRIVER: &str =
+    "install NVIDIA's driver, 525 or later for a build with CUDA 12 and 580 or \
+    later for one with CUDA 13, and give a container the GPU; `nvidia-smi` must list it";
 
 /// Opens and returns the devices that a daemon would use. There are none if it would not start.
 pub fn open_and_check(
@@ -25,8 +26,14 @@ pub fn open_and_check(
     let limits = settings.memory;
     let status = match serve::open_engine(settings, config.clone()) {
         Ok(engine) => engine.status(),
-        Err(failure) => {
-            let fix = device_fix(limits, &failure.to_string());
+        Err(error) => {
+            let fix = match &error {
+                Error::Device(DeviceError::Unavailable { reason, .. }) => {
+                    device_fix(limits, reason)
+                }
+                _ => INSTALL_DRIVER.into(),
+            };
+            let failure = serve::opening_failure(settings, error);
             findings.add(Level::Problem, "device", failure, &fix);
             return Vec::new();
         }
@@ -94,9 +101,14 @@ fn allowed_bytes(limits: MemoryLimits, total_bytes: u64) -> u64 {
 /// from that daemon, and would find only what it leaves free.
 pub fn check_without_opening(findings: &mut Findings, limits: MemoryLimits, gpus: &[GpuStatus]) {
     // Counting the GPUs opens none, but fails if the driver cannot run this program's CUDA.
-    if let Err(error) = check_for_gpus() {
-        let found = format!("this program could not start: {error}");
-        findings.add(Level::Problem, "device", &found, installation_fix(&found));
+    if let Err(DeviceError::Unavailable { reason, .. }) = check_for_gpus() {
+        let found = format!("this program could not start: {reason}");
+        findings.add(
+            Level::Problem,
+            "device",
+            found,
+            &device_fix(limits, &reason),
+        );
     }
     for gpu in gpus.iter().filter(|gpu| gpu.vram_total_bytes > 0) {
         let allowed = ByteSize(allowed_bytes(limits, gpu.vram_total_bytes));
@@ -158,34 +170,20 @@ fn check_sharing(findings: &mut Findings, limits: MemoryLimits) {
 }
 
 /// The fix for a GPU that cannot be used for this reason.
-fn device_fix(limits: MemoryLimits, reason: &str) -> String {
-    let remedy = limits.opening_remedy(reason);
-    remedy.unwrap_or_else(|| installation_fix(reason).into())
-}
-
-/// The fix for a reason other than a lack of memory.
-fn installation_fix(reason: &str) -> &'static str {
-    if reason.contains("`cuda` feature") {
-        BUILD_WITH_CUDA
-    } else if reason.contains("has no code for") {
-        match architecture(reason) {
-            Some(..OLDEST_ARCHITECTURE) => {
-                "use a Turing GPU (sm_75, like the RTX 2080 Ti) or a later one; no build runs on this one"
-            }
-            _ => "build without CUZK_CUDA_ARCH, or with this GPU's architecture in it; sm_120 needs CUDA 12.8",
+fn device_fix(limits: MemoryLimits, reason: &GpuProblem) -> String {
+    let fix = match reason {
+        GpuProblem::TooLittleMemory(_) => return limits.opening_remedy(),
+        GpuProblem::NotBuilt => "build where nvcc of CUDA 12 or 13 is installed, with `--features cuda`",
+        GpuProblem::NoCode { architecture: ..OLDEST_ARCHITECTURE, .. } => {
+            "use a Turing GPU (sm_75, like the RTX 2080 Ti) or a later one; no build runs on this one"
         }
-    } else if reason.contains("there are") {
-        "name GPUs that exist in gpus.devices, and check CUDA_VISIBLE_DEVICES"
-    } else {
-        "install NVIDIA's driver, 525 or later for a build with CUDA 12 and 580 or later for one with \
-         CUDA 13, and give a container the GPU; `nvidia-smi` must list it"
-    }
-}
-
-/// The GPU's own architecture in a description like "Tesla V100 (sm_70, 16 GiB, …)".
-fn architecture(description: &str) -> Option<u32> {
-    let (_, rest) = description.split_once("(sm_")?;
-    rest.split(',').next()?.parse().ok()
+        GpuProblem::NoCode { .. } => {
+            "build without CUZK_CUDA_ARCH, or with this GPU's architecture in it; sm_120 needs CUDA 12.8"
+        }
+        GpuProblem::Absent { .. } => "name GPUs that exist in gpus.devices, and check CUDA_VISIBLE_DEVICES",
+        _ => INSTALL_DRIVER,
+    };
+    fix.into()
 }
 
 #[cfg(test)]
@@ -194,14 +192,14 @@ mod tests {
 
     #[test]
     fn a_rebuild_is_advised_only_where_it_can_work() {
-        let no_code = |architecture| {
-            installation_fix(&format!(
-                "this build has no code for a GPU (sm_{architecture}, 11 GiB, driver for CUDA 12.0; built for sm_90)"
-            ))
+        let fix = |reason| device_fix(MemoryLimits::default(), &reason);
+        let no_code = |architecture| GpuProblem::NoCode {
+            description: "a GPU".into(),
+            architecture,
         };
-        assert!(no_code(70).contains("no build runs on this one"));
-        assert!(no_code(75).starts_with("build without CUZK_CUDA_ARCH"));
-        let old_driver = "CUDA driver version is insufficient for CUDA runtime version";
-        assert!(installation_fix(old_driver).contains("525 or later for a build with CUDA 12"));
+        assert!(fix(no_code(70)).contains("no build runs on this one"));
+        assert!(fix(no_code(75)).starts_with("build without CUZK_CUDA_ARCH"));
+        let old_driver = GpuProblem::Driver("CUDA driver version is insufficient".into());
+        assert!(fix(old_driver).contains("525 or later for a build with CUDA 12"));
     }
 }

@@ -39,10 +39,10 @@ pub struct JobTable {
     memory: MemoryLimits,
     monitor: Arc<Monitor>,
     failures: Arc<CircuitFailures>,
-    state: Mutex<State>,
+    state: Mutex<Entries>,
 }
 
-struct State {
+struct Entries {
     limits: Limits,
     running: HashMap<String, (Arc<Job>, QueueSlot)>,
     /// For each [`Class`], the places that are kept for calls that are being uploaded.
@@ -51,7 +51,7 @@ struct State {
     finished: VecDeque<(Instant, Arc<Job>)>,
 }
 
-impl State {
+impl Entries {
     fn has_free_place(&self, class: Class) -> bool {
         let jobs = self
             .running
@@ -86,7 +86,7 @@ impl JobTable {
             memory,
             monitor,
             failures,
-            state: Mutex::new(State {
+            state: Mutex::new(Entries {
                 limits,
                 running: HashMap::new(),
                 reserved: [0; 3],
@@ -200,7 +200,7 @@ impl JobTable {
     /// Publishes a job's result and frees its slot in the queue. Only a job's first result counts.
     fn end(
         &self,
-        state: &mut State,
+        state: &mut Entries,
         job: &Arc<Job>,
         mut response: AwaitProofResponse,
         at_fault: Option<AtFault>,
@@ -235,7 +235,7 @@ impl JobTable {
 
     fn end_as_cancelled(
         &self,
-        state: &mut State,
+        state: &mut Entries,
         job: &Arc<Job>,
         reason: String,
         at_fault: AtFault,
@@ -244,8 +244,8 @@ impl JobTable {
         self.end(state, job, response, Some(at_fault), false);
     }
 
-    fn forget_old_results(state: &mut State) {
-        let State {
+    fn forget_old_results(state: &mut Entries) {
+        let Entries {
             finished, limits, ..
         } = state;
         let expired = finished.partition_point(|(ended, _)| ended.elapsed() >= limits.keep_results);
@@ -269,7 +269,7 @@ impl JobTable {
         })
     }
 
-    fn find(&self, state: &mut State, id: &str) -> Result<Arc<Job>, Status> {
+    fn find(&self, state: &mut Entries, id: &str) -> Result<Arc<Job>, Status> {
         Self::forget_old_results(state);
         let running = state.running.get(id).map(|(job, _)| job);
         let mut finished = state.finished.iter().map(|(_, job)| job);

@@ -18,12 +18,12 @@ pub struct Activity {
     pub peer: Peer,
     /// Tells the connection to close, to make room for another.
     pub evicted: Notify,
-    state: Mutex<State>,
+    state: Mutex<Usage>,
     /// The uploads in progress, for each [`Class`].
     uploads: watch::Sender<[usize; 3]>,
 }
 
-struct State {
+struct Usage {
     /// The calls that keep the connection from being evicted.
     protected_calls: usize,
     /// The calls that are held or await their answers.
@@ -41,7 +41,7 @@ impl Activity {
         Self {
             peer,
             evicted: Notify::new(),
-            state: Mutex::new(State {
+            state: Mutex::new(Usage {
                 protected_calls: 0,
                 waiting_calls: 0,
                 has_called: false,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::Router;
-use cuzk_client::snapshot::{Key, Snapshot};
+use cuzk_client::snapshot::{LoadedKey, Snapshot};
 use cuzk_client::wire::monitor_server::{Monitor, MonitorServer};
 use cuzk_client::wire::proving_engine_server::{ProvingEngine, ProvingEngineServer};
 use cuzk_client::wire::srs_status::Tier;
@@ -237,7 +237,7 @@ fn status(now: &Snapshot) -> GetStatusResponse {
             current_proof_kind: current.map(|span| span.kind.clone()).unwrap_or_default(),
         }
     });
-    let key = |key: &Key| {
+    let key = |key: &LoadedKey| {
         let streams = key.host_bytes > 0 && now.devices[key.device].ordinal.is_some();
         let tier = match (key.file_bytes > 0, streams) {
             (true, _) => Tier::Cold,

@@ -9,7 +9,7 @@ use axum::middleware::from_fn_with_state;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::Router;
-use cuzk_client::snapshot::{Phase, Queue, Snapshot, Span, State as PartitionState};
+use cuzk_client::snapshot::{PartitionState, Phase, Queue, Snapshot, Span};
 use cuzk_client::wire::KINDS;
 use serde_json::{json, Map, Value};
 

@@ -136,7 +136,7 @@ impl<'a> Upload<'a> {
 /// When an upload that has been waiting for bytes since `waiting` counts as slow: once its connection
 /// has made no progress for `patience`. A stream can also hang on a busy connection, so it waits no
 /// longer than that for each of the `uploads` that take turns with it.
-fn slow_from(
+fn stall_deadline(
     activity: &Activity,
     [resumed, waiting]: [Instant; 2],
     uploads: usize,
@@ -153,7 +153,7 @@ async fn stalled(activity: &Activity, resumed: Instant, patience: Duration) {
     let mut uploads = 0;
     loop {
         uploads = activity.uploads().max(uploads);
-        let deadline = slow_from(activity, [resumed, waiting], uploads, patience);
+        let deadline = stall_deadline(activity, [resumed, waiting], uploads, patience);
         if deadline <= Instant::now() {
             return;
         }
@@ -170,7 +170,7 @@ async fn displaced(activity: &Activity, resumed: Instant, reservation: Option<&R
     loop {
         reservation.shortage().await;
         let uploads = activity.uploads();
-        if slow_from(activity, [resumed, waiting], uploads, SLOW_UPLOAD) <= Instant::now() {
+        if stall_deadline(activity, [resumed, waiting], uploads, SLOW_UPLOAD) <= Instant::now() {
             return;
         }
     }

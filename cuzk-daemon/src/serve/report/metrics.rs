@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use cuzk_client::snapshot::{
-    Derivation, DerivationState, Device, Key, KeyFiles, Phase, Queue, Snapshot,
+    Derivation, DerivationState, Device, KeyFiles, LoadedKey, Phase, Queue, Snapshot,
 };
 use cuzk_client::wire::KINDS;
 use cuzk_core::Stage;
@@ -159,7 +159,7 @@ impl Scrape {
         )
     }
 
-    fn keys(&self, keys: &[Key]) -> Result<()> {
+    fn keys(&self, keys: &[LoadedKey]) -> Result<()> {
         // While the daemon switches to a derived key, a circuit has two keys on one device.
         let mut places = BTreeMap::<_, f64>::new();
         let mut forms = Vec::new();

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use cuzk_client::history::{Outcome, Record};
 use cuzk_client::snapshot::{
-    self, Derivation, KeyFiles, Partition, Phase, Process, Queue, Snapshot, Span, State,
+    self, Derivation, KeyFiles, Partition, Phase, Process, Queue, Snapshot, Span,
 };
 use cuzk_client::wire::{index, kind_named, KINDS};
 use cuzk_core::filecoin::Request;
@@ -177,9 +177,9 @@ impl Monitor {
             });
         let skipped = (status.skipped_devices.into_iter()).map(|gpu| snapshot::SkippedDevice {
             ordinal: gpu.ordinal,
-            reason: gpu.reason,
+            reason: gpu.reason.to_string(),
         });
-        let keys = status.keys.into_iter().map(|key| snapshot::Key {
+        let keys = status.keys.into_iter().map(|key| snapshot::LoadedKey {
             circuit: key.name,
             form: key.form.to_string(),
             device: key.device,
@@ -254,12 +254,12 @@ fn view(info: &JobInfo, job: &JobStatus, start: Instant) -> snapshot::Job {
         Partition {
             index,
             state: match status.state {
-                PartitionState::Pending => State::Pending,
-                PartitionState::Witness => State::Synthesizing,
-                PartitionState::WaitingForDevice => State::SynthDone,
-                PartitionState::OnDevice => State::Gpu,
-                PartitionState::Done => State::Done,
-                PartitionState::Failed => State::Failed,
+                PartitionState::Pending => snapshot::PartitionState::Pending,
+                PartitionState::Witness => snapshot::PartitionState::Synthesizing,
+                PartitionState::WaitingForDevice => snapshot::PartitionState::SynthDone,
+                PartitionState::OnDevice => snapshot::PartitionState::Gpu,
+                PartitionState::Done => snapshot::PartitionState::Done,
+                PartitionState::Failed => snapshot::PartitionState::Failed,
             },
             synth_ms: status.witness_time.map(milliseconds),
             gpu_ms: status.device_time.map(milliseconds),

@@ -7,7 +7,7 @@
 use super::admission::{in_order_of_names, Gpu};
 use super::inputs::{Demand, PlannedKey};
 use crate::plan::dimensions::ByQuery;
-use crate::plan::footprint::{KeyLayout, USUAL_BATCH};
+use crate::plan::footprint::KeyLayout;
 use crate::Query;
 
 /// A key below this size goes to the GPU before any chunk of a larger one. That costs the larger one
@@ -31,7 +31,7 @@ pub(super) struct Holdings(Vec<ByQuery<usize>>);
 /// How often a query is read for each partition.
 fn reads_per_partition(key: &PlannedKey, query: Query) -> f64 {
     match query != Query::H && key.dimensions.has_sparse_witnesses() {
-        true => 1.0 / USUAL_BATCH as f64,
+        true => 1.0 / key.dimensions.usual_batch as f64,
         false => 1.0,
     }
 }

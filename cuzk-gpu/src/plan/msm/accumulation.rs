@@ -1,15 +1,17 @@
 //! How sorted entries are added to their buckets, and what that costs.
 //!
-//! Costs are counted in mixed additions, and were fitted to measurements on an H200. The launch shapes
-//! are those of `cuda-src/arith/curve.cuh` and `kernels/run_sums.cuh`.
+//! Costs are counted in mixed additions, and were fitted to measurements on an H200.
+
+use cuzk_ffi::geometry::{
+    G1_POINT_BLOCKS, G2_POINT_BLOCKS, LONGEST_RUN, PASTA_POINT_BLOCKS, POINT_THREADS,
+    PREFETCHED_COORDINATES, PREFETCHED_INDICES, SHORTEST_RUN,
+};
 
 use crate::plan::limits::DeviceLimits;
 
-pub(super) const POINT_THREADS: usize = 128;
 pub(super) const MOST_WAVES: usize = 8;
 pub(super) const SHORTEST_SEGMENT: usize = 8;
-pub(super) const LONGEST_RUN: usize = 32;
-const RUN_LENGTHS: [usize; 4] = [4, 8, 16, LONGEST_RUN];
+const RUN_LENGTHS: [usize; 4] = [SHORTEST_RUN, 8, 16, LONGEST_RUN];
 
 /// An addition in a run, and one that merges or weights buckets.
 pub(super) const RUN_ADDITION_COST: f64 = 0.56;
@@ -66,14 +68,15 @@ pub(crate) struct LaunchShape {
 impl LaunchShape {
     pub(super) fn new(limits: DeviceLimits, coordinate_bytes: usize) -> Self {
         let blocks = match coordinate_bytes {
-            ..=32 => 4,
-            33..=48 => 3,
-            _ => 2,
+            ..=32 => PASTA_POINT_BLOCKS,
+            33..=48 => G1_POINT_BLOCKS,
+            _ => G2_POINT_BLOCKS,
         };
         // In G2 a numerator keeps a norm too.
         let numerator_bytes = coordinate_bytes + if coordinate_bytes > 48 { 48 } else { 0 };
-        // In shared memory, each thread needs that, five coordinates and three indices.
-        let warp_bytes = 32 * (numerator_bytes + 5 * coordinate_bytes + 3 * size_of::<u32>());
+        let prefetched_bytes =
+            PREFETCHED_COORDINATES * coordinate_bytes + PREFETCHED_INDICES * size_of::<u32>();
+        let warp_bytes = 32 * (numerator_bytes + prefetched_bytes);
         Self {
             multiprocessors: limits.multiprocessors,
             numerator_bytes,

@@ -12,8 +12,13 @@ mod windows;
 
 use std::ops::Range;
 
-use self::accumulation::{Accumulation, BatchSize, LaunchShape, POINT_THREADS};
-use self::windows::{Windows, SCALAR_BITS};
+use cuzk_ffi::geometry::{
+    LARGE_SORT_TILE_THREADS, POINT_THREADS, RUN_BASE_BITS, SCALAR_BITS, SMALL_SORT_TILE_THREADS,
+    SORT_BINS, SORT_ENTRIES,
+};
+
+use self::accumulation::{Accumulation, BatchSize, LaunchShape};
+use self::windows::Windows;
 use super::limits::DeviceLimits;
 
 /// The counting sort cannot take wider windows. They would save little, and triple the buckets.
@@ -26,14 +31,14 @@ pub(crate) const MOST_PARTIAL_SUMS: usize = SCALAR_BITS + MOST_WINDOWS;
 
 const STRIP_WAVES: usize = 4;
 const SHORTEST_STRIP: usize = 8;
-/// Runs keep two flags in a base's index.
-const MOST_RUN_BASES: usize = (1 << 30) - 1;
+const MOST_RUN_BASES: usize = (1 << RUN_BASE_BITS) - 1;
 /// The kernels count entries in 31 bits, and runs reach beyond the last.
 const MOST_BATCH_ENTRIES: usize = 1 << 30;
 
 /// The shared memory of `kernels/counting_sort.cuh`: for a thread's entries, and for a block's bins.
-const SORT_BYTES_PER_THREAD: usize = 128;
-const SORT_BIN_BYTES: usize = 17 << 10;
+/// An entry and a bin each take two words, and a scan over the bins takes less than 1 KiB.
+const SORT_BYTES_PER_THREAD: usize = SORT_ENTRIES * size_of::<[u32; 2]>();
+const SORT_BIN_BYTES: usize = SORT_BINS * size_of::<[u32; 2]>() + (1 << 10);
 /// With this many entries a bucket, that sort's counters fit in the radix sort's scratch memory.
 const LEAST_COUNTED_ENTRIES: usize = 16;
 
@@ -201,7 +206,9 @@ impl MsmPlan {
         let fits = |&threads: &usize| {
             threads * SORT_BYTES_PER_THREAD + SORT_BIN_BYTES <= self.limits.shared_bytes
         };
-        let threads = [1024, 512].into_iter().find(fits);
+        let threads = [LARGE_SORT_TILE_THREADS, SMALL_SORT_TILE_THREADS]
+            .into_iter()
+            .find(fits);
         threads
             .filter(|_| self.demand.witnesses == 0 && has_full_buckets)
             .unwrap_or(0)

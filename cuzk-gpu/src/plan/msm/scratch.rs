@@ -1,12 +1,14 @@
 //! Lays out the scratch memory of an MSM.
 
-use super::accumulation::{LONGEST_RUN, MOST_WAVES, SHORTEST_SEGMENT};
+use cuzk_ffi::geometry::{LONGEST_RUN, MOST_MERGE_LEVELS};
+
+use super::accumulation::{MOST_WAVES, SHORTEST_SEGMENT};
 use super::{MsmDemand, MsmPlan};
 use crate::plan::arena::{aligned, Region};
 
 const WORD: usize = size_of::<u32>();
 /// The listed terms, the live runs, and the merges of each level.
-const COUNTERS: usize = 2 + 32;
+const COUNTERS: usize = 2 + MOST_MERGE_LEVELS;
 
 /// The parts of an MSM's scratch memory, with offsets from its start. `cuzk_ffi::MsmLayout` says what
 /// each holds.

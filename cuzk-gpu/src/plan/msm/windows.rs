@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-/// The bits of a recoded scalar.
-pub(super) const SCALAR_BITS: usize = 255;
+use cuzk_ffi::geometry::SCALAR_BITS;
 
 /// Cuts a scalar into windows whose widths differ by at most one, as `kernels/windows.cuh` does.
 #[derive(Clone, Copy, Debug)]

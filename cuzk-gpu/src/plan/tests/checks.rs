@@ -1,5 +1,7 @@
 //! What must hold for every plan.
 
+use cuzk_ffi::geometry::SORT_ENTRIES;
+
 use crate::plan::arena::ArenaLayout;
 use crate::plan::dimensions::WideValues;
 use crate::plan::footprint::most_spill_bytes;
@@ -167,7 +169,8 @@ fn check_msm(msm: &MsmPlan, region: Region) {
             if how.sort_threads > 0 {
                 // A word for each bucket, and five for each group of at least eight and for each tile.
                 let buckets = msm.windows.buckets(windows.clone());
-                let words = buckets + 5 * (buckets / 8 + entries / (16 * how.sort_threads));
+                let words =
+                    buckets + 5 * (buckets / 8 + entries / (SORT_ENTRIES * how.sort_threads));
                 assert!(
                     msm.has_affine_buckets()
                         && msm.demand.witnesses == 0

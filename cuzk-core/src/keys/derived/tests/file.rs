@@ -14,6 +14,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::circuits::{random_reference, RandomCircuit};
 use super::keys::Keys;
+use crate::keys::derived::checkpoints::{Checkpoint, WorkDirectory};
 use crate::keys::derived::header::Header;
 use crate::keys::KeyFile;
 use crate::test_circuit::Squares;
@@ -48,14 +49,12 @@ fn keys_of(shape: KeyShape) -> Keys {
     Keys::new(shape, reference)
 }
 
-/// The digest covers the header, both digests in it, the reference, and two blocks of each section.
-/// If it changes, the files that users have derived no longer open.
-#[test]
-fn version_1_keeps_its_bytes() {
-    let mut keys = keys_of(squares_shape(1));
+/// A stock key and a reference that are the same in every run.
+fn fixed_keys(rounds: usize) -> Keys {
+    let mut keys = keys_of(squares_shape(rounds));
     let [alpha, beta, gamma, delta, tau] = [2, 3, 5, 7, 11].map(Scalar::from);
     let (g1, g2) = (G1Projective::generator(), G2Projective::generator());
-    let circuit = Squares::new(0, 1);
+    let circuit = Squares::new(0, rounds);
     let stock = generate_parameters::<Bls12, _>(circuit, g1, g2, alpha, beta, gamma, delta, tau);
     let mut bytes = Vec::new();
     stock.unwrap().write(&mut bytes).unwrap();
@@ -63,6 +62,14 @@ fn version_1_keeps_its_bytes() {
     keys.stock = Arc::new(KeyFile::open(&keys.path("fixed")).unwrap());
     let mut values = (-1..=2).cycle();
     keys.reference = Reference::from_fn(keys.shape.circuit(), || values.next().unwrap());
+    keys
+}
+
+/// The digest covers the header, both digests in it, the reference, and two blocks of each section.
+/// If it changes, the files that users have derived no longer open.
+#[test]
+fn version_1_keeps_its_bytes() {
+    let keys = fixed_keys(1);
     let derivation = keys.derivation();
     let check = |key| crate::keys::derived::agrees_with_stock_key(&derivation, &key);
     derivation.write(&keys.path("derived"), check).unwrap();
@@ -76,6 +83,35 @@ fn version_1_keeps_its_bytes() {
     assert!(problem_of(&keys, &bytes).is_none());
     let opened = keys.open(&keys.path("derived")).unwrap();
     assert_eq!(opened.shape().reference(), Some(&keys.reference));
+}
+
+/// The files were written by the release e0f3fc0.
+#[test]
+fn a_derivation_resumes_from_checkpoints_of_version_1() {
+    let keys = fixed_keys(0);
+    let output = keys.path("derived");
+    let header = Header::new(&keys.stock, &keys.shape, &keys.reference).unwrap();
+    let work = WorkDirectory::open(&output, &header, &keys.token).unwrap();
+    for (checkpoint, name, bytes) in [
+        (
+            Checkpoint::G,
+            "g",
+            &include_bytes!("version-1/g.checkpoint")[..],
+        ),
+        (
+            Checkpoint::L(2),
+            "l-2",
+            include_bytes!("version-1/l-2.checkpoint"),
+        ),
+    ] {
+        fs::write(work.path().join(name).with_extension("checkpoint"), bytes).unwrap();
+        assert!(work.load(checkpoint).unwrap().is_some(), "{name}");
+    }
+    drop(work);
+
+    let derivation = keys.derivation();
+    let check = |key| crate::keys::derived::agrees_with_stock_key(&derivation, &key);
+    derivation.write(&output, check).unwrap();
 }
 
 #[test]

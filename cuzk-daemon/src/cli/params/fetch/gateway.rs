@@ -99,7 +99,7 @@ impl Gateway {
                     body: None,
                 })
             }
-            status if may_pass(status) => {
+            status if is_transient(status) => {
                 let cause = format!("the gateway answered {status}");
                 return Err(FetchError::Interrupted(cause));
             }
@@ -155,7 +155,7 @@ fn parse_content_range(value: &str) -> (Option<u64>, Option<u64>) {
 }
 
 /// Whether the same request may succeed later.
-fn may_pass(status: StatusCode) -> bool {
+fn is_transient(status: StatusCode) -> bool {
     status.is_server_error()
         || matches!(
             status,

@@ -1,6 +1,5 @@
 //! Filecoin's list of official key files, and the digest by which it knows them.
 
-use blake2b_simd::State;
 use bytesize::ByteSize;
 use cuzk_filecoin::KeyFile;
 use storage_proofs_core::parameter_cache::{PARAMETERS, SRS_PARAMETERS};
@@ -15,7 +14,7 @@ pub struct ManifestEntry {
     pub name: String,
     /// The file's IPFS content identifier.
     pub cid: String,
-    /// As [`manifest_digest`] writes it.
+    /// As [`KeyFile::digest_of`] writes it.
     pub digest: String,
     /// A length that the official file is sure not to exceed.
     pub most_bytes: u64,
@@ -36,9 +35,4 @@ impl ManifestEntry {
             digest: listed.digest.clone(),
         })
     }
-}
-
-/// BLAKE2b-512 of the bytes so far, cut to 32 hexadecimal digits.
-pub fn manifest_digest(hasher: &State) -> String {
-    hasher.finalize().to_hex()[..32].into()
 }

@@ -13,7 +13,6 @@ use rustix::fs::OFlags;
 use tempfile::TempPath;
 
 use super::error::FetchError;
-use super::manifest::manifest_digest;
 
 const BYTES_PER_READ: usize = 1 << 22;
 
@@ -43,7 +42,7 @@ impl Hashed {
     }
 
     pub fn digest(&self) -> String {
-        manifest_digest(&self.hasher)
+        cuzk_filecoin::KeyFile::digest_of(self.hasher.finalize())
     }
 }
 

@@ -10,7 +10,6 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::download::FRUITLESS_ATTEMPTS;
-use super::manifest::manifest_digest;
 use super::*;
 
 const LENGTH: usize = 100_000;
@@ -101,7 +100,7 @@ impl Setup {
             name: "key.params".into(),
             cid: "Qm1".into(),
             most_bytes: LENGTH as u64,
-            digest: manifest_digest(blake2b_simd::State::new().update(&content())),
+            digest: cuzk_filecoin::KeyFile::digest_of(blake2b_simd::blake2b(&content())),
         };
         downloader.download(&entry, "key").await
     }

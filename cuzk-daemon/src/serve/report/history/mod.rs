@@ -18,9 +18,9 @@ use parking_lot::Mutex;
 use self::file::{HistoryError, HistoryFile};
 use crate::serve::jobs::class::Class;
 
-/// The most records that each group keeps, and the most bytes that they take in the file.
-const GROUP_RECORDS: usize = 500;
-const GROUP_BYTES: usize = 512 << 10;
+/// The most records that each category keeps, and the most bytes that they take in the file.
+const CATEGORY_RECORDS: usize = 500;
+const CATEGORY_BYTES: usize = 512 << 10;
 const MAX_REQUEST_ID_CHARS: usize = 200;
 const MAX_CAUSE_CHARS: usize = 1000;
 /// The lines that may wait for a slow disk.
@@ -56,14 +56,14 @@ struct Records {
     running: BTreeMap<u64, Record>,
     /// Sealing and PoSt, each with what went well and what did not. They are bounded separately, so
     /// that a flood of refused PoReps does not push out the PoSt that failed last night.
-    groups: [Group; 4],
+    categories: [Category; 4],
     /// Whether the file lacks a record, because the disk was too slow or refused it.
     is_file_behind: bool,
 }
 
 /// Records that have ended, oldest first, each with its bytes in the file.
 #[derive(Default)]
-struct Group {
+struct Category {
     records: VecDeque<(Record, usize)>,
     bytes: usize,
 }
@@ -78,11 +78,12 @@ impl Records {
         self.running.remove(&record.number);
         let kind = record.kind.as_deref().and_then(wire::kind_named);
         let is_post = Class::of(kind) != Class::Sealing;
-        let group = &mut self.groups[2 * usize::from(is_post) + usize::from(record.went_wrong())];
-        group.bytes += bytes;
-        group.records.push_back((record, bytes));
-        while group.records.len() > GROUP_RECORDS || group.bytes > GROUP_BYTES {
-            group.bytes -= group.records.pop_front().map_or(0, |(_, bytes)| bytes);
+        let category =
+            &mut self.categories[2 * usize::from(is_post) + usize::from(record.went_wrong())];
+        category.bytes += bytes;
+        category.records.push_back((record, bytes));
+        while category.records.len() > CATEGORY_RECORDS || category.bytes > CATEGORY_BYTES {
+            category.bytes -= category.records.pop_front().map_or(0, |(_, bytes)| bytes);
         }
     }
 
@@ -93,10 +94,10 @@ impl Records {
         }
     }
 
-    /// The newest `count` that have ended of each group.
+    /// The newest `count` that have ended of each category.
     fn ended(&self, count: usize) -> impl Iterator<Item = &Record> {
-        let groups = self.groups.iter();
-        let newest = groups.flat_map(move |group| group.records.iter().rev().take(count));
+        let categories = self.categories.iter();
+        let newest = categories.flat_map(move |category| category.records.iter().rev().take(count));
         newest.map(|(record, _)| record)
     }
 
@@ -152,7 +153,7 @@ impl History {
         self.records.lock().all()
     }
 
-    /// The newest `count` of each group of records that have ended, oldest first.
+    /// The newest `count` of each category of records that have ended, oldest first.
     pub fn recent(&self, count: usize) -> Vec<Record> {
         in_order(self.records.lock().ended(count))
     }
@@ -202,7 +203,7 @@ fn keep_in_file(path: &Path, records: Arc<Mutex<Records>>) -> Result<Writer, His
             });
             let mut records = records.lock();
             let own = records.all();
-            records.groups = Default::default();
+            records.categories = Default::default();
             records.insert_saved(ended.chain(own));
         }
         write_lines(file, &records, &lines);
