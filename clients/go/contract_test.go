@@ -18,6 +18,9 @@ const (
 
 	commit2Task = "seal/v0/commit/2"
 	updateTask  = "seal/v0/provereplicaupdate/2"
+
+	windowPostTask  = "post/v0/windowproof"
+	winningPostTask = "post/v0/winningproof"
 )
 
 type sealType int64
@@ -30,6 +33,31 @@ type sectorID struct{ Miner, Number uint64 }
 type sectorRef struct {
 	ID        sectorID
 	ProofType sealType
+}
+
+type postType int64
+
+const (
+	winningPostType2KiB postType = 0
+	windowPostType2KiB  postType = 10
+)
+
+type sectorChallenge struct {
+	SealProof    sealType
+	SectorNumber uint64
+	SealedCID    cid.Cid
+	Challenge    []uint64
+	Update       bool
+}
+
+type postProof struct {
+	PoStProof  postType
+	ProofBytes []byte
+}
+
+type windowPostResult struct {
+	PoStProofs postProof
+	Skipped    []sectorID
 }
 
 type callID struct {
@@ -80,6 +108,8 @@ type workerClient struct {
 	Info                func(context.Context) (workerInfo, error)
 	SealCommit2         func(context.Context, sectorRef, []byte) (callID, error)
 	ProveReplicaUpdate2 func(context.Context, sectorRef, cid.Cid, cid.Cid, cid.Cid, [][]byte) (callID, error)
+	GenerateWindowPoSt  func(context.Context, postType, uint64, []sectorChallenge, int, []byte) (windowPostResult, error)
+	GenerateWinningPoSt func(context.Context, postType, uint64, []sectorChallenge, []byte) ([]postProof, error)
 }
 
 func dial(url, token string) (*workerClient, jsonrpc.ClientCloser, error) {

@@ -20,6 +20,8 @@ const (
 	workerToken = "worker.secret.token"
 	minerToken  = "miner.secret.token"
 	readerToken = "reader.secret.token"
+
+	minerNumber = 1000
 )
 
 type result struct {
@@ -41,6 +43,7 @@ type miner struct {
 	// beforeVerifying, if it is set, is called at the start of each AuthVerify.
 	beforeVerifying atomic.Pointer[func()]
 	scheduler       atomic.Pointer[scheduler]
+	storage         atomic.Pointer[storage]
 	registrations   chan string
 	results         chan result
 }
@@ -63,6 +66,7 @@ func (m *miner) listen(t *testing.T) {
 	rpc.Register("Filecoin", m)
 	routes := http.NewServeMux()
 	routes.Handle("/rpc/v0", &auth.Handler{Verify: m.AuthVerify, Next: rpc.ServeHTTP})
+	routes.Handle("POST /{state}/remote/vanilla/single", &auth.Handler{Verify: m.AuthVerify, Next: m.serveVanillaProof})
 	server := &http.Server{Handler: routes}
 	m.server = server
 	go func() { _ = server.Serve(listener) }()
@@ -104,6 +108,10 @@ func (m *miner) Session(context.Context) (uuid.UUID, error) {
 
 func (m *miner) ActorAddress(context.Context) (string, error) {
 	return "f01000", nil
+}
+
+func (m *miner) ActorSectorSize(context.Context, string) (uint64, error) {
+	return 2 << 10, nil
 }
 
 // WorkerConnect calls the worker before it answers, as the real one does.

@@ -52,6 +52,16 @@ func cuzk(t *testing.T, arguments ...string) *exec.Cmd {
 	return command
 }
 
+// withKeys gives a command another key directory.
+func withKeys(command *exec.Cmd, directory string) *exec.Cmd {
+	for index, argument := range command.Args {
+		if argument == os.Getenv("CUZK_TEST_KEYS") {
+			command.Args[index] = directory
+		}
+	}
+	return command
+}
+
 func succeed(t *testing.T, command *exec.Cmd) {
 	t.Helper()
 	if output, err := command.CombinedOutput(); err != nil {

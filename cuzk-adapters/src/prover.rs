@@ -8,7 +8,7 @@ use cuzk_client::at_fault::AtFault;
 use cuzk_client::client::{Client, ClientError};
 use cuzk_client::wire::proving_engine_client::ProvingEngineClient;
 use cuzk_client::wire::GetStatusRequest;
-use cuzk_core::filecoin::Request;
+use cuzk_core::filecoin::{CircuitId, Request};
 use tokio::sync::Mutex;
 
 use crate::backoff::Backoff;
@@ -62,7 +62,7 @@ impl Prover {
                 Err(error) => error,
             };
             match error.at_fault() {
-                AtFault::Request => return Err(BadTask::new(error).into()),
+                AtFault::Request => return Err(BadTask::from(error).into()),
                 AtFault::Moment => while_unavailable.pause(error).await,
                 AtFault::Machine => while_failing.pause(error).await,
             }
@@ -72,6 +72,13 @@ impl Prover {
     async fn wait_for_turn_to_resend(&self) {
         let _turn = self.resending.lock().await;
         tokio::time::sleep(RESEND_SPACING).await;
+    }
+
+    pub async fn can_prove(&self, circuit: CircuitId) -> Result<bool, ClientError> {
+        Client::connect(&self.address)
+            .await?
+            .can_prove(circuit)
+            .await
     }
 
     /// The names of the daemon's devices.

@@ -2,9 +2,11 @@
 
 use std::fmt::Display;
 
+use cuzk_client::client::ClientError;
 use cuzk_client::wire::MAX_MESSAGE_BYTES;
 use cuzk_core::filecoin::{Kind, Request};
 use cuzk_filecoin::untrusted::{from_json, one_line, List};
+use cuzk_filecoin::{porep_request, Phase1Text};
 use serde::Deserialize;
 
 /// The most bytes of one task as its caller sends it. A 64 GiB non-interactive PoRep fits.
@@ -12,12 +14,29 @@ pub const MAX_TASK_BYTES: usize = Request::MAX_JSON_BYTES;
 
 /// Why a task can never be proved.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct BadTask(String);
+#[error("{reason}")]
+pub struct BadTask {
+    reason: String,
+    /// The sectors of a PoSt that the daemon has named.
+    pub bad_sectors: Vec<u64>,
+}
 
 impl BadTask {
     pub fn new(reason: impl Display) -> Self {
-        Self(one_line(reason))
+        Self {
+            reason: one_line(reason),
+            bad_sectors: Vec::new(),
+        }
+    }
+}
+
+impl From<ClientError> for BadTask {
+    fn from(error: ClientError) -> Self {
+        let mut task = Self::new(&error);
+        if let ClientError::BadSectors(_, numbers) = error {
+            task.bad_sectors = numbers;
+        }
+        task
     }
 }
 
@@ -33,24 +52,13 @@ pub fn unreadable(reason: impl Display) -> BadTask {
     BadTask::new(format_args!("cannot read the task: {reason}"))
 }
 
-/// A PoRep request. `write_phase1` appends the output of commit phase 1 as a JSON string of base64,
-/// so that a value of 50 MB is written once, into its final place.
 pub fn porep(
     seal_type: u64,
     miner: u64,
     sector: u64,
-    write_phase1: impl FnOnce(&mut String),
+    phase1: Phase1Text<'_>,
 ) -> Result<Request, BadTask> {
-    let mut request = Request::new(Kind::PoRep, seal_type);
-    let size = request.circuit().map_err(BadTask::new)?.sector_size();
-    let mut envelope = format!(r#"{{"SectorNum":{sector},"Phase1Out":"#);
-    write_phase1(&mut envelope);
-    envelope.push_str(&format!(r#","SectorSize":{size}}}"#));
-    request.sector_size = size;
-    request.miner_id = miner;
-    request.sector_number = sector;
-    request.vanilla_proof = envelope.into_bytes();
-    within_message_limit(request)
+    within_message_limit(porep_request(seal_type, miner, sector, phase1).map_err(BadTask::new)?)
 }
 
 /// A SnapDeals request. The commitments are the old CommR, the new CommR and the new CommD.

@@ -3,9 +3,12 @@
 use std::error::Error;
 use std::time::Duration;
 
-use cuzk_core::filecoin::Request;
+use cuzk_core::filecoin::{CircuitId, Request};
 use cuzk_core::KeyForm;
 use tonic::transport::{Channel, Endpoint};
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_client::HealthClient;
+use tonic_health::pb::HealthCheckRequest;
 
 use crate::address::Address;
 use crate::at_fault::AtFault;
@@ -41,6 +44,9 @@ pub enum ClientError {
     /// The job did not complete.
     #[error("the job ended as {}: {:?}", .0.as_str_name(), .1)]
     Job(Status, String, AtFault),
+    /// A PoSt has failed for these sectors.
+    #[error("the job ended as FAILED: {0:?}")]
+    BadSectors(String, Vec<u64>),
     /// The snapshot or the history is not of a kind that this release reads.
     #[error("cannot read the daemon's report: {0}")]
     Snapshot(#[from] serde_json::Error),
@@ -53,6 +59,7 @@ impl ClientError {
             Self::Unreachable(..) | Self::Unread => AtFault::Moment,
             Self::Call(status) => AtFault::of_status(status),
             Self::Job(.., at_fault) => *at_fault,
+            Self::BadSectors(..) => AtFault::Request,
             Self::Snapshot(_) => AtFault::Machine,
         }
     }
@@ -121,6 +128,10 @@ fn with_proof(
             ),
             at_fault,
         )),
+        _ if !result.bad_sectors.is_empty() => Err(ClientError::BadSectors(
+            result.error_message,
+            result.bad_sectors,
+        )),
         (status, _) => Err(ClientError::Job(status, result.error_message, at_fault)),
     }
 }
@@ -182,6 +193,14 @@ impl Client {
         let at_fault = AtFault::read(reply.metadata());
         let result = reply.into_inner().result.unwrap_or_default();
         Ok((with_proof(result, at_fault)?, key_form))
+    }
+
+    /// Whether the daemon has the key of this PoSt, and knows of nothing that would make it fail.
+    pub async fn can_prove(&self, circuit: CircuitId) -> Result<bool, ClientError> {
+        let service = circuit.to_string();
+        let call = impatient(HealthCheckRequest { service });
+        let reply = HealthClient::new(self.0.clone()).check(call).await?;
+        Ok(reply.into_inner().status() == ServingStatus::Serving)
     }
 
     /// What the daemon is doing.

@@ -27,6 +27,7 @@ pub use circuit_id::{most_wide_values, CircuitId, Kind, UnknownCircuit};
 pub use claim::Claim;
 pub use dispatch::{partitions, sample_with_data};
 pub use error::{Fault, RequestError, StockError};
-pub use porep::SectorData;
+pub use porep::{compact, porep_request, Phase1Text, SectorData};
+pub use post::ProvedSector;
 pub use request::Request;
 pub use stock::{ConformanceError, KeyFile};

@@ -18,7 +18,7 @@ pub struct Request {
     pub registered_proof: u64,
     /// 1 to 4 for low, normal, high and critical; anything else for the kind's default.
     pub priority: u32,
-    /// PoRep: the JSON that wraps the output of commit phase 1.
+    /// PoRep: the JSON that wraps the output of commit phase 1, or that output in compact form.
     pub vanilla_proof: Vec<u8>,
     /// SnapDeals: a bincode proof per partition. PoSt: one per sector.
     pub vanilla_proofs: Vec<Vec<u8>>,

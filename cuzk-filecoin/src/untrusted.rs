@@ -120,6 +120,8 @@ impl<'de, T: Deserialize<'de>, const MAX: usize> Deserialize<'de> for List<T, MA
                     }
                     entries.push(entry);
                 }
+                // Many short lists would otherwise take several times their size on the wire.
+                entries.shrink_to_fit();
                 Ok(List(entries))
             }
         }

@@ -87,18 +87,35 @@ fn bincode_options() -> impl Options {
     bincode::options().with_fixint_encoding()
 }
 
-/// Parses entry `index` of a request's `vanilla_proofs`.
-pub(crate) fn from_bincode<T: DeserializeOwned>(index: usize, bytes: &[u8]) -> Result<T, Fault> {
+/// Parses the request's field of this name.
+pub(crate) fn from_bincode<T: DeserializeOwned>(
+    field: impl fmt::Display,
+    bytes: &[u8],
+) -> Result<T, Fault> {
     bincode_options().deserialize(bytes).map_err(|error| {
         let problem = match *error {
             bincode::ErrorKind::Io(_) => format!("cut short after {} bytes", bytes.len()),
             other => format!("not a vanilla proof of this kind: {other}"),
         };
-        Fault::new(format_args!("vanilla_proofs[{index}]"), problem)
+        Fault::new(field, problem)
     })
 }
 
+/// Parses entry `index` of a request's `vanilla_proofs`.
+pub(crate) fn entry_from_bincode<T: DeserializeOwned>(
+    index: usize,
+    bytes: &[u8],
+) -> Result<T, Fault> {
+    from_bincode(format_args!("vanilla_proofs[{index}]"), bytes)
+}
+
 pub(crate) fn to_bincode(value: &impl Serialize) -> Vec<u8> {
-    let bytes = bincode_options().serialize(value);
-    bytes.expect("our wire types have only lists of known length")
+    append_bincode(Vec::new(), value)
+}
+
+pub(crate) fn append_bincode(mut bytes: Vec<u8>, value: &impl Serialize) -> Vec<u8> {
+    const WRITABLE: &str = "our wire types have only lists of known length";
+    bytes.reserve_exact(bincode_options().serialized_size(value).expect(WRITABLE) as usize);
+    (bincode_options().serialize_into(&mut bytes, value)).expect(WRITABLE);
+    bytes
 }

@@ -14,7 +14,7 @@ fn link(codec: u64, hash: u64, commitment: &[u8]) -> Value {
 }
 
 /// The adapters do not look into vanilla proofs, so these have short ones.
-fn seeds() -> [Vec<u8>; 4] {
+fn seeds() -> [Vec<u8>; 9] {
     let [porep, snap, ..] = samples();
     let mut output: Value = serde_json::from_slice(&phase1_output(&porep)).expect("it is JSON");
     output["vanilla_proofs"] = json!({});
@@ -30,7 +30,26 @@ fn seeds() -> [Vec<u8>; 4] {
         "comm_d_new": snap.comm_d_new,
     });
     let sector = json!({ "ID": { "Miner": 100, "Number": 1 }, "ProofType": 5 });
+    let mut non_interactive = c2.clone();
+    non_interactive["c1out"]["registered_proof"] =
+        "StackedDrg2KiBV1_2_Feat_NonInteractivePoRep".into();
+    non_interactive["c1out"]["vanilla_proofs"] = json!({ "StackedDrg2KiBV1": [] });
+    let replica = json!({ "sector_id": 1, "comm_r": snap.comm_r_old, "cache_dir": "cache", "sealed_file": "sealed" });
+    let post = |proof_type| json!({ "miner_id": 100, "proof_type": proof_type, "replicas": [replica], "seed": snap.comm_r_new });
+    let challenged = json!([{
+        "SealProof": 5,
+        "SectorNumber": 1,
+        "SealedCID": link(0xf102, 0xb401, &snap.comm_r_old),
+        "Challenge": [3, 4],
+        "Update": false,
+    }]);
+    let randomness = BASE64_STANDARD.encode(&snap.comm_r_new);
     let tasks = [
+        json!({ "id": 3, "task": non_interactive }),
+        json!({ "id": 4, "task": post("StackedDrgWindow2KiBV1_2") }),
+        json!({ "id": 5, "task": post("StackedDrgWinning2KiBV1") }),
+        json!([10, 100, challenged, 0, randomness]),
+        json!([0, 100, challenged, randomness]),
         json!({ "id": 1, "task": c2 }),
         json!({ "id": 2, "task": snap_prove }),
         json!([sector, BASE64_STANDARD.encode(output.to_string())]),

@@ -5,6 +5,7 @@
 
 #[cfg(fuzzing)]
 pub mod fuzzing;
+mod post;
 mod tasks;
 
 use std::io::{self, BufRead, Read, Write};
@@ -12,13 +13,15 @@ use std::sync::Arc;
 
 use cuzk_client::address::Address;
 use rustix::event::{poll, PollFd, PollFlags};
-use serde_json::json;
+use serde_json::{json, Value};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-pub use self::tasks::{Stage, UnknownStage};
+use self::post::PostStage;
+pub use self::tasks::{SealingStage, Stage, UnknownStage};
 use crate::blocking;
+use crate::post::{PostError, PostLimits, PostProver};
 use crate::prover::Prover;
 use crate::requests::{BadTask, MAX_TASK_BYTES};
 
@@ -34,10 +37,42 @@ pub enum ProcessorError {
     Write(io::Error),
 }
 
-/// Serves the parent until standard input has ended and every request is answered.
-pub async fn run(stage: Stage, daemon: Address) -> Result<(), ProcessorError> {
+/// A read of a 64 GiB sector has this many files open: its 16 trees, and the sealed file for each.
+const DESCRIPTORS_PER_READ: usize = 32;
+
+enum Processor {
+    Sealing(SealingStage, Prover),
+    Post(PostStage),
+}
+
+impl Processor {
+    async fn output(&self, id: u64, line: Vec<u8>) -> Result<Value, PostError> {
+        match *self {
+            Self::Sealing(stage, ref prover) => {
+                let proof = prover.prove(move || stage.request(id, &line)).await?;
+                Ok(stage.output(proof))
+            }
+            Self::Post(ref stage) => stage.output(line).await,
+        }
+    }
+}
+
+/// Serves the parent until standard input has ended and every request is answered. `descriptors` is how
+/// many files it may have open.
+pub async fn run(
+    stage: Stage,
+    daemon: Address,
+    limits: PostLimits,
+    descriptors: usize,
+) -> Result<(), ProcessorError> {
     write_line(&format!("{stage} processor ready"))?;
-    let prover = Arc::new(Prover::new(daemon));
+    let processor = Arc::new(match stage {
+        Stage::Sealing(stage) => Processor::Sealing(stage, Prover::new(daemon)),
+        Stage::Post(kind) => {
+            let prover = PostProver::new(kind, daemon, limits, descriptors / DESCRIPTORS_PER_READ);
+            Processor::Post(PostStage::new(kind, prover))
+        }
+    });
     let mut lines = read_in_background();
     let mut open_requests = JoinSet::new();
     let mut parent_has_gone = watch_output();
@@ -48,7 +83,7 @@ pub async fn run(stage: Stage, daemon: Address) -> Result<(), ProcessorError> {
             }
             Some(line) = lines.recv() => {
                 let line = line.map_err(ProcessorError::Read)?;
-                open_requests.spawn(answer(prover.clone(), stage, line));
+                open_requests.spawn(answer(processor.clone(), stage, line));
             }
             Some(answered) = open_requests.join_next() => {
                 if let Ok(Some(answer)) = answered {
@@ -61,7 +96,7 @@ pub async fn run(stage: Stage, daemon: Address) -> Result<(), ProcessorError> {
 }
 
 /// The answer to a line, or `None` if it has no id to answer to.
-async fn answer(prover: Arc<Prover>, stage: Stage, line: Vec<u8>) -> Option<String> {
+async fn answer(processor: Arc<Processor>, stage: Stage, line: Vec<u8>) -> Option<String> {
     let (id, line) = blocking(move || (tasks::request_id(&line), line)).await;
     let Some(id) = id else {
         let bytes = line.len();
@@ -70,14 +105,24 @@ async fn answer(prover: Arc<Prover>, stage: Stage, line: Vec<u8>) -> Option<Stri
     };
     let span = tracing::error_span!("request", %stage, id);
     span.in_scope(|| tracing::info!(bytes = line.len(), "received"));
-    let proving = async move { prover.prove(move || stage.request(id, &line)).await };
+    let proving = async move { processor.output(id, line).await };
     // In a task of its own, so that even a panic is answered and the parent does not wait for ever.
     let outcome = tokio::spawn(proving.instrument(span.clone())).await;
     let _entered = span.enter();
-    let answer = match outcome.unwrap_or_else(|panic| Err(BadTask::new(panic))) {
-        Ok(proof) => {
-            tracing::info!("proved");
-            json!({ "id": id, "err_msg": null, "output": stage.output(proof) })
+    let answer = match outcome.unwrap_or_else(|panic| Err(BadTask::new(panic).into())) {
+        Ok(output) => {
+            let has_faults = output["faults"]
+                .as_array()
+                .is_some_and(|faults| !faults.is_empty());
+            tracing::info!(
+                "{}",
+                if has_faults {
+                    "reported faults"
+                } else {
+                    "proved"
+                }
+            );
+            json!({ "id": id, "err_msg": null, "output": output })
         }
         Err(error) => {
             tracing::warn!(error = ?error.to_string(), "failed");

@@ -1,10 +1,10 @@
-//! The tasks of each stage, and their outputs.
+//! The stages, the envelope of a task, and the tasks and outputs of sealing.
 
 use std::fmt;
 use std::str::FromStr;
 
-use base64::prelude::{Engine, BASE64_STANDARD};
-use cuzk_core::filecoin::Request;
+use cuzk_core::filecoin::{Kind, Request};
+use cuzk_filecoin::Phase1Text;
 use filecoin_proofs_api::{RegisteredSealProof, RegisteredUpdateProof};
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -15,48 +15,54 @@ use crate::requests::{self, read, unreadable, BadTask, PartitionProofs, MAX_TASK
 
 /// What a processor proves. Nothing in a request names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Stage {
-    /// `c2`: a PoRep, interactive or not.
+    /// `c2` or `snap_prove`.
+    Sealing(SealingStage),
+    /// `window_post` or `winning_post`.
+    Post(Kind),
+}
+
+/// A stage whose tasks bring their vanilla proofs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SealingStage {
+    /// A PoRep, interactive or not.
     C2,
-    /// `snap_prove`: a SnapDeals update.
+    /// A SnapDeals update.
     SnapProve,
 }
 
+const STAGES: [(&str, Stage); 4] = [
+    ("c2", Stage::Sealing(SealingStage::C2)),
+    ("snap_prove", Stage::Sealing(SealingStage::SnapProve)),
+    ("window_post", Stage::Post(Kind::WindowPoSt)),
+    ("winning_post", Stage::Post(Kind::WinningPoSt)),
+];
+
 /// Text that names no [`Stage`].
 #[derive(Debug, thiserror::Error)]
-#[error("cuzk serves the stages c2 and snap_prove")]
+#[error("cuzk serves the stages c2, snap_prove, window_post and winning_post")]
 #[non_exhaustive]
 pub struct UnknownStage;
 
 impl FromStr for Stage {
     type Err = UnknownStage;
 
-    fn from_str(name: &str) -> Result<Self, UnknownStage> {
-        [Self::C2, Self::SnapProve]
-            .into_iter()
-            .find(|stage| stage.to_string() == name)
-            .ok_or(UnknownStage)
+    fn from_str(text: &str) -> Result<Self, UnknownStage> {
+        let found = STAGES.into_iter().find(|&(name, _)| name == text);
+        found.map(|(_, stage)| stage).ok_or(UnknownStage)
     }
 }
 
 impl fmt::Display for Stage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::C2 => "c2",
-            Self::SnapProve => "snap_prove",
-        })
+        let found = STAGES.iter().find(|(_, stage)| stage == self);
+        f.write_str(found.map_or("", |&(name, _)| name))
     }
 }
 
-impl Stage {
+impl SealingStage {
     /// The daemon's request for a line from the parent.
     pub(super) fn request(self, id: u64, line: &[u8]) -> Result<Request, BadTask> {
-        if line.len() > MAX_TASK_BYTES {
-            return Err(BadTask::new(format_args!(
-                "the line has more than {MAX_TASK_BYTES} bytes"
-            )));
-        }
         let mut request = match self {
             Self::C2 => task::<C2>(line)?.into_request()?,
             Self::SnapProve => task::<SnapProve>(line)?.into_request()?,
@@ -81,10 +87,15 @@ fn without_byte_order_mark(line: &[u8]) -> &[u8] {
     line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)
 }
 
-fn task<'a, T: Deserialize<'a>>(line: &'a [u8]) -> Result<T, BadTask> {
+pub(super) fn task<'a, T: Deserialize<'a>>(line: &'a [u8]) -> Result<T, BadTask> {
     #[derive(Deserialize)]
     struct Line<T> {
         task: T,
+    }
+    if line.len() > MAX_TASK_BYTES {
+        return Err(BadTask::new(format_args!(
+            "the line has more than {MAX_TASK_BYTES} bytes"
+        )));
     }
     read(without_byte_order_mark(line)).map(|Line { task }| task)
 }
@@ -113,16 +124,12 @@ impl C2<'_> {
         }
         let output = self.c1out.get();
         let seal: RegisteredSealProof = read_up_to_field(output.as_bytes(), "registered_proof")?;
-        requests::porep(seal as u64, miner, self.sector_id, |envelope| {
-            envelope.push('"');
-            BASE64_STANDARD.encode_string(output, envelope);
-            envelope.push('"');
-        })
+        requests::porep(seal as u64, miner, self.sector_id, Phase1Text::Json(output))
     }
 }
 
 /// A miner's number as an unsigned varint, padded with zeros.
-fn prover_id(miner: u64) -> [u8; 32] {
+pub(super) fn prover_id(miner: u64) -> [u8; 32] {
     let mut buffer = unsigned_varint::encode::u64_buffer();
     let varint = unsigned_varint::encode::u64(miner, &mut buffer);
     let mut id = [0; 32];

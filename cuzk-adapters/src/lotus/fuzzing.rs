@@ -1,8 +1,9 @@
 //! The worker's parsers, for the fuzz targets.
 
-use cuzk_core::filecoin::Request;
+use cuzk_core::filecoin::{Kind, Request};
 use uuid::Uuid;
 
+use super::post_tasks::PostCall;
 use super::store;
 use super::tasks::{Call, CallId, SectorId, Task};
 
@@ -17,7 +18,14 @@ pub fn requests(params: &[u8]) -> Vec<Request> {
         uuid: Uuid::nil(),
     };
     let request = |task| Call { task, id }.request(params).ok();
-    Task::ALL.into_iter().filter_map(request).collect()
+    let post = |kind| Some(PostCall::parse(kind, params).ok()?.task.request);
+    let posts = [Kind::WindowPoSt, Kind::WinningPoSt].map(post);
+    Task::ALL
+        .map(request)
+        .into_iter()
+        .chain(posts)
+        .flatten()
+        .collect()
 }
 
 /// Decodes a call's file.

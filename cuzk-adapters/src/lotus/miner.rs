@@ -9,7 +9,7 @@ use cuzk_filecoin::untrusted::{from_json, one_line, List};
 use jsonrpsee_types::error::METHOD_NOT_FOUND_CODE;
 use jsonrpsee_types::{Id, Request, Response, ResponseSuccess};
 use reqwest::header::CONTENT_TYPE;
-use reqwest::{redirect, StatusCode, Url};
+use reqwest::{redirect, RequestBuilder, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use serde::Deserialize;
 use serde_json::value::to_raw_value;
@@ -108,11 +108,10 @@ pub struct Miner {
 impl Miner {
     /// Makes a client, without connecting.
     pub fn new(info: ApiInfo) -> Result<Self, MinerError> {
-        // The tokens go to the miner's address and nowhere else.
+        // The tokens go only to the miner, and to the storage that the miner names.
         let http = reqwest::Client::builder()
             .no_proxy()
             .redirect(redirect::Policy::none())
-            .timeout(CALL_TIMEOUT)
             .build();
         let http = http.map_err(|error| unreachable(&info.url, &error))?;
         Ok(Self { info, http })
@@ -197,7 +196,50 @@ impl Miner {
         }
     }
 
-    async fn call<T: Clone + DeserializeOwned>(
+    /// The miner's number, and the position of its sector size among the five.
+    pub(super) async fn actor(&self) -> Result<(u64, u64), MinerError> {
+        const SIZES: [u64; 5] = [2 << 10, 8 << 20, 512 << 20, 32 << 30, 64 << 30];
+        let address: String = self.call("ActorAddress", json!([])).await?;
+        let size: u64 = self.call("ActorSectorSize", json!([address])).await?;
+        let number = address.get(1..).and_then(|digits| digits.parse().ok());
+        let position = (0..).zip(SIZES).find(|&(_, known)| known == size);
+        let unknown = || MinerError::Failed {
+            method: "ActorSectorSize",
+            message: one_line(format_args!(
+                "{address} with sectors of {size} bytes is no known miner"
+            )),
+        };
+        number
+            .zip(position.map(|(position, _)| position))
+            .ok_or_else(unknown)
+    }
+
+    /// Posts JSON to a server of the miner's storage, for as long as the caller waits.
+    pub(super) async fn ask_storage(
+        &self,
+        url: &str,
+        body: &Value,
+        most_bytes: usize,
+    ) -> Result<Vec<u8>, String> {
+        let explain = |error: reqwest::Error| first_cause(&error);
+        let reply = self.post(url, body).send().await.map_err(explain)?;
+        let status = reply.status();
+        let body = read_body(reply, most_bytes).await.map_err(explain)?;
+        let body = body.ok_or_else(|| format!("its answer has more than {most_bytes} bytes"))?;
+        if status == StatusCode::OK {
+            return Ok(body);
+        }
+        let text = String::from_utf8_lossy(&body).replace(&self.info.token, "TOKEN");
+        Err(one_line(format_args!("{status}: {}", text.trim())))
+    }
+
+    fn post(&self, url: &str, body: &Value) -> RequestBuilder {
+        let post = self.http.post(url).bearer_auth(&self.info.token);
+        post.header(CONTENT_TYPE, "application/json")
+            .body(body.to_string())
+    }
+
+    pub(super) async fn call<T: Clone + DeserializeOwned>(
         &self,
         method: &'static str,
         params: Value,
@@ -205,13 +247,12 @@ impl Miner {
         let params = to_raw_value(&params).expect("a JSON value can be written");
         let request = Request::owned(format!("Filecoin.{method}"), Some(params), Id::Number(1));
         let unreachable = |error: reqwest::Error| unreachable(self.url(), &error);
-        let post = self
-            .http
-            .post(self.url().clone())
-            .bearer_auth(&self.info.token)
-            .header(CONTENT_TYPE, "application/json")
-            .body(json!(request).to_string());
-        let mut reply = post.send().await.map_err(unreachable)?;
+        let post = self.post(self.url().as_str(), &json!(request));
+        let reply = post
+            .timeout(CALL_TIMEOUT)
+            .send()
+            .await
+            .map_err(unreachable)?;
         let status = reply.status();
         if status == StatusCode::UNAUTHORIZED {
             return Err(MinerError::TokenRejected);
@@ -221,13 +262,8 @@ impl Miner {
             method,
             status: status.as_u16(),
         };
-        let mut body = Vec::new();
-        while let Some(chunk) = reply.chunk().await.map_err(unreachable)? {
-            body.extend_from_slice(&chunk);
-            if body.len() > MAX_ANSWER_BYTES {
-                return Err(bad_answer());
-            }
-        }
+        let body = read_body(reply, MAX_ANSWER_BYTES).await;
+        let body = body.map_err(unreachable)?.ok_or_else(bad_answer)?;
         let response: Response<T> = from_json(&body).map_err(|_| bad_answer())?;
         match ResponseSuccess::try_from(response) {
             Ok(success) => Ok(success.result),
@@ -242,11 +278,30 @@ impl Miner {
     }
 }
 
-/// Words an error by its first cause, as the outer ones say only that a request failed.
-pub(super) fn unreachable(url: &Url, error: &(dyn Error + 'static)) -> MinerError {
+/// There is none if it is longer than `most_bytes`.
+async fn read_body(
+    mut reply: reqwest::Response,
+    most_bytes: usize,
+) -> reqwest::Result<Option<Vec<u8>>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = reply.chunk().await? {
+        body.extend_from_slice(&chunk);
+        if body.len() > most_bytes {
+            return Ok(None);
+        }
+    }
+    Ok(Some(body))
+}
+
+/// The outer causes say only that a request failed.
+fn first_cause(error: &(dyn Error + 'static)) -> String {
     let causes = std::iter::successors(Some(error), |&error| error.source());
+    causes.last().unwrap_or(error).to_string()
+}
+
+pub(super) fn unreachable(url: &Url, error: &(dyn Error + 'static)) -> MinerError {
     MinerError::Unreachable {
         url: url.to_string(),
-        cause: causes.last().unwrap_or(error).to_string(),
+        cause: first_cause(error),
     }
 }

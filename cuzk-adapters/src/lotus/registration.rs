@@ -7,13 +7,17 @@
 use std::io;
 use std::net::{SocketAddr, UdpSocket};
 use std::num::NonZeroU16;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use cuzk_core::filecoin::CircuitId;
 use reqwest::Url;
 use uuid::Uuid;
 
 use super::miner::{unreachable, MinerError};
+use super::post_session::PostSession;
 use super::resources::Offer;
+use super::server::SEALING_PATH;
 use super::worker::Worker;
 use crate::backoff::Backoff;
 use crate::blocking;
@@ -65,7 +69,7 @@ async fn renew(worker: &Worker, registered: Option<&Sessions>) -> Result<Session
     }
     worker.tokens.forget();
     let miner = worker.miner.check().await?;
-    let url = own_url(worker).await?;
+    let url = own_url(worker, SEALING_PATH).await?;
     sessions.1 = session_at(&url, sessions.1);
     worker.offer.lock().session = sessions.1;
     worker.miner.connect_worker(&url).await?;
@@ -78,10 +82,64 @@ async fn renew(worker: &Worker, registered: Option<&Sessions>) -> Result<Session
     Ok(sessions)
 }
 
+/// The same for a PoSt. It goes on while the worker drains, since it also watches the daemon.
+pub async fn maintain_post(worker: &Worker, session: &PostSession) -> MinerError {
+    let mut known = PostRegistration::default();
+    let mut backoff = Backoff::brief();
+    loop {
+        match renew_post(worker, session, &mut known).await {
+            Ok(()) => {
+                backoff = Backoff::brief();
+                tokio::time::sleep(HEARTBEAT).await;
+            }
+            Err(error) if known.circuit.is_none() && error.is_lasting() => return error,
+            Err(error) => backoff.pause(error).await,
+        }
+    }
+}
+
+#[derive(Default)]
+struct PostRegistration {
+    /// The one for the miner's sector size.
+    circuit: Option<CircuitId>,
+    /// The miner's session at the last registration.
+    miner_session: Option<String>,
+}
+
+async fn renew_post(
+    worker: &Worker,
+    session: &PostSession,
+    known: &mut PostRegistration,
+) -> Result<(), MinerError> {
+    if known.circuit.is_none() {
+        worker.miner.check().await?;
+        let (_, size) = worker.miner.actor().await?;
+        let mut circuits = CircuitId::all().filter(|circuit| circuit.kind() == session.kind);
+        known.circuit = circuits.nth(size as usize);
+    }
+    let Some(circuit) = known.circuit else {
+        return Ok(());
+    };
+    // The miner refuses a worker whose `Session` fails.
+    let can_prove = session.check_daemon(circuit).await;
+    let miner_session = Some(worker.miner.session().await?);
+    if can_prove
+        && known.miner_session != miner_session
+        && !session.is_stopping.load(Ordering::Relaxed)
+    {
+        worker.tokens.forget();
+        let url = own_url(worker, session.path()).await?;
+        worker.miner.connect_worker(&url).await?;
+        known.miner_session = miner_session;
+        tracing::info!("registered for {} as {url}", session.kind);
+    }
+    Ok(())
+}
+
 /// Whether the miner has tasks that it may yet send to this worker's URL.
 pub async fn has_unsent_tasks(worker: &Worker) -> Result<bool, MinerError> {
     let sessions = worker.miner.sessions_with_unsent_tasks().await?;
-    let url = own_url(worker).await?;
+    let url = own_url(worker, SEALING_PATH).await?;
     Ok(sessions.iter().any(|&id| id == session_at(&url, id)))
 }
 
@@ -91,11 +149,11 @@ fn session_at(url: &str, id: Uuid) -> Uuid {
     Uuid::from_fields(crc32fast::hash(url.as_bytes()), second, third, rest)
 }
 
-async fn own_url(worker: &Worker) -> Result<String, MinerError> {
+async fn own_url(worker: &Worker, path: &str) -> Result<String, MinerError> {
     let (listening, miner) = (worker.listening, worker.miner.url().clone());
     let address = blocking(move || reachable_address(listening, &miner)).await;
     let address = address.map_err(|error| unreachable(worker.miner.url(), &error))?;
-    Ok(format!("http://{address}/rpc/v0"))
+    Ok(format!("http://{address}{path}"))
 }
 
 /// The worker's address for the miner. Of all interfaces, it is the one that leads to the miner.

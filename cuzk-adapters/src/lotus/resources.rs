@@ -9,12 +9,11 @@ use std::num::NonZeroU16;
 use serde_json::{json, Map, Value};
 use uuid::Uuid;
 
-use super::tasks::Task;
-
 /// One task is proved, one is checked, and two are on their way from or to the miner.
 const TASKS_PER_DEVICE: usize = 4;
 /// Both tasks together then fill the daemon's default queue.
 const MAX_DEFAULT_TASKS: usize = 32;
+const POST_SLOTS: usize = 256;
 const SEAL_TYPES: u64 = 20;
 const MEMORY_PER_TASK: usize = 256 << 20;
 
@@ -38,9 +37,17 @@ impl Offer {
         }
     }
 
+    /// The miner fails a WinningPoSt that finds no slot, and lets a WindowPoSt wait beyond its deadline.
+    pub fn for_post(&self) -> Self {
+        Self {
+            concurrent: POST_SLOTS,
+            ..self.clone()
+        }
+    }
+
     /// The result of the method `Info`.
-    pub fn info(&self) -> Value {
-        let all_tasks = Task::ALL.len() * self.concurrent;
+    pub fn info(&self, task_types: &[&str]) -> Value {
+        let all_tasks = task_types.len() * self.concurrent;
         let needs = json!({
             "MinMemory": MEMORY_PER_TASK,
             "MaxMemory": MEMORY_PER_TASK,
@@ -65,14 +72,13 @@ impl Offer {
                 "MemSwapUsed": 0,
                 "CPUs": all_tasks,
                 "GPUs": self.devices,
-                "Resources": by_task_type(by_seal_type.into()),
+                "Resources": by_task_type(task_types, by_seal_type.into()),
             },
         })
     }
 }
 
-/// An object that has `value` for each task that the worker takes.
-pub fn by_task_type(value: Value) -> Value {
-    let entry = |task: Task| (task.task_type(), value.clone());
-    Task::ALL.into_iter().map(entry).collect()
+/// An object that has `value` for each of these tasks.
+pub fn by_task_type(task_types: &[&str], value: Value) -> Value {
+    (task_types.iter().map(|&name| (name, value.clone()))).collect()
 }

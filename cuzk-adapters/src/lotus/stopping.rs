@@ -15,6 +15,8 @@ use super::worker::Worker;
 
 /// How long a task may be on its way: the miner no longer lists it then, and its call has not begun here.
 const DISPATCH_TIME: Duration = Duration::from_secs(3);
+/// The miner asks for `Session` every ten seconds.
+const MINER_HEARTBEAT: Duration = Duration::from_secs(12);
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a worker that must end tries to tell the miner of the calls that it could not store.
 const LAST_DELIVERY_TIME: Duration = Duration::from_secs(10);
@@ -22,8 +24,29 @@ const LAST_DELIVERY_TIME: Duration = Duration::from_secs(10);
 /// Asks for no more tasks, and returns when every call is delivered and the miner has none left to send.
 pub async fn drain(worker: &Worker) {
     worker.is_draining.store(true, Ordering::Relaxed);
-    worker.expect_dispatch();
     tracing::info!(calls = worker.calls.len(), "draining");
+    finish_calls(worker).await;
+    if !worker.posts.is_empty() {
+        hand_back_posts(worker).await;
+        finish_calls(worker).await;
+    }
+}
+
+/// A PoSt that the miner sends to a worker that has gone is lost, so the miner must first see `Session` fail.
+async fn hand_back_posts(worker: &Worker) {
+    for post in &worker.posts {
+        post.is_stopping.store(true, Ordering::Relaxed);
+    }
+    let seen = async {
+        while (worker.posts.iter()).any(|post| post.is_enabled.load(Ordering::Relaxed)) {
+            sleep(CHECK_INTERVAL).await;
+        }
+    };
+    let _ = timeout(MINER_HEARTBEAT, seen).await;
+}
+
+async fn finish_calls(worker: &Worker) {
+    worker.expect_dispatch();
     let mut has_explained = false;
     loop {
         sleep(CHECK_INTERVAL).await;

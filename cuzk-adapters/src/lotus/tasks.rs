@@ -1,9 +1,10 @@
-//! The two tasks, as Lotus names and encodes them.
+//! The two sealing tasks, as Lotus names and encodes them.
 
 use base64::prelude::{Engine, BASE64_STANDARD};
 use cid::Cid;
 use cuzk_core::filecoin::{Kind, Request};
 use cuzk_filecoin::untrusted::List;
+use cuzk_filecoin::Phase1Text;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use uuid::Uuid;
@@ -16,7 +17,7 @@ const MAX_CID_BYTES: usize = 200;
 
 /// The multicodec and the multihash of a commitment's CID.
 type CidKind = (u64, u64);
-const COMM_R: CidKind = (0xf102, 0xb401);
+pub const COMM_R: CidKind = (0xf102, 0xb401);
 const COMM_D: CidKind = (0xf101, 0x1012);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,10 +124,8 @@ impl Call {
 fn commit2_request(params: &[u8]) -> Result<Request, BadTask> {
     let (sector, phase1): (SectorRef, &RawValue) = read(params)?;
     let SectorId { miner, number } = sector.id;
-    // Lotus and the daemon both take it as a string of base64, so it need not be decoded here.
-    requests::porep(sector.seal_type()?, miner, number, |envelope| {
-        envelope.push_str(phase1.get());
-    })
+    let phase1 = Phase1Text::Base64String(phase1.get());
+    requests::porep(sector.seal_type()?, miner, number, phase1)
 }
 
 fn update_request(params: &[u8]) -> Result<Request, BadTask> {
@@ -138,9 +137,9 @@ fn update_request(params: &[u8]) -> Result<Request, BadTask> {
         PartitionProofs<&RawValue>,
     ) = read(params)?;
     let commitments = [
-        commitment("the old CommR", old_sealed, COMM_R)?,
-        commitment("the new CommR", new_sealed, COMM_R)?,
-        commitment("the new CommD", new_unsealed, COMM_D)?,
+        commitment("the old CommR", &old_sealed, COMM_R)?,
+        commitment("the new CommR", &new_sealed, COMM_R)?,
+        commitment("the new CommD", &new_unsealed, COMM_D)?,
     ];
     let decode = |(index, text): (usize, &RawValue)| {
         let text: String = read(text.get().as_bytes())?;
@@ -156,13 +155,21 @@ fn update_request(params: &[u8]) -> Result<Request, BadTask> {
 }
 
 /// A CID in JSON.
-#[derive(Deserialize)]
-struct Link {
+#[derive(Deserialize, Serialize)]
+pub struct Link {
     #[serde(rename = "/")]
     cid: String,
 }
 
-fn commitment(name: &str, link: Link, kind: CidKind) -> Result<[u8; 32], BadTask> {
+impl Link {
+    /// The CommR whose bytes are all 1, for a call that needs one and does not check it.
+    pub fn any_comm_r() -> Self {
+        let cid = "bagboea4b5abcaaibaeaqcaibaeaqcaibaeaqcaibaeaqcaibaeaqcaibaeaqcaib".into();
+        Self { cid }
+    }
+}
+
+pub fn commitment(name: &str, link: &Link, kind: CidKind) -> Result<[u8; 32], BadTask> {
     // Decoding base58 takes quadratic time.
     if link.cid.len() > MAX_CID_BYTES {
         return Err(BadTask::new(format_args!("{name} is too long for a CID")));

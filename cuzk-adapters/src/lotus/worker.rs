@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -9,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::miner::Miner;
+use super::post_session::PostSession;
 use super::resources::Offer;
 use super::store::Store;
 use super::tokens::Tokens;
@@ -22,6 +24,7 @@ pub struct Worker {
     pub offer: Mutex<Offer>,
     pub listening: SocketAddr,
     pub tokens: Tokens,
+    pub posts: Vec<Arc<PostSession>>,
     /// The requests that have shown a token, and are not answered yet.
     pub requests: TaskTracker,
     /// The calls that are not delivered yet, and those among them that are only in memory.
@@ -42,6 +45,7 @@ impl Worker {
         store: Store,
         offer: Offer,
         listening: SocketAddr,
+        posts: Vec<Arc<PostSession>>,
     ) -> Self {
         Self {
             miner,
@@ -50,6 +54,7 @@ impl Worker {
             offer: Mutex::new(offer),
             listening,
             tokens: Tokens::new(),
+            posts,
             requests: TaskTracker::new(),
             calls: TaskTracker::new(),
             unstored: TaskTracker::new(),
@@ -60,7 +65,7 @@ impl Worker {
         }
     }
 
-    /// Why the miner should assign no tasks to this worker now.
+    /// Why the miner should assign no sealing tasks to this worker now.
     pub fn reason_to_pause(&self) -> Option<&'static str> {
         if self.is_draining.load(Ordering::Relaxed) {
             return Some("the worker is stopping");

@@ -1,8 +1,9 @@
 //! The time and the memory that each adapter takes to pass one request to the daemon.
 //!
 //! Each task has a new process. The time runs from the task's first byte to the caller's having the
-//! result, so it includes the stand-ins' share. What reaches the daemon must be the same claim.
+//! result, so it includes the stand-ins' share. What reaches the daemon must be the same request.
 
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
 use std::net::SocketAddr;
 use std::process::Stdio;
@@ -10,15 +11,20 @@ use std::time::{Duration, Instant};
 
 use anyhow::{ensure, Context, Result};
 use base64::prelude::{Engine, BASE64_STANDARD};
-use cid::multihash::Multihash;
 use cuzk_bench::table::Table;
+use cuzk_client::wire::SubmitProofRequest;
 use cuzk_core::filecoin::{Kind, Request};
+use cuzk_filecoin::{porep_request, Phase1Text};
+use serde_json::value::{to_raw_value, RawValue};
 use serde_json::{json, Value};
-use tokio::time::timeout;
 
-use super::process::{OwnedProcess, PATIENCE};
-use super::stand_ins;
+use super::lotus::{Call, Worker};
+use super::process::OwnedProcess;
+use super::stand_ins::{self, StandIn};
 use crate::support::programs;
+
+const SIZE_NAMES: [&str; 5] = ["2KiB", "8MiB", "512MiB", "32GiB", "64GiB"];
+const FIRST_NON_INTERACTIVE_TYPE: u64 = 15;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -33,45 +39,134 @@ struct Passage {
     peak_bytes: u64,
 }
 
+impl Passage {
+    fn add_to(self, table: &mut Table, name: String) {
+        table.add(name, self.time.as_secs_f64(), "s");
+        table.add_size("  the task", self.task_bytes as u64);
+        let ratio = self.peak_bytes as f64 / self.task_bytes as f64;
+        table.add("  the process's peak memory, in tasks", ratio, "×");
+    }
+}
+
 pub fn run(arguments: &Arguments) -> Result<Table> {
-    let mut table = Table::new(format!(
-        "one {} request through each adapter",
-        arguments.size
-    ));
+    let size = &arguments.size;
+    let mut table = Table::new(format!("one {size} request through each adapter"));
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .build()?;
     let mut daemon = runtime.block_on(stand_ins::daemon())?;
-    for kind in ["porep", "snap"] {
-        let request = Request::sample(format!("{kind}-{}", arguments.size).parse()?, 0);
-        let inputs = request.check()?.public_inputs(0)?;
-        let mut add = |adapter: &str, passage: Passage| {
-            let arrived = daemon.received.try_recv()?.into_request();
-            let arrived = arrived.context("the daemon got no request")?.check()?;
-            ensure!(
-                arrived.public_inputs(0)? == inputs,
-                "{adapter} changed the request"
-            );
-            table.add(
-                format!("{kind} through {adapter}"),
-                passage.time.as_secs_f64(),
-                "s",
-            );
-            table.add_size("  the task", passage.task_bytes as u64);
-            let ratio = passage.peak_bytes as f64 / passage.task_bytes as f64;
-            table.add("  the process's peak memory, in tasks", ratio, "×");
-            Ok(())
-        };
-        add(
-            "cuzk processor",
-            through_processor(&request, daemon.address)?,
-        )?;
-        add(
-            "cuzk lotus-worker",
-            runtime.block_on(through_worker(&request, daemon.address))?,
-        )?;
+    let address = daemon.address;
+    let sample = |kind| anyhow::Ok(Request::sample(format!("{kind}-{size}").parse()?, 0));
+    let (window, winning) = (sample("wpost")?, sample("winning")?);
+    let winning_call = Call::of(&winning, "")?;
+    let through_worker = |request: &Request, phase1: &str| {
+        let call = Call::of(request, phase1)?;
+        runtime.block_on(async {
+            let worker = Worker::start(address, &[&window, &winning]).await?;
+            let (time, slowest) = worker.beside(&winning_call, worker.time(&call)).await?;
+            let passage = Passage {
+                task_bytes: call.body.len(),
+                time,
+                peak_bytes: peak_bytes(&worker.process)?,
+            };
+            anyhow::Ok((passage, slowest))
+        })
+    };
+    let add_slowest = |table: &mut Table, time: Duration| {
+        table.add(
+            "  the slowest WinningPoSt meanwhile",
+            time.as_secs_f64(),
+            "s",
+        );
+    };
+
+    let porep = sample("porep")?;
+    let output = phase1(&porep)?;
+    let non_interactive = non_interactive(&porep, &output)?;
+    for (name, (request, phase1)) in [
+        ("porep", (porep, output)),
+        ("snap", (sample("snap")?, String::new())),
+        ("non-interactive porep", non_interactive),
+    ] {
+        let passage = through_processor(&request, &phase1, address)?;
+        ensure_arrived(&mut daemon, &request, &winning)?;
+        passage.add_to(&mut table, format!("{name} through cuzk processor"));
+        let (passage, slowest) = through_worker(&request, &phase1)?;
+        ensure_arrived(&mut daemon, &request, &winning)?;
+        passage.add_to(&mut table, format!("{name} through cuzk lotus-worker"));
+        add_slowest(&mut table, slowest);
     }
+
+    let (passage, slowest) = through_worker(&window, "")?;
+    ensure_arrived(&mut daemon, &window, &winning)?;
+    let name = format!(
+        "WindowPoSt of {} sectors through cuzk lotus-worker",
+        window.vanilla_proofs.len()
+    );
+    table.add(name, passage.time.as_secs_f64(), "s");
+    table.add_size("  the process's peak memory", passage.peak_bytes);
+    add_slowest(&mut table, slowest);
     Ok(table)
+}
+
+/// The daemon must have got `request` once, and otherwise only `winning`.
+fn ensure_arrived(
+    daemon: &mut StandIn<SubmitProofRequest>,
+    request: &Request,
+    winning: &Request,
+) -> Result<()> {
+    let mut count = 0;
+    while let Ok(arrived) = daemon.received.try_recv() {
+        let mut arrived = arrived
+            .into_request()
+            .context("the daemon got no request")?;
+        let expected = if arrived.kind == winning.kind {
+            winning
+        } else {
+            request
+        };
+        count += usize::from(arrived.kind == request.kind);
+        // These only describe a request.
+        arrived.request_id.clone_from(&expected.request_id);
+        arrived.sector_size = expected.sector_size;
+        if arrived.kind == Kind::Snap {
+            arrived.miner_id = expected.miner_id;
+            arrived.sector_number = expected.sector_number;
+        }
+        ensure!(
+            arrived == *expected,
+            "the adapter changed a {}",
+            arrived.kind
+        );
+    }
+    ensure!(count == 1, "the daemon got the request {count} times");
+    Ok(())
+}
+
+/// A request of the full size, and its output of commit phase 1. Its content is wrong: the challenges of a
+/// non-interactive PoRep follow from CommR, so only a really sealed sector could answer them.
+fn non_interactive(porep: &Request, output: &str) -> Result<(Request, String)> {
+    let size = porep.registered_proof % SIZE_NAMES.len() as u64;
+    let seal_type = FIRST_NON_INTERACTIVE_TYPE + size;
+    let count = cuzk_filecoin::partitions(&Request::new(Kind::PoRep, seal_type))?;
+    let mut fields: BTreeMap<&str, &RawValue> = serde_json::from_str(output)?;
+    let mut by_size: BTreeMap<&str, Vec<&RawValue>> =
+        serde_json::from_str(fields["vanilla_proofs"].get())?;
+    for partitions in by_size.values_mut() {
+        *partitions = partitions.iter().copied().cycle().take(count).collect();
+    }
+    let label = format!(
+        "StackedDrg{}V1_2_Feat_NonInteractivePoRep",
+        SIZE_NAMES[size as usize]
+    );
+    let (label, proofs) = (to_raw_value(&label)?, to_raw_value(&by_size)?);
+    fields.extend([("registered_proof", &*label), ("vanilla_proofs", &proofs)]);
+    let output = serde_json::to_string(&fields)?;
+    let (miner, sector) = (porep.miner_id, porep.sector_number);
+    Ok((
+        porep_request(seal_type, miner, sector, Phase1Text::Json(&output))?,
+        output,
+    ))
 }
 
 fn peak_bytes(process: &OwnedProcess) -> Result<u64> {
@@ -84,26 +179,23 @@ fn peak_bytes(process: &OwnedProcess) -> Result<u64> {
             .parse::<u64>()?)
 }
 
-/// The output of commit phase 1, in base64.
+/// The output of commit phase 1, as JSON.
 fn phase1(request: &Request) -> Result<String> {
     let envelope: Value = serde_json::from_slice(&request.vanilla_proof)?;
-    Ok(envelope["Phase1Out"]
-        .as_str()
-        .context("no Phase1Out")?
-        .into())
+    let text = envelope["Phase1Out"].as_str().context("no Phase1Out")?;
+    Ok(String::from_utf8(BASE64_STANDARD.decode(text)?)?)
 }
 
-fn through_processor(request: &Request, daemon: SocketAddr) -> Result<Passage> {
+fn through_processor(request: &Request, phase1: &str, daemon: SocketAddr) -> Result<Passage> {
     let (stage, task) = if request.kind == Kind::PoRep {
         // Miner 1000, as in every sample.
         let mut prover_id = [0_u8; 32];
         prover_id[..2].copy_from_slice(&[0xe8, 0x07]);
-        let output = String::from_utf8(BASE64_STANDARD.decode(phase1(request)?)?)?;
         let (miner, sector) = (request.miner_id, request.sector_number);
         let ids = format!(r#""prover_id":{prover_id:?},"sector_id":{sector},"miner_id":{miner}"#);
-        ("c2", format!(r#"{{"c1out":{output},{ids}}}"#))
+        ("c2", format!(r#"{{"c1out":{phase1},{ids}}}"#))
     } else {
-        let size = ["2KiB", "8MiB", "512MiB", "32GiB", "64GiB"][request.registered_proof as usize];
+        let size = SIZE_NAMES[request.registered_proof as usize];
         let task = json!({
             "registered_proof": format!("StackedDrg{size}V1"),
             "vannilla_proofs": request.vanilla_proofs,
@@ -137,78 +229,6 @@ fn through_processor(request: &Request, daemon: SocketAddr) -> Result<Passage> {
     );
     Ok(Passage {
         task_bytes: line.len(),
-        time,
-        peak_bytes: peak_bytes(&process)?,
-    })
-}
-
-async fn through_worker(request: &Request, daemon: SocketAddr) -> Result<Passage> {
-    let id = json!({ "Miner": request.miner_id, "Number": request.sector_number });
-    let sector = json!({ "ID": id, "ProofType": request.registered_proof });
-    let (method, params) = if request.kind == Kind::PoRep {
-        ("SealCommit2", json!([sector, phase1(request)?]))
-    } else {
-        let link = |codec, hash, commitment: &[u8]| -> Result<Value> {
-            let cid = cid::Cid::new_v1(codec, Multihash::wrap(hash, commitment)?);
-            Ok(json!({ "/": cid.to_string() }))
-        };
-        let proofs = request
-            .vanilla_proofs
-            .iter()
-            .map(|proof| BASE64_STANDARD.encode(proof));
-        let params = json!([
-            sector,
-            link(0xf102, 0xb401, &request.comm_r_old)?,
-            link(0xf102, 0xb401, &request.comm_r_new)?,
-            link(0xf101, 0x1012, &request.comm_d_new)?,
-            proofs.collect::<Vec<_>>(),
-        ]);
-        ("ProveReplicaUpdate2", params)
-    };
-    let method = format!("Filecoin.{method}");
-    let body = json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params }).to_string();
-    let task_bytes = body.len();
-
-    let mut miner = stand_ins::miner().await?;
-    let state = tempfile::tempdir()?;
-    let mut command = programs::sibling("cuzk")?;
-    command.args([
-        "lotus-worker",
-        "--listen",
-        "127.0.0.1:0",
-        "--remote",
-        &daemon.to_string(),
-    ]);
-    command.env("MINER_API_INFO", format!("token:http://{}", miner.address));
-    let process = OwnedProcess(
-        command
-            .arg("--state")
-            .arg(state.path())
-            .stderr(Stdio::null())
-            .spawn()?,
-    );
-    let mut next_call = async || {
-        timeout(PATIENCE, miner.received.recv())
-            .await?
-            .context("no call")
-    };
-    let registration = next_call().await?;
-    let url = registration[0]
-        .as_str()
-        .context("the worker names no URL")?;
-    let post = reqwest::Client::builder().no_proxy().build()?.post(url);
-
-    let start = Instant::now();
-    post.bearer_auth("token")
-        .body(body)
-        .send()
-        .await?
-        .error_for_status()?;
-    let result = next_call().await?;
-    let time = start.elapsed();
-    ensure!(result[2].is_null(), "the worker returns {result}");
-    Ok(Passage {
-        task_bytes,
         time,
         peak_bytes: peak_bytes(&process)?,
     })

@@ -3,6 +3,7 @@
 pub mod adapters;
 pub mod admission;
 pub mod faulty;
+mod lotus;
 mod process;
 pub mod provider;
 pub mod soak;

@@ -90,7 +90,14 @@ async fn prove(engine: &Engine, request: Request) -> Vec<u8> {
 }
 
 async fn porep(engine: &Engine, sector: &Sector) {
-    let proof = prove(engine, sector.porep_request()).await;
+    // The adapters send a non-interactive PoRep in compact form. Both forms must hold.
+    let request = sector.porep_request();
+    let inputs = request.check().unwrap().public_inputs(0).unwrap();
+    let request = cuzk_filecoin::compact(request).unwrap();
+    assert_eq!(request.check().unwrap().public_inputs(0).unwrap(), inputs);
+    let is_compact = request.vanilla_proof.starts_with(b"cuzk phase1 1\n");
+    assert_eq!(is_compact, request.registered_proof >= 15);
+    let proof = prove(engine, request).await;
     let sealed = &sector.sealed;
     let verify = |number: u64| {
         let id = number.into();

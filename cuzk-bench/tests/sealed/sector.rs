@@ -1,5 +1,6 @@
 //! Seals 2 KiB sectors with the stock crates, and writes their requests as Curio does.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
@@ -9,7 +10,7 @@ use cuzk_core::filecoin::{Kind, Request};
 use filecoin_proofs_api::seal::{self, SealPreCommitPhase2Output};
 use filecoin_proofs_api::{
     post, update, ApiFeature, PieceInfo, PrivateReplicaInfo, RegisteredPoStProof,
-    RegisteredSealProof, RegisteredUpdateProof, UnpaddedBytesAmount,
+    RegisteredSealProof, RegisteredUpdateProof, SectorId, UnpaddedBytesAmount,
 };
 use rand::{RngCore, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -28,7 +29,7 @@ pub const RANDOMNESS: [u8; 32] = [3; 32];
 pub struct Sector {
     pub number: u64,
     pub sealed: SealPreCommitPhase2Output,
-    directory: PathBuf,
+    pub directory: PathBuf,
     piece: PieceInfo,
 }
 
@@ -84,7 +85,7 @@ impl Sector {
         }
     }
 
-    fn replica(&self) -> PathBuf {
+    pub fn replica(&self) -> PathBuf {
         self.directory.join("replica")
     }
 
@@ -139,6 +140,30 @@ impl Sector {
         [request.comm_r_old, request.comm_r_new, request.comm_d_new] = commitments.map(Vec::from);
         (request, commitments)
     }
+
+    /// The sector with the files and the CommR of its update.
+    #[allow(dead_code)]
+    pub fn snapped(mut self) -> Self {
+        let (_, [_, comm_r, _]) = self.snap_request();
+        self.sealed.comm_r = comm_r;
+        self.directory.push("update");
+        self
+    }
+
+    pub fn vanilla_proof(&self, registered: RegisteredPoStProof, challenges: &[u64]) -> Vec<u8> {
+        let (comm_r, cache) = (self.sealed.comm_r, self.directory.clone());
+        let info = PrivateReplicaInfo::new(registered, comm_r, cache, self.replica());
+        post::generate_single_vanilla_proof(registered, self.number.into(), &info, challenges)
+            .unwrap()
+    }
+}
+
+pub fn challenges(
+    registered: RegisteredPoStProof,
+    sectors: &[Sector],
+) -> BTreeMap<SectorId, Vec<u64>> {
+    let ids: Vec<_> = sectors.iter().map(|sector| sector.number.into()).collect();
+    post::generate_fallback_sector_challenges(registered, &RANDOMNESS, &ids, PROVER).unwrap()
 }
 
 /// One request for each partition of a PoSt over `sectors`.
@@ -147,19 +172,9 @@ pub fn post_requests(
     registered: RegisteredPoStProof,
     sectors: &[Sector],
 ) -> Vec<Request> {
-    let ids: Vec<_> = sectors.iter().map(|sector| sector.number.into()).collect();
-    let challenges =
-        post::generate_fallback_sector_challenges(registered, &RANDOMNESS, &ids, PROVER).unwrap();
-    let vanilla = |sector: &Sector| {
-        let id = sector.number.into();
-        let info = PrivateReplicaInfo::new(
-            registered,
-            sector.sealed.comm_r,
-            sector.directory.clone(),
-            sector.replica(),
-        );
-        post::generate_single_vanilla_proof(registered, id, &info, &challenges[&id]).unwrap()
-    };
+    let challenges = challenges(registered, sectors);
+    let vanilla =
+        |sector: &Sector| sector.vanilla_proof(registered, &challenges[&sector.number.into()]);
     let partition = |(index, sectors): (u32, &[Sector])| {
         let mut request = request(kind, registered as u64);
         request.randomness = RANDOMNESS.into();

@@ -3,30 +3,37 @@
 use std::io;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use clap::{Args, Subcommand};
+use clap::{Args, Subcommand, ValueEnum};
 use cuzk_adapters::damocles::{self, Stage};
 use cuzk_adapters::lotus::{self, ApiInfo, WorkerError, WorkerSettings};
+use cuzk_adapters::PostLimits;
 use cuzk_client::address::Address;
 use listenfd::ListenFd;
 use serde_json::json;
 use tokio::net::TcpListener;
 
-use super::report::{block_on, Report};
+use super::report::{block_on_runtime, Report};
 use crate::config::flags::Options;
 use crate::failure::Failure;
 use crate::service::descriptors;
 use crate::service::log::{flush, non_blocking, start_log};
 use crate::service::signals::StopSignals;
 
+/// While one of them encodes a large request, the others go on with a PoSt.
+const NETWORK_THREADS: usize = 4;
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Be an external processor of damocles (Venus), which has a daemon prove
     Processor {
-        /// c2 or snap_prove
+        /// c2, snap_prove, window_post or winning_post
         stage: Stage,
         #[command(flatten)]
         daemon: Daemon,
+        #[command(flatten)]
+        timeouts: Timeouts,
     },
     /// Be a worker of the lotus-miner in MINER_API_INFO, which has a daemon prove
     LotusWorker(WorkerFlags),
@@ -44,6 +51,40 @@ pub struct Daemon {
 }
 
 #[derive(Args)]
+pub struct Timeouts {
+    /// How long one read of a sector may take; for WinningPoSt at most 10s
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = positive_time)]
+    sector_timeout: Duration,
+    /// How long a PoSt may take, half of it for reading; for WinningPoSt at most 30s
+    #[arg(long, value_name = "TIME", default_value = "30m", value_parser = positive_time)]
+    post_timeout: Duration,
+}
+
+impl Timeouts {
+    fn limits(&self) -> PostLimits {
+        PostLimits {
+            sector: self.sector_timeout,
+            whole: self.post_timeout,
+        }
+    }
+}
+
+fn positive_time(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(Duration::ZERO) => Err("every sector would count as hung; write a time like 2m".into()),
+        time => time.map_err(|error| format!("{error}; write a time like 2m")),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum WorkerTask {
+    /// Commit2 and ProveReplicaUpdate2
+    Seal,
+    WindowPost,
+    WinningPost,
+}
+
+#[derive(Args)]
 pub struct WorkerFlags {
     /// Where the miner calls the worker, for example 0.0.0.0:3457; a socket that systemd passes is used instead
     #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
@@ -53,7 +94,12 @@ pub struct WorkerFlags {
     state: PathBuf,
     #[command(flatten)]
     daemon: Daemon,
-    /// The tasks of each kind to take at once [default: 4 for each of the daemon's GPUs, at most 32]
+    /// What to take from the miner, separated by commas
+    #[arg(long, value_delimiter = ',', default_value = "seal")]
+    tasks: Vec<WorkerTask>,
+    #[command(flatten)]
+    timeouts: Timeouts,
+    /// The sealing tasks of each kind to take at once [default: 4 for each of the daemon's GPUs, at most 32]
     #[arg(long, value_name = "COUNT")]
     concurrent: Option<NonZeroU16>,
 }
@@ -76,11 +122,21 @@ impl Command {
             options.json,
             log,
         );
-        let outcome = block_on(async {
+        let mut runtime = tokio::runtime::Builder::new_multi_thread();
+        let outcome = block_on_runtime(runtime.worker_threads(NETWORK_THREADS), async {
             match self {
-                Self::Processor { stage, daemon } => damocles::run(*stage, daemon.remote.clone())
-                    .await
-                    .map_err(|error| Failure::Other(error.to_string()))?,
+                Self::Processor {
+                    stage,
+                    daemon,
+                    timeouts,
+                } => damocles::run(
+                    *stage,
+                    daemon.remote.clone(),
+                    timeouts.limits(),
+                    descriptors::for_connections(),
+                )
+                .await
+                .map_err(|error| Failure::Other(error.to_string()))?,
                 Self::LotusWorker(flags) => run_worker(flags, inherited).await?,
             }
             Ok(Report::new(String::new(), json!({ "stopped": true })))
@@ -118,6 +174,10 @@ async fn run_worker(flags: &WorkerFlags, inherited: ListenFd) -> Result<(), Fail
         daemon: flags.daemon.remote.clone(),
         miner,
         concurrent: flags.concurrent,
+        seals: flags.tasks.contains(&WorkerTask::Seal),
+        proves_window_post: flags.tasks.contains(&WorkerTask::WindowPost),
+        proves_winning_post: flags.tasks.contains(&WorkerTask::WinningPost),
+        post_limits: flags.timeouts.limits(),
     };
     let outcome = lotus::run(settings, async || signals.next().await).await;
     outcome.map_err(|error| match error {

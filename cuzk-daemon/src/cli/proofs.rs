@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use base64::prelude::{Engine, BASE64_STANDARD};
 use cuzk_client::address::Address;
-use cuzk_client::client::Client;
+use cuzk_client::client::{Client, ClientError};
 use cuzk_core::filecoin::{CircuitId, Request, RequestError};
 use cuzk_core::Error;
 use serde_json::json;
@@ -79,13 +79,17 @@ pub async fn prove_remotely(
 ) -> Result<Report, Failure> {
     let output = Output::prepare(output, Some(&file.path))?;
     let (request, circuit) = read_request(file)?;
-    // The request is checked here because the daemon's reply does not say whether a failure is the
-    // request's fault, and the exit status depends on that.
-    request
-        .check()
-        .map_err(|e| files::bad_file(&file.path, e))?;
-    let client = Client::connect(address).await?;
-    let (result, key_form) = client.prove_naming_key(request).await?;
+    let bad_file = |error| files::bad_file(&file.path, error);
+    let request = cuzk_filecoin::compact(request).map_err(bad_file)?;
+    let proving = async {
+        Client::connect(address)
+            .await?
+            .prove_naming_key(request.clone())
+            .await
+    };
+    // The exit status says whether the request is bad, also where no daemon has looked at it.
+    let blame = |error: ClientError| request.check().map_or_else(bad_file, |_| error.into());
+    let (result, key_form) = proving.await.map_err(blame)?;
     // A daemon that does not say has only stock keys.
     let key = key_form.unwrap_or_default().to_string();
     output.write(&result.proof)?;

@@ -43,9 +43,14 @@ impl Report {
 
 /// Runs a command on a runtime of one thread.
 pub fn block_on(work: impl Future<Output = Result<Report, Failure>>) -> Result<Report, Failure> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build();
+    block_on_runtime(&mut tokio::runtime::Builder::new_current_thread(), work)
+}
+
+pub fn block_on_runtime(
+    runtime: &mut tokio::runtime::Builder,
+    work: impl Future<Output = Result<Report, Failure>>,
+) -> Result<Report, Failure> {
+    let runtime = runtime.enable_all().build();
     let runtime =
         runtime.map_err(|error| Failure::Other(format!("cannot start the runtime: {error}")))?;
     runtime.block_on(work)

@@ -173,10 +173,10 @@ impl Daemon {
     }
 
     /// Whether a circuit's files are there, or its key is loaded and so outlives them.
-    pub fn has_key(&self, circuit: CircuitId) -> bool {
+    pub fn has_key(&self, engine: &cuzk_core::Status, circuit: CircuitId) -> bool {
         let is_listed = (self.listing.borrow().iter()).any(|all| all.contains_key(&circuit));
         let name = circuit.to_string();
-        is_listed || self.engine.status().keys.iter().any(|key| key.name == name)
+        is_listed || engine.keys.iter().any(|key| key.name == name)
     }
 
     /// Stops accepting connections, and asks those that are open to make no further calls.

@@ -112,6 +112,7 @@ async fn serve(
         source,
         log_filter,
     ));
+    tokio::spawn(health::follow_circuits(daemon.clone(), health.clone()));
     let watched = daemon.clone();
     tokio::spawn(async move { key_files::watch(&watched).await });
 

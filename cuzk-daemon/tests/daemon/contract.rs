@@ -67,7 +67,9 @@ fn our_file_has_every_field_and_method_as_curio_has_it() {
         .remove(0);
     let mut ours = BTreeMap::<&str, Vec<String>>::new();
     for message in &file.message_type {
-        ours.insert(message.name(), message.field.iter().map(spelt).collect());
+        // Curio's client skips the fields that it does not know. Ours are numbered from 100.
+        let curios = message.field.iter().filter(|field| field.number() < 100);
+        ours.insert(message.name(), curios.map(spelt).collect());
     }
     for choice in file
         .message_type

@@ -66,12 +66,19 @@ fn snap_prove(request: &Request) -> SnapProve {
     }))
 }
 
-/// Starts a processor as damocles-worker does, and returns a function that gives it a task.
 fn processor<T: Task>(daemon: &Daemon) -> impl Fn(T) -> Receiver<Result<T::Output, String>> {
-    let arguments = ["processor", T::STAGE, "--remote", &daemon.address].map(String::from);
+    processor_with(daemon, &[])
+}
+
+/// Starts a processor as damocles-worker does, and returns a function that gives it a task.
+pub fn processor_with<T: Task>(
+    daemon: &Daemon,
+    flags: &[&str],
+) -> impl Fn(T) -> Receiver<Result<T::Output, String>> {
+    let arguments = [&["processor", T::STAGE, "--remote", &daemon.address], flags].concat();
     let builder = ProducerBuilder::<BoxedPrepareHook<T>, BoxedFinalizeHook<T>>::new(
         PROGRAM.into(),
-        arguments.into(),
+        arguments.into_iter().map(String::from).collect(),
     );
     let builder = builder.env("RUST_LOG".into(), "error".into());
     let producer = Arc::new(

@@ -56,6 +56,8 @@ pub fn keys() -> &'static Path {
         let keys = Path::new(env!("CARGO_TARGET_TMPDIR")).join("test-keys");
         // For the stock verifier.
         std::env::set_var("FIL_PROOFS_PARAMETER_CACHE", &keys);
+        // For the stock sealer.
+        std::env::set_var("FIL_PROOFS_PARENT_CACHE", keys.with_file_name("parents"));
         keys
     })
 }

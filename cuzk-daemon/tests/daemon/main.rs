@@ -5,6 +5,7 @@ mod browser;
 mod calls;
 mod contract;
 mod damocles;
+mod damocles_post;
 mod deployment;
 mod derived_keys;
 mod doctor;

@@ -1,6 +1,7 @@
 //! The proof of replication, in all four variants.
 
 mod graph;
+mod payload;
 mod sample;
 mod trace;
 mod wire;
@@ -12,6 +13,7 @@ use filecoin_proofs_api::{ApiFeature, RegisteredSealProof};
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
+pub use payload::{compact, porep_request, Phase1Text};
 pub(crate) use sample::fill_sample;
 pub use sample::SectorData;
 
@@ -60,7 +62,7 @@ pub(crate) fn check(
     request: &Request,
     proof_type: ProofType,
 ) -> Result<Box<dyn Statement>, RequestError> {
-    let output: Phase1Output = wire::open(&request.vanilla_proof)?;
+    let output = payload::read(&request.vanilla_proof)?;
     check_identity(request, proof_type, &output)?;
     let parameters = Parameters::of(proof_type);
     let (size, proofs) = output.vanilla_proofs.into_parts();

@@ -24,7 +24,7 @@ use crate::error::{ensure, ensure_count, Within};
 use crate::hash::{poseidon, publish};
 use crate::merkle::{trace_inclusion, Shape};
 use crate::proof_type::{prover_id, ProofType};
-use crate::wire::{bytes32, from_bincode, Element};
+use crate::wire::{bytes32, entry_from_bincode, from_bincode, Element};
 use crate::{Fault, Kind, Request, RequestError};
 
 /// The sectors in the largest partition.
@@ -45,6 +45,29 @@ struct Sector {
     comm_r: Scalar,
     proof: SectorProof,
     leaves: Vec<u64>,
+}
+
+/// The sector that a vanilla proof of spacetime is about. Its Merkle paths are not checked.
+#[derive(Clone, Copy, Debug)]
+pub struct ProvedSector {
+    /// The sector's number.
+    pub number: u64,
+    /// Its CommR, or `None` if the one that the proof states is not that of the proof's trees.
+    pub comm_r: Option<[u8; 32]>,
+}
+
+impl ProvedSector {
+    /// Decodes one entry of a request's `vanilla_proofs`.
+    pub fn read(proof: &[u8]) -> Result<Self, Fault> {
+        let entry: SectorEntry = from_bincode("the vanilla proof", proof)?;
+        let of_trees =
+            |proof: &SectorProof| poseidon(&mut Discard, &[proof.comm_c.0, proof.comm_r_last.0]);
+        let comm_r = entry.sectors.first().map(of_trees);
+        Ok(Self {
+            number: entry.sector_id,
+            comm_r: (comm_r == Some(entry.comm_r.0)).then(|| entry.comm_r.0.to_bytes_le()),
+        })
+    }
 }
 
 pub(crate) fn check(
@@ -76,14 +99,15 @@ pub(crate) fn check(
             }
         });
     post.sectors = sectors;
-    if let Some(first) = post.sectors.first() {
-        post.check_type(request, first)?;
-    }
     bad.par_extend(post.sectors.par_iter().filter_map(|sector| {
         let fault = post.check_sector(sector).err()?;
         Some((sector.id, fault))
     }));
+    // One good sector shows that the request itself is right.
     if bad.len() == entries.len() {
+        if let Some(first) = post.sectors.first() {
+            post.check_type(request, first)?;
+        }
         post.check_masking(request, &entries)?;
     }
     if !bad.is_empty() {
@@ -101,7 +125,7 @@ fn ordered_entries(request: &Request, limit: usize) -> Result<Vec<(u64, usize)>,
     }
     let mut entries = BTreeMap::new();
     for (index, entry) in request.vanilla_proofs.iter().enumerate().take(MAX_SECTORS) {
-        let id: u64 = from_bincode(index, entry.get(..8).unwrap_or(entry))?;
+        let id: u64 = entry_from_bincode(index, entry.get(..8).unwrap_or(entry))?;
         if entries.insert(id, index).is_some() {
             return Err(RequestError::DuplicateSector(id));
         }
@@ -115,7 +139,9 @@ fn ordered_entries(request: &Request, limit: usize) -> Result<Vec<(u64, usize)>,
 
 impl PoSt {
     fn decode(&self, position: usize, index: usize, bytes: &[u8]) -> Result<Sector, Fault> {
-        let mut entry: SectorEntry = from_bincode(index, bytes)?;
+        let is_unread = bytes.len() == size_of::<u64>();
+        ensure(!is_unread, "vanilla_proofs", "has only the sector's number")?;
+        let mut entry: SectorEntry = entry_from_bincode(index, bytes)?;
         let proof = entry.sectors.0.pop();
         let position = self.partition_index * self.slots.sectors() + position;
         Ok(Sector {

@@ -17,7 +17,7 @@ use self::wire::PartitionProof;
 use crate::claim::Statement;
 use crate::error::{ensure_count, Within};
 use crate::proof_type::ProofType;
-use crate::wire::{from_bincode, Element};
+use crate::wire::{entry_from_bincode, Element};
 use crate::{CircuitId, Fault, Request, RequestError};
 
 struct Snap {
@@ -38,7 +38,7 @@ pub(crate) fn check(
     let count = dimensions.params.partition_count;
     let entries = request.vanilla_proofs.iter().enumerate().take(count);
     let partitions: Vec<PartitionProof> = entries
-        .map(|(k, bytes)| from_bincode(k, bytes))
+        .map(|(k, bytes)| entry_from_bincode(k, bytes))
         .collect::<Result<_, _>>()?;
     if let Some(first) = partitions.first().and_then(|p| p.challenge_proofs.first()) {
         first.proof_r_old.check_sector_size(request)?;

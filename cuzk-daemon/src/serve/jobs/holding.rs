@@ -96,7 +96,7 @@ fn try_enter(daemon: &Daemon, class: Class, bytes: usize) -> Result<Room<'_>, Ob
 /// Files that are missing may appear half downloaded, so they too must first give a proof.
 async fn wait_for_key(daemon: &Daemon, circuit: CircuitId) {
     let _ = daemon.listing.subscribe().wait_for(Option::is_some).await;
-    if !daemon.has_key(circuit) {
+    if !daemon.has_key(&daemon.engine.status(), circuit) {
         let cause = "its key files were missing, and have not given a proof yet";
         daemon.failures.record(circuit, cause.into());
     }

@@ -14,7 +14,7 @@ use cuzk_client::at_fault::AtFault;
 use cuzk_client::history::Record;
 use cuzk_client::wire::await_proof_response::Status as JobStatus;
 use cuzk_client::wire::{self, AwaitProofResponse};
-use cuzk_core::filecoin::{CircuitId, FilecoinProof, JobQueue, QueueSlot, Request};
+use cuzk_core::filecoin::{CircuitId, FilecoinProof, JobQueue, QueueSlot, Request, RequestError};
 use cuzk_core::{Engine, Error, KeyForm, KeyProblem, Label};
 use parking_lot::Mutex;
 use tonic::Status;
@@ -190,7 +190,10 @@ impl JobTable {
                 if let Some(circuit) = circuit.filter(|_| is_failure_of_circuit(&error)) {
                     self.failures.record(circuit, cause.clone());
                 }
-                let response = job.error_response(JobStatus::Failed, cause);
+                let mut response = job.error_response(JobStatus::Failed, cause);
+                if let Error::Request(RequestError::BadSectors(bad)) = &error {
+                    response.bad_sectors = bad.iter().map(|&(number, _)| number).collect();
+                }
                 (response, Some(AtFault::of_error(&error)))
             }
         };

@@ -75,8 +75,9 @@ impl<'a> Preloads<'a> {
         let listing = listing.ok().flatten().unwrap_or_default();
         let wanted = self.update_wanted(&listing).await;
         let failing = daemon.failures.circuits().into_iter();
-        let failing =
-            failing.filter(|&circuit| !wanted.contains(&circuit) && daemon.has_key(circuit));
+        let failing = failing.filter(|&circuit| {
+            !wanted.contains(&circuit) && daemon.has_key(&daemon.engine.status(), circuit)
+        });
         let mut circuits: Vec<_> = wanted.iter().copied().chain(failing).collect();
         circuits.sort_by_key(|circuit| std::cmp::Reverse(Class::of(Some(circuit.kind())) as usize));
 
@@ -179,7 +180,8 @@ async fn warm_up(daemon: &Daemon, circuit: CircuitId, is_wanted: bool) -> Result
     let start = Instant::now();
     let sample = || tokio::task::spawn_blocking(move || Request::sample(circuit, 0));
     // A large sample takes seconds to make, which is not spent on a key that is likely to fail.
-    let is_likely_to_load = daemon.has_key(circuit) && daemon.failures.cause(circuit).is_none();
+    let is_likely_to_load = daemon.has_key(&daemon.engine.status(), circuit)
+        && daemon.failures.cause(circuit).is_none();
     let early_sample = is_likely_to_load.then(sample);
     match is_wanted {
         true => load_key(&daemon.engine, circuit).await?,
