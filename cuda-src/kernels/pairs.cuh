@@ -124,8 +124,8 @@ struct MergeLists {
 //         has as many levels as its count of runs has bits, whatever the other buckets have.
 static __global__ void __launch_bounds__(MergeLists::kThreads)
     list_merges_kernel(MergeLists lists, const uint32_t* __restrict__ run_keys, uint32_t skip) {
-  __shared__ uint32_t counts[MergeLists::kMostLevels];
-  if (threadIdx.x < MergeLists::kMostLevels) counts[threadIdx.x] = 0;
+  __shared__ uint32_t counts[kMostMergeLevels];
+  if (threadIdx.x < kMostMergeLevels) counts[threadIdx.x] = 0;
   __syncthreads();
   const uint32_t r = thread_index(), key = r < lists.runs ? run_keys[r] : skip;
   const auto has_key = [&](uint32_t back) { return back <= r && run_keys[r - back] == key; };
@@ -140,7 +140,7 @@ static __global__ void __launch_bounds__(MergeLists::kThreads)
     place = atomicAdd(counts + level, 1);
   }
   __syncthreads();
-  if (threadIdx.x < MergeLists::kMostLevels && counts[threadIdx.x] > 0) {
+  if (threadIdx.x < kMostMergeLevels && counts[threadIdx.x] > 0) {
     counts[threadIdx.x] = atomicAdd(lists.counts + threadIdx.x, counts[threadIdx.x]);
   }
   __syncthreads();
