@@ -17,7 +17,7 @@ use cuzk_bench::table::{print, Output, Table};
 use cuzk_core::{Config, DeviceChoice, Engine};
 
 use crate::engine::{
-    ablate, conformance, library, load, neighbour, peers, proofs, sweep, waterfall,
+    ablate, conformance, library, load, neighbour, non_interactive, peers, proofs, sweep, waterfall,
 };
 use crate::report::saved_runs;
 use crate::support::memory_holder::{only_gpu, CardMemory, MemoryHolder};
@@ -46,6 +46,8 @@ enum Command {
     Peers(proofs::Arguments),
     /// Time whole processes that prove a 2 KiB PoRep on the CPU: ours and stock bellperson's
     Host,
+    /// Time as many partitions as a non-interactive PoRep has, and their aggregation
+    NonInteractive(non_interactive::Arguments),
     /// Raise the concurrency for each number of workers, in this process or against a daemon
     Sweep(sweep::Arguments),
     /// Draw a run or a daemon's log, and explain the devices' idle gaps
@@ -172,6 +174,7 @@ fn run(command: Command, no_peer: bool, card: &CardMemory) -> Result<Vec<Table>>
             proofs::run(&arguments, &|_, _, _, _| Ok(()))?
         }
         Command::Host => vec![peers::host()?],
+        Command::NonInteractive(arguments) => vec![non_interactive::run(&arguments)?],
         Command::Sweep(arguments) => sweep::run(&arguments)?,
         Command::Waterfall(arguments) => vec![waterfall::run(&arguments)?],
         Command::Ablate(arguments) => ablate::run(&arguments)?,

@@ -112,7 +112,7 @@ fn main() -> Result<()> {
             run(release_program("cuzk")?.arg("demo").args(passed.arguments))
         }
         Task::Test(passed) => run(cargo("test")
-            .arg("--workspace")
+            .args(["--workspace", "--no-fail-fast"])
             .args(tools::features())
             .args(passed.arguments)),
         Task::Bench(passed) => bench(passed.arguments),

@@ -17,7 +17,7 @@ use humantime::format_duration;
 use tokio::time::{timeout, Instant};
 
 pub use self::limits::PostLimits;
-use self::reader::Reader;
+use self::reader::{LookupError, Reader};
 pub(crate) use self::reader::{Storage, Unreadable};
 use crate::prover::Prover;
 use crate::requests::BadTask;
@@ -59,8 +59,8 @@ impl PostOutcome {
 pub(crate) enum PostError {
     #[error(transparent)]
     Task(#[from] BadTask),
-    #[error("cannot find the sectors: {0}")]
-    Lookup(String),
+    #[error(transparent)]
+    Lookup(#[from] LookupError),
     #[error("sector {0} cannot be proved: {1}")]
     BadSector(u64, String),
     #[error("the daemon has given no proof within {}; see `cuzk status`", format_duration(*.0))]

@@ -15,8 +15,6 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{timeout, timeout_at, Instant};
 
-use super::PostError;
-
 /// With 50 ms for a read, a full partition in one place takes two seconds. One hard disk, which gives
 /// about three sectors a second, still answers each read within half a minute.
 const READS_PER_PLACE: usize = 64;
@@ -43,6 +41,11 @@ pub(crate) trait Storage: Sync {
     ) -> impl Future<Output = Result<Vec<u8>, String>> + Send;
 }
 
+/// Why it is not known where the sectors lie.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot find the sectors: {0}")]
+pub(crate) struct LookupError(String);
+
 pub(super) struct Reader {
     time_limit: Duration,
     reads_per_place: usize,
@@ -67,12 +70,12 @@ impl Reader {
         storage: &impl Storage,
         sectors: &[(u64, [u8; 32])],
         end: Instant,
-    ) -> Result<Vec<Result<Vec<u8>, String>>, PostError> {
+    ) -> Result<Vec<Result<Vec<u8>, String>>, LookupError> {
         let read = |(number, comm_r)| async move {
             match timeout_at(end, self.read_sector(storage, number, comm_r)).await {
                 Ok(Ok(proof)) => Ok(Ok(proof)),
                 Ok(Err(Unreadable::Sector(reason))) => Ok(Err(reason)),
-                Ok(Err(Unreadable::Lookup(reason))) => Err(PostError::Lookup(reason)),
+                Ok(Err(Unreadable::Lookup(reason))) => Err(LookupError(reason)),
                 Err(_) => Ok(Err("it was not read within half of --post-timeout".into())),
             }
         };

@@ -5,6 +5,7 @@ pub mod conformance;
 pub mod library;
 pub mod load;
 pub mod neighbour;
+pub mod non_interactive;
 pub mod peers;
 pub mod proofs;
 pub mod sweep;

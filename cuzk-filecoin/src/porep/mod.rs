@@ -19,13 +19,11 @@ pub use sample::SectorData;
 
 use self::graph::{replica_id, Challenge, Parameters};
 use self::trace::Sector;
-use self::wire::{Partitions, Phase1Output};
+use self::wire::{Partitions, Phase1Output, PAYLOAD};
 use crate::claim::{in_parallel, Statement};
 use crate::error::{ensure, ensure_count, Within};
 use crate::proof_type::{prover_id, ProofType};
 use crate::{CircuitId, Fault, Request, RequestError};
-
-const PAYLOAD: &str = "vanilla_proof.Phase1Out";
 
 struct PoRep {
     seal: RegisteredSealProof,

@@ -7,8 +7,7 @@
 use base64::prelude::{Engine, BASE64_STANDARD};
 use filecoin_proofs_api::ApiFeature;
 
-use super::wire::{self, Phase1Output};
-use super::PAYLOAD;
+use super::wire::{self, Phase1Output, PAYLOAD};
 use crate::untrusted::from_json;
 use crate::wire::{append_bincode, from_bincode, Base64};
 use crate::{Fault, Kind, Request, RequestError};

@@ -8,6 +8,9 @@ use crate::untrusted::{from_json, List};
 use crate::wire::{Base64, Element};
 use crate::Fault;
 
+/// What errors call the output.
+pub(super) const PAYLOAD: &str = "vanilla_proof.Phase1Out";
+
 /// Curio's envelope, which is also lotus-bench's `c1.json`.
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "PascalCase")]
@@ -22,7 +25,7 @@ pub(super) struct Envelope {
 /// Decodes what an envelope holds.
 pub(super) fn open<T: serde::de::DeserializeOwned>(envelope: &[u8]) -> Result<T, Fault> {
     let envelope: Envelope = from_json(envelope).map_err(|e| Fault::new("vanilla_proof", e))?;
-    from_json(&envelope.phase1_out.0).map_err(|e| Fault::new("vanilla_proof.Phase1Out", e))
+    from_json(&envelope.phase1_out.0).map_err(|e| Fault::new(PAYLOAD, e))
 }
 
 #[derive(Deserialize, Serialize)]

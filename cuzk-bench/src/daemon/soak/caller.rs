@@ -146,9 +146,10 @@ impl Caller {
                 let middle = payload.len() / 2;
                 payload[middle] ^= 0x80;
                 match self.client.prove(request).await {
-                    Err(ClientError::Job(JobStatus::Failed, _, AtFault::Request)) => {
-                        self.count("bad requests that failed")
-                    }
+                    Err(
+                        ClientError::BadSectors(..)
+                        | ClientError::Job(JobStatus::Failed, _, AtFault::Request),
+                    ) => self.count("bad requests that failed"),
                     Err(error) => return Err(error.into()),
                     Ok(_) => bail!("a damaged request was proved"),
                 }

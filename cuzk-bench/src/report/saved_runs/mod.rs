@@ -31,5 +31,7 @@ fn run(figures: &[(&str, f64, &str)]) -> Vec<Table> {
     let figure =
         |(name, value, unit): &_| serde_json::json!({ "name": name, "value": value, "unit": unit });
     let figures: Vec<_> = figures.iter().map(figure).collect();
-    serde_json::from_value(serde_json::json!([{ "title": "a|b", "figures": figures }])).unwrap()
+    let context = cuzk_bench::context::Context::default();
+    let table = serde_json::json!({ "title": "a|b", "context": context, "figures": figures });
+    vec![serde_json::from_value(table).unwrap()]
 }
