@@ -53,7 +53,7 @@ fn assert_has_flags(command: &[&str], shown: &str) {
 
 #[test]
 fn every_command_and_flag_exists() {
-    let pages = "command-line curio gpus lotus moving-from-curio operating provider venus";
+    let pages = "command-line curio gpus lotus moving-from-curio operating post provider venus";
     let pages = Vec::from_iter(pages.split(' ').map(|name| page(&format!("{name}.md"))));
     let mut commands = BTreeSet::new();
     for line in pages.iter().flat_map(|page| code(page)) {
@@ -69,14 +69,17 @@ fn every_command_and_flag_exists() {
             .take_while(|word| word.starts_with(char::is_lowercase));
         let mut command = Vec::from_iter(words.next());
         command.extend(words.next().filter(|_| command == ["params"]));
-        // These begin the stored files.
-        if command != ["history"] && command != ["digest"] {
+        // A line like `cuzk history 1` begins a format, and is no command.
+        if shown != format!("{} 1", command.join(" ")) {
             assert_has_flags(&command, shown);
             commands.insert(command);
         }
     }
     assert!(commands.len() >= 17, "{commands:?}");
     assert_has_flags(&["prove"], &first_column(&pages[0]).join(" "));
+    for adapter in ["lotus-worker", "processor"] {
+        assert_has_flags(&[adapter], &first_column(&page("post.md")).join(" "));
+    }
 }
 
 #[test]
