@@ -121,7 +121,7 @@ fn demangle(log: &[u8]) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-/// Spills are those of the kernel and of the functions that it calls.
+/// The stack and the spills are those of the kernel and of the functions that it calls.
 fn parse(log: &str) -> Vec<Kernel> {
     let kernel = |entry: &str| {
         let numbers_before = |label: &str| -> Vec<u32> {
@@ -136,7 +136,9 @@ fn parse(log: &str) -> Vec<Kernel> {
             architecture: rest.split_once('\'')?.0.parse().ok()?,
             name: name.replace("cuzk::", ""),
             registers: *numbers_before(" registers").first()?,
-            stack_bytes: *numbers_before(" bytes stack frame").first()?,
+            stack_bytes: (numbers_before(" bytes cumulative stack size").into_iter())
+                .chain(numbers_before(" bytes stack frame"))
+                .max()?,
             spill_bytes: numbers_before(" bytes spill stores").iter().sum(),
         })
     };
@@ -156,14 +158,14 @@ mod tests {
             ptxas info    : Compiling entry function 'cuzk::sum<cuzk::Fp2>' for 'sm_90'
             ptxas info    : Function properties for cuzk::sum<cuzk::Fp2>
                 48 bytes stack frame, 16 bytes spill stores, 20 bytes spill loads
-            ptxas info    : Used 168 registers, used 0 barriers
+            ptxas info    : Used 168 registers, used 0 barriers, 64 bytes cumulative stack size
             ptxas info    : Function properties for cuzk::twice
                 0 bytes stack frame, 8 bytes spill stores, 8 bytes spill loads";
         let expected = Kernel {
             architecture: 90,
             name: "sum<Fp2>".into(),
             registers: 168,
-            stack_bytes: 48,
+            stack_bytes: 64,
             spill_bytes: 24,
         };
         assert_eq!(parse(log), [expected]);
