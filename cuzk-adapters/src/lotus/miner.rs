@@ -278,7 +278,7 @@ impl Miner {
     }
 }
 
-/// There is none if it is longer than `most_bytes`.
+/// Returns a reply's body, or `None` if that is longer than `most_bytes`.
 async fn read_body(
     mut reply: reqwest::Response,
     most_bytes: usize,

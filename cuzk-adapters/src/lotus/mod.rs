@@ -49,7 +49,7 @@ use crate::prover::Prover;
 pub struct WorkerSettings {
     /// Where the miner calls the worker.
     pub listener: TcpListener,
-    /// How many file descriptors its connections may take.
+    /// How many file descriptors its connections and its reads of sectors may take together.
     pub descriptors: usize,
     /// The directory of the calls that are not yet delivered.
     pub state: PathBuf,

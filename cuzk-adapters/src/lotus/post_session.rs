@@ -1,4 +1,4 @@
-//! One kind of PoSt, as a worker of its own in the miner's eyes.
+//! One kind of PoSt, which the miner registers as a separate worker.
 //!
 //! While such a worker answers `Session`, the miner does not prove that kind itself, and waits for a call
 //! until its deadline has closed. So `Session` fails whenever the daemon cannot prove that kind.
@@ -21,13 +21,14 @@ use crate::post::PostProver;
 const CONCURRENT_LOOKUPS: usize = 32;
 /// How long the daemon may take to say whether it can prove.
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(3);
-/// A WindowPoSt outlasts a daemon that is away for this part of its time limit, as during a restart.
+/// A WindowPoSt waits for a daemon that cannot prove for its time limit divided by this. By default that
+/// is 30 seconds, which outlasts a restart.
 const PARTS_OF_TIME_LIMIT: u32 = 60;
 
 pub struct PostSession {
     pub kind: Kind,
     pub id: Uuid,
-    /// Whether the miner may send a call: it has registered this session, and has not seen it fail since.
+    /// Whether the miner may send a call, because its latest `Session` succeeded.
     pub is_enabled: AtomicBool,
     pub is_stopping: AtomicBool,
     /// Why the daemon cannot prove this kind now.

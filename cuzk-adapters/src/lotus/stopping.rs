@@ -15,7 +15,7 @@ use super::worker::Worker;
 
 /// How long a task may be on its way: the miner no longer lists it then, and its call has not begun here.
 const DISPATCH_TIME: Duration = Duration::from_secs(3);
-/// The miner asks for `Session` every ten seconds.
+/// The miner asks for `Session` every ten seconds, and this adds a margin.
 const MINER_HEARTBEAT: Duration = Duration::from_secs(12);
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a worker that must end tries to tell the miner of the calls that it could not store.
