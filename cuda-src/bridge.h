@@ -103,6 +103,9 @@ int32_t device_count();
 DeviceInfo device_info(int32_t device);
 size_t free_memory(int32_t device);
 void reserve_stacks(int32_t device, size_t bytes);
+rust::String pci_address(int32_t device);
+bool has_context(int32_t device);
+void end_context(int32_t device);
 std::unique_ptr<Stream> new_stream(int32_t device, bool urgent);
 std::unique_ptr<Event> record_event(const Stream& stream);
 std::unique_ptr<Memory> allocate(int32_t device, size_t bytes);
@@ -113,6 +116,13 @@ void copy_on_device(const Stream& stream, Region to, Region from);
 void upload(const Stream& stream, Region to, rust::Slice<const uint8_t> from);
 void download(const Stream& stream, rust::Slice<uint8_t> to, Region from);
 
+// launch/imitation.cu
+void imitate_shared_memory(int32_t device, size_t bytes);
+
+// launch/traffic.cu
+void scramble(const Stream& stream, Region region);
+void occupy(const Stream& stream, uint32_t multiprocessors, Region stop, Region memory);
+
 // launch/rows.cu
 void evaluate_rows(const Stream& stream, const RowOutput& output, const BlockRegions& block,
                    const WitnessRegions& witness);
@@ -122,7 +132,7 @@ void ntt(const Stream& stream, Curve curve, Region data, Region roots, bool inve
 void reorder(const Stream& stream, Curve curve, Region data, rust::Slice<const uint8_t> scale);
 void interpolate(const Stream& stream, Region out, Region values, Region factor, Region roots,
                  bool coset);
-void evaluate(const Stream& stream, Region data, Region roots, bool coset);
+void convolve_plainly(const Stream& stream, Region data, Region roots, bool coset);
 void quotient(const Stream& stream, Region out, Region d, Region c, uint32_t log_n, Region roots,
               rust::Slice<const uint8_t> d_scale, rust::Slice<const uint8_t> c_scale);
 void pointwise(const Stream& stream, Region out, Region other, bool add);

@@ -23,7 +23,7 @@ constexpr uint32_t kShortestRun = 4;
 constexpr uint32_t kLongestRun = 32;
 // The bits of a base's index in a run. Two flags take the rest of its word.
 constexpr uint32_t kRunBaseBits = 30;
-// What each thread that sums runs keeps in shared memory, besides a numerator.
+// What each thread that sums runs keeps in shared memory.
 constexpr uint32_t kPrefetchedCoordinates = 5;
 constexpr uint32_t kPrefetchedIndices = 3;
 // The sums of runs are merged in at most this many levels, each of which has a counter.
@@ -31,11 +31,15 @@ constexpr uint32_t kMostMergeLevels = 32;
 
 // A pass of the counting sort has at most this many bins.
 constexpr uint32_t kSortBins = 2048;
-// A tile of that sort has one of these numbers of threads, and each thread this many entries.
-constexpr uint32_t kSmallSortTileThreads = 512;
-constexpr uint32_t kLargeSortTileThreads = 1024;
-constexpr uint32_t kSortEntries = 16;
+// A tile of that sort has this many threads.
+constexpr uint32_t kSortTileThreads = 1024;
+// Each of them has as many entries as 64, 99 or 163 KiB of shared memory allow.
+constexpr uint32_t kSmallSortTile = 5;
+constexpr uint32_t kMediumSortTile = 10;
+constexpr uint32_t kLargeSortTile = 16;
 
+// The most index bits that a pass of an NTT takes.
+constexpr uint32_t kNttPassBits = 9;
 // The index bits that a convolution's lowest pass takes, and each of its two or three others.
 constexpr uint32_t kLowestPassBits = 6;
 constexpr uint32_t kStridedPassBits = 7;

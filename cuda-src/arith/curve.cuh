@@ -25,6 +25,8 @@ struct Jacobian {
 // Maths: (x/zz, y/zzz) with zz³ = zzz². All zeros are the identity.
 template <class F>
 struct Point {
+  using Coordinate = F;
+  using Base = Affine<F>;
   F x, y, zz, zzz;
 
   CUZK_INLINE bool is_identity() const { return zz.is_zero(); }
@@ -82,18 +84,24 @@ struct Point {
   }
 };
 
+// Kernels that keep a sum in registers take its type, which is a Point or a HessianPoint.
+template <class Sum>
+using BaseOf = typename Sum::Base;
+template <class Sum>
+using ResultOf = Jacobian<typename Sum::Coordinate>;
+
 // How many blocks that add points share a multiprocessor.
 template <class F>
 constexpr int kPointBlocks = sizeof(F) > 48 ? kG2PointBlocks
                                             : (sizeof(F) > 32 ? kG1PointBlocks : kPastaPointBlocks);
-// Kernels that add in affine coordinates have those threads in one block, or fewer.
+// The kernels that fill buckets have those threads in one block, or fewer.
 template <class F>
-constexpr uint32_t kAffineThreads = kPointBlocks<F> * kPointThreads;
+constexpr uint32_t kFullBlock = kPointBlocks<F> * kPointThreads;
 
 // Returns to thread 0 the sum of the points of all kPointThreads threads of its block.
-template <class F>
-CUZK_INLINE Point<F> block_sum(Point<F> point) {
-  __shared__ Point<F> handed[kPointThreads / 2];
+template <class Sum>
+CUZK_INLINE Sum block_sum(Sum point) {
+  __shared__ Sum handed[kPointThreads / 2];
 #pragma unroll 1
   for (unsigned half = kPointThreads / 2; half > 0; half /= 2) {
     if (threadIdx.x >= half && threadIdx.x < 2 * half) handed[threadIdx.x - half] = point;

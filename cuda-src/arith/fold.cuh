@@ -13,6 +13,13 @@ namespace cuzk {
 // Kernels that fold have blocks of this size.
 constexpr int kFoldThreads = 128;
 
+// The shared memory of a block's folds, 4 KiB for each warp. A kernel may put it to other uses
+// between them.
+CUZK_INLINE uint4* fold_memory() {
+  __shared__ uint4 memory[8 * kFoldThreads];
+  return memory;
+}
+
 // Layout: the bytes of the C_k as each lane hands them to the instruction, two registers a tile.
 //         A tile yields 8 columns, two to each lane of four. They are dealt so that a lane ends up
 //         with 8 consecutive ones.
@@ -115,8 +122,7 @@ CUZK_INLINE void multiply(uint32_t* sums, const uint32_t* rows, const uint32_t* 
 template <class Matrix>
 CUZK_INLINE Limbs<9> fold(const uint32_t* x, const Matrix& matrix) {
   constexpr uint32_t kPlane = 544;
-  __shared__ uint4 all_planes[kFoldThreads / 32][4 * kPlane / sizeof(uint4)];
-  const uint32_t planes = __cvta_generic_to_shared(all_planes[threadIdx.x / 32]);
+  const uint32_t planes = __cvta_generic_to_shared(fold_memory() + threadIdx.x / 32 * 256);
   const uint32_t lane = threadIdx.x % 32, own = planes + 16 * lane;
   uint32_t columns[8], rows[2][4];
 #pragma unroll

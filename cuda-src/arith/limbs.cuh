@@ -46,6 +46,22 @@ CUZK_INLINE void add_limbs(uint32_t* a, const uint32_t* b) {
   for (int i = 0; i < kCount; i++) add_limb(a[i], b[i], i == 0);
 }
 
+// These two wrap around.
+template <int N>
+CUZK_INLINE Limbs<N> operator+(Limbs<N> a, const Limbs<N>& b) {
+  add_limbs<N>(a.at, b.at);
+  return a;
+}
+
+template <int N>
+CUZK_INLINE Limbs<N> operator-(Limbs<N> a, const Limbs<N>& b) {
+  asm volatile("sub.cc.u32 %0, %0, %1;" : "+r"(a.at[0]) : "r"(b.at[0]));
+#pragma unroll
+  for (int i = 1; i < N; i++)
+    asm volatile("subc.cc.u32 %0, %0, %1;" : "+r"(a.at[i]) : "r"(b.at[i]));
+  return a;
+}
+
 // Adds a·b to a pair of limbs. The two halves become one instruction of the multiplier.
 CUZK_INLINE void add_product(uint32_t* pair, uint32_t a, uint32_t b, bool first) {
   if (first) {

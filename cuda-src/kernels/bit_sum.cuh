@@ -9,15 +9,15 @@ namespace cuzk {
 // Maths:  out[block] = the block's share of the sum of the bases of those columns whose bit is 1.
 // Layout: threads take words in turn. All lanes add together; only the search for a bit diverges.
 // Bound:  arithmetic, at one mixed addition per set bit.
-template <class F>
-__global__ void __launch_bounds__(kPointThreads, kPointBlocks<F>)
-    bit_sum_kernel(Point<F>* out, const uint64_t* ones, Columns columns,
-                   const Affine<F>* __restrict__ bases) {
+template <class Sum>
+__global__ void __launch_bounds__(kPointThreads, kPointBlocks<typename Sum::Coordinate>)
+    bit_sum_kernel(Sum* out, const uint64_t* ones, Columns columns,
+                   const BaseOf<Sum>* __restrict__ bases) {
   const uint32_t step = gridDim.x * kPointThreads;
   const uint32_t words = columns.end / 64;
   uint32_t next = columns.first / 64 + thread_index(), word = 0;
   uint64_t pending = 0;
-  Point<F> sum{};
+  Sum sum{};
   for (;;) {
     for (; pending == 0 && next < words; next += step) {
       word = next;
@@ -26,7 +26,7 @@ __global__ void __launch_bounds__(kPointThreads, kPointBlocks<F>)
     if (__all_sync(0xffffffff, pending == 0)) break;
     if (pending != 0) {
       const uint32_t index = columns.base(size_t{word} * 64 + __ffsll(pending) - 1);
-      const Affine<F> base = index == kNone ? Affine<F>{} : bases[index];
+      const BaseOf<Sum> base = index == kNone ? BaseOf<Sum>{} : bases[index];
       sum.add(base);
       pending &= pending - 1;
     }
@@ -36,10 +36,10 @@ __global__ void __launch_bounds__(kPointThreads, kPointBlocks<F>)
 }
 
 // Maths:  *out = Σ points. One block.
-template <class F>
+template <class Sum>
 __global__ void __launch_bounds__(kPointThreads)
-    total_kernel(Jacobian<F>* out, const Point<F>* points, size_t count) {
-  Point<F> sum{};
+    total_kernel(ResultOf<Sum>* out, const Sum* points, size_t count) {
+  Sum sum{};
   for (size_t i = threadIdx.x; i < count; i += kPointThreads) sum.add(points[i]);
   sum = block_sum(sum);
   if (threadIdx.x == 0) *out = sum.jacobian();

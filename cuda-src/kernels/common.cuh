@@ -23,14 +23,30 @@ template <class T>
 CUZK_INLINE void copy_async(T* to, const T* from, bool exists = true) {
 #if __CUDA_ARCH__ >= 800
   const uint32_t address = __cvta_generic_to_shared(to), bytes = exists ? sizeof(T) : 0;
-  asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(address), "l"(from),
-               "n"(sizeof(T)), "r"(bytes)
-               : "memory");
+  if constexpr (sizeof(T) == 16) {
+    // These bypass the L1 cache, of which consumer cards have too little left to hold them all.
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
+                 "r"(bytes)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(address), "l"(from),
+                 "n"(sizeof(T)), "r"(bytes)
+                 : "memory");
+  }
 #else
   T value{};
   if (exists) value = *from;
   *to = value;
 #endif
+}
+
+// Starts bringing a value into the L2 cache.
+template <class T>
+CUZK_INLINE void prefetch(const T* value) {
+#pragma unroll
+  for (size_t offset = 0; offset < sizeof(T); offset += 64) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(reinterpret_cast<const char*>(value) + offset));
+  }
 }
 
 // Waits for this thread's copies.

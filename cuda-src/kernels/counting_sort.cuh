@@ -12,7 +12,7 @@
 
 namespace cuzk {
 
-// The threads in a block of those kernels whose block size does not depend on the tile.
+// The threads in a block of those kernels that have no tiles.
 constexpr uint32_t kSortThreads = 512;
 
 // A tile of the second pass. It lies within one group, and is empty if it is not needed.
@@ -67,11 +67,11 @@ struct BinCounts {
 // Reserves places behind each bin's cursor, and calls `write` with each entry and its place. The
 // entries are first sorted in shared memory, so that neighbouring threads write to neighbouring
 // places.
-template <uint32_t kThreads, class BinOf, class Write>
-CUZK_INLINE void scatter(const uint2 (&entries)[kSortEntries], BinOf bin_of, uint32_t* cursors,
+template <uint32_t kEach, class BinOf, class Write>
+CUZK_INLINE void scatter(const uint2 (&entries)[kEach], BinOf bin_of, uint32_t* cursors,
                          Write write) {
-  using Scan = cub::BlockScan<uint32_t, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
-  constexpr uint32_t kOwnBins = kSortBins / kThreads;
+  using Scan = cub::BlockScan<uint32_t, kSortTileThreads, cub::BLOCK_SCAN_WARP_SCANS>;
+  constexpr uint32_t kOwnBins = kSortBins / kSortTileThreads;
   extern __shared__ uint2 sorted_tile[];
   __shared__ BinCounts bins;
   __shared__ uint32_t displacements[kSortBins];
@@ -100,7 +100,7 @@ CUZK_INLINE void scatter(const uint2 (&entries)[kSortEntries], BinOf bin_of, uin
   for (uint32_t k = 0; k < kOwnBins; k++) displacements[own + k] = reserved[k] - starts[k];
   __syncthreads();
 #pragma unroll 4
-  for (uint32_t i = threadIdx.x; i < total; i += kThreads) {
+  for (uint32_t i = threadIdx.x; i < total; i += kSortTileThreads) {
     const uint2 entry = sorted_tile[i];
     write(entry, displacements[bin_of(entry.x)] + i);
   }
@@ -155,17 +155,16 @@ static __global__ void __launch_bounds__(kSortThreads)
 // Maths:  the first pass.
 // Layout: a block for each tile of each window, in the order of count_groups_kernel.
 // Bound:  scattered writes; it moves about 16 bytes per entry.
-template <uint32_t kThreads>
-__global__ void __launch_bounds__(kThreads, 1024 / kThreads)
-    scatter_groups_kernel(CountingSort sort) {
+template <uint32_t kEach>
+__global__ void __launch_bounds__(kSortTileThreads, 1) scatter_groups_kernel(CountingSort sort) {
   const uint32_t window = blockIdx.x % sort.digits.count, tile = blockIdx.x / sort.digits.count;
   const WindowDigits digits(sort.digits, window);
-  uint2 entries[kSortEntries];
+  uint2 entries[kEach];
 #pragma unroll
-  for (uint32_t k = 0; k < kSortEntries; k++) {
-    entries[k] = digits.entry((tile * kSortEntries + k) * kThreads + threadIdx.x);
+  for (uint32_t k = 0; k < kEach; k++) {
+    entries[k] = digits.entry((tile * kEach + k) * kSortTileThreads + threadIdx.x);
   }
-  scatter<kThreads>(
+  scatter(
       entries, [&](uint32_t bucket) { return bucket >> sort.low_bits; }, sort.groups_of(window),
       [&](uint2 entry, uint32_t place) { sort.grouped[place] = entry; });
 }
@@ -174,15 +173,14 @@ __global__ void __launch_bounds__(kThreads, 1024 / kThreads)
 //         pass.
 // Layout: a block for each tile.
 // Bound:  memory, at 8 and 12 bytes per entry.
-template <uint32_t kThreads, bool kOnlyCounts>
-__global__ void __launch_bounds__(kThreads, 1024 / kThreads)
-    buckets_pass_kernel(CountingSort sort) {
+template <uint32_t kEach, bool kOnlyCounts>
+__global__ void __launch_bounds__(kSortTileThreads, 1) buckets_pass_kernel(CountingSort sort) {
   const SortTile tile = sort.tiles[blockIdx.x];
   if (tile.first == tile.end) return;
-  uint2 entries[kSortEntries];
+  uint2 entries[kEach];
 #pragma unroll
-  for (uint32_t k = 0; k < kSortEntries; k++) {
-    const uint32_t i = tile.first + k * kThreads + threadIdx.x;
+  for (uint32_t k = 0; k < kEach; k++) {
+    const uint32_t i = tile.first + k * kSortTileThreads + threadIdx.x;
     entries[k] = i < tile.end ? sort.grouped[i] : uint2{kNone, 0};
   }
   const auto bin_of = [&](uint32_t bucket) { return bucket % (1 << sort.low_bits); };
@@ -192,8 +190,8 @@ __global__ void __launch_bounds__(kThreads, 1024 / kThreads)
     bins.count(entries, bin_of);
     bins.add_to(sort.buckets_of(tile.group));
   } else {
-    scatter<kThreads>(entries, bin_of, sort.buckets_of(tile.group),
-                      [&](uint2 entry, uint32_t place) { sort.values[place] = entry.y; });
+    scatter(entries, bin_of, sort.buckets_of(tile.group),
+            [&](uint2 entry, uint32_t place) { sort.values[place] = entry.y; });
   }
 }
 

@@ -4,7 +4,7 @@
 // coordinate's bytes are exactly those of its limbs, reversed.
 #pragma once
 
-#include "arith/curve.cuh"
+#include "arith/hessian.cuh"
 #include "kernels/common.cuh"
 
 namespace cuzk {
@@ -91,6 +91,38 @@ __global__ void __launch_bounds__(kPointThreads, kPointBlocks<F>)
 }
 
 constexpr uint32_t kPointsPerInversion = 16;
+
+// Maths:  turns decoded points of G1 into HessianBases in place, sharing an inversion by
+//         Montgomery's trick. The two points with x = 0 have no such form, nor do they lie in G1:
+//         *first_bad becomes the least index of one.
+// Layout: threads take points in turn, at most kPointsPerInversion each.
+// Bound:  arithmetic, at 5 products for each point and 2 for its share of the inversion.
+static __global__ void __launch_bounds__(kPointThreads)
+    hessian_bases_kernel(Affine<Fp>* points, size_t count, uint32_t* first_bad) {
+  const size_t step = size_t{gridDim.x} * kPointThreads;
+  Fp products[kPointsPerInversion], product = Fp::one();
+  uint32_t turn = 0;
+#pragma unroll 1
+  for (size_t i = thread_index(); i < count; i += step) {
+    products[turn++] = product;
+    const Fp x = points[i].x;
+    if (!x.is_zero()) product = product * x;
+  }
+  __syncwarp();
+  Fp inverse = (product * same_bytes<Fp>(hessian_c)).inverse();
+#pragma unroll 1
+  while (turn-- > 0) {
+    const size_t i = thread_index() + turn * step;
+    const Affine<Fp> point = points[i];
+    if (point.x.is_zero()) {
+      if (!point.y.is_zero()) atomicMin(first_bad, static_cast<uint32_t>(i));
+      continue;
+    }
+    const Fp scale = inverse * products[turn], k = same_bytes<Fp>(hessian_k);
+    inverse = inverse * point.x;
+    points[i] = same_bytes<Affine<Fp>>(HessianBase{(k + point.y) * scale, (k - point.y) * scale});
+  }
+}
 
 // Maths:  makes points affine, sharing an inversion by Montgomery's trick. With kEncodes it also
 //         encodes them.

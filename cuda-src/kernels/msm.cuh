@@ -2,10 +2,12 @@
 //
 // Each digit of each scalar is an entry (bucket, base). Once the entries are sorted by bucket,
 // every thread takes an equal segment of them, so the work is even whatever the scalars are.
+// weighting.cuh then turns the buckets into the result.
 #pragma once
 
 #include "arith/curve.cuh"
-#include "kernels/common.cuh"
+#include "kernels/gather.cuh"
+#include "kernels/sorted_entries.cuh"
 #include "kernels/windows.cuh"
 
 namespace cuzk {
@@ -50,44 +52,86 @@ static __global__ void gather_kernel(uint4* out, uint32_t count, const uint4* ba
 }
 
 // The sum with which a segment continues its predecessor's last bucket, if it does.
-template <class F>
+template <class Sum>
 struct Heads {
-  Point<F>* sums;
+  Sum* sums;
   uint32_t* keys;
   size_t count;
 };
 
-// Maths:  sums each run of equal keys into its bucket, or into the segment's head.
-// Layout: thread t takes entries [t·length, (t + 1)·length). Buckets start as zeros, and
-//         are read only if an earlier step has added to them.
-// Bound:  arithmetic, at one mixed addition per entry.
-template <class F>
-__global__ void __launch_bounds__(kPointThreads, kPointBlocks<F>)
-    accumulate_kernel(Point<F>* buckets, Heads<F> heads, const uint32_t* __restrict__ keys,
-                      const uint32_t* __restrict__ values, uint32_t entries, uint32_t length,
-                      uint32_t skip, const Affine<F>* __restrict__ bases, bool resume) {
-  const size_t t = thread_index();
-  if (t >= heads.count) return;
-  uint32_t i = t * length, key = keys[i];
-  const uint32_t end = min(i + length, entries);
-  const bool continues = key != skip && i > 0 && keys[i - 1] == key;
-  heads.keys[t] = continues ? key : kNone;
-  Point<F>* target = continues ? heads.sums + t : buckets + key;
+// A thread reads this many of its entries at a time. They fill a burst of the memory, which the
+// cache would not keep while the thread adds them.
+constexpr uint32_t kStagedEntries = 16;
 
-  Point<F> sum{};
-  if (resume && !continues && key != skip) sum = *target;
-  while (key != skip) {
-    const uint32_t value = values[i];
-    const uint32_t next = ++i < end ? keys[i] : skip;
-    sum.add(bases[value & ~kSignFlag].negated(value & kSignFlag));
-    if (next != key) {
-      *target = sum;
-      sum.zz = F{};
-      key = next;
-      target = buckets + key;
-      if (resume && key != skip) sum = *target;
+// What a warp adds next, on its way from global memory while the warp computes.
+template <class Base>
+struct Staged {
+  Base bases[32];
+  uint32_t values[kStagedEntries][32];
+};
+
+// Maths:  sums the entries of each bucket into it, or into the segment's head.
+// Layout: a thread for each segment, and a block on each multiprocessor. Buckets start as zeros,
+// and
+//         are read only if an earlier step has added to them. Shared memory holds a Staged for each
+//         warp.
+// Bound:  arithmetic, at one mixed addition per entry; it moves that entry's base.
+template <class Sum>
+__global__ void __launch_bounds__(kFullBlock<typename Sum::Coordinate>, 1)
+    accumulate_kernel(Sum* buckets, Heads<Sum> heads, SortedEntries sorted,
+                      const BaseOf<Sum>* __restrict__ bases, bool resume) {
+  extern __shared__ uint4 all_staged[];
+  auto& staged = reinterpret_cast<Staged<BaseOf<Sum>>*>(all_staged)[threadIdx.x / 32];
+  const uint32_t lane = threadIdx.x % 32;
+  const size_t t = thread_index();
+  const uint32_t length = (sorted.count() + heads.count - 1) / heads.count;
+  const uint32_t first = min(t * length, size_t{sorted.count()});
+  const uint32_t end = min(first + length, sorted.count());
+  uint32_t bucket = sorted.bucket_of(first);
+  const bool continues = first < end && first > (bucket > 0 ? sorted.bucket_ends[bucket - 1] : 0);
+  if (t < heads.count) heads.keys[t] = continues ? bucket : kNone;
+  Sum* target = continues ? heads.sums + t : buckets + bucket;
+  uint32_t bucket_end = first < end ? sorted.bucket_ends[bucket] : 0;
+
+  // Starts copying the base of the segment's entry n, and returns that entry.
+  const auto fetch = [&](uint32_t n) {
+    if (n % kStagedEntries == 0) {
+#pragma unroll
+      for (uint32_t k = 0; k < kStagedEntries; k++) {
+        staged.values[k][lane] = first + n + k < end ? sorted.values[first + n + k] : kNoBase;
+      }
+    }
+    const uint32_t value = staged.values[n % kStagedEntries][lane];
+    __syncwarp();
+    gather_async(staged.bases, bases, value);
+    return value;
+  };
+  Sum sum{};
+  if (resume && !continues && first < end) sum = *target;
+  uint32_t value = fetch(0);
+#pragma unroll 1
+  for (uint32_t n = 0; n < length; n++) {
+    // The scheduler favours some warps, and the rest alone would not keep the multiplier busy.
+    if (n % 8 == 0 && !__syncthreads_or(first + n < end)) break;
+    await_copies();
+    __syncwarp();
+    const auto base = staged.bases[lane].negated(value & kSignFlag);
+    value = fetch(n + 1);
+    const uint32_t next = first + n + 1;
+    const bool changes_bucket = next == bucket_end && next < end;
+    if (changes_bucket) prefetch(sorted.bucket_ends + bucket + 1);
+    if (changes_bucket && resume) prefetch(buckets + bucket + 1);
+    sum.add(base);
+    if (changes_bucket || next == end) *target = sum;
+    if (changes_bucket) {
+      bucket = sorted.bucket_after(bucket, next);
+      bucket_end = sorted.bucket_ends[bucket];
+      target = buckets + bucket;
+      sum = {};
+      if (resume) sum = *target;
     }
   }
+  await_copies();
 }
 
 constexpr uint32_t kMergeRadix = 16;
@@ -95,9 +139,9 @@ constexpr uint32_t kMergeRadix = 16;
 // Maths:  one level of a tree over the heads of each bucket. Before it, partial sums sit at a run's
 //         first head and at multiples of `stride`; after it, at multiples of stride·kMergeRadix.
 //         The last level adds each run's total to its bucket.
-template <class F>
+template <class Sum>
 __global__ void __launch_bounds__(kPointThreads)
-    merge_heads_kernel(Point<F>* buckets, Heads<F> heads, size_t stride) {
+    merge_heads_kernel(Sum* buckets, Heads<Sum> heads, size_t stride) {
   const size_t t = thread_index(), span = stride * kMergeRadix;
   if (t >= heads.count) return;
   const uint32_t key = heads.keys[t];
@@ -107,70 +151,6 @@ __global__ void __launch_bounds__(kPointThreads)
     heads.sums[t].add(heads.sums[other]);
   }
   if (span >= heads.count) buckets[key].add(heads.sums[t]);
-}
-
-// Maths:  for strip i of `length` buckets B_j: plain[i] = Σ B_j, weighted[i] = Σ (j + 1)·B_j.
-// Bound:  arithmetic, at two full additions per bucket.
-template <class F>
-__global__ void __launch_bounds__(kPointThreads, kPointBlocks<F>)
-    strip_sums_kernel(Point<F>* plain, Point<F>* weighted, const Point<F>* buckets, size_t strips,
-                      uint32_t length) {
-  const size_t i = thread_index();
-  if (i >= strips) return;
-  Point<F> running{}, total{};
-  for (uint32_t j = length; j-- > 0;) {
-    running.add(buckets[i * length + j]);
-    total.add(running);
-  }
-  plain[i] = running;
-  weighted[i] = total;
-}
-
-// The sums of the strips of all windows. The buckets of bit patterns have no weighted sums.
-template <class F>
-struct Strips {
-  Point<F>*plain, *weighted;
-  Windows windows;
-  // The buckets in a strip.
-  uint32_t length;
-
-  CUZK_INLINE uint32_t first(uint32_t w) const { return windows.first_bucket(w) / length; }
-  CUZK_INLINE uint32_t count(uint32_t w) const { return first(w + 1) - first(w); }
-};
-
-// Maths:  one step towards a window's Σ weighted[i], and for each bit the sum of the plain[i] whose
-//         i has it. Each sum so far has 2·half terms left, and adds their upper half to the lower.
-//         The terms of bit k start at plain[2^k]: they are the upper half that the sum of all
-//         plain[i] leaves behind. So all sums together take 3 additions a strip.
-// Layout: blockIdx.y is the window. It has `half` threads for weighted[0], for plain[0], and for
-//         each plain[2^k] with 2^k > half.
-// Bound:  latency, at one addition a step.
-template <class F>
-__global__ void __launch_bounds__(kPointThreads)
-    halve_sums_kernel(Strips<F> strips, uint32_t half) {
-  const uint32_t sum = thread_index() / half, i = strips.first(blockIdx.y) + thread_index() % half;
-  if (sum >= 32 || (sum == 0 && strips.weighted == nullptr)) return;
-  const size_t start = sum < 2 ? 0 : size_t{half} << (sum - 1);
-  if (start + half >= strips.count(blockIdx.y)) return;
-  Point<F>* terms = (sum == 0 ? strips.weighted : strips.plain) + start;
-  Point<F> total = terms[i];
-  total.add(terms[i + half]);
-  terms[i] = total;
-}
-
-// Maths:  a window's sum is Σ weighted[i] + length·Σ i·plain[i]. Once those are halved to the end,
-//         this writes the first term, if there is one, and then the sum for each bit of i. The host
-//         does the doublings.
-// Layout: a block for each window, and a thread for each of its sums.
-template <class F>
-__global__ void window_sums_kernel(Jacobian<F>* out, Strips<F> strips) {
-  const uint32_t first = strips.first(blockIdx.x);
-  const uint32_t bit = (1u << (threadIdx.x + (strips.weighted == nullptr))) / 2;
-  Point<F> sum{};
-  if (bit < strips.count(blockIdx.x)) {
-    sum = bit == 0 ? strips.weighted[first] : strips.plain[first + bit];
-  }
-  out[thread_index()] = sum.jacobian();
 }
 
 }  // namespace cuzk

@@ -1,9 +1,9 @@
 // The number-theoretic transform, in passes of up to nine index bits.
 //
-// A pass loads a tile into shared memory, transforms its rows with radix-8 rounds in registers,
-// and multiplies by the twiddles that join it to the next pass. Decimation in frequency (DIF)
-// takes natural order to bit-reversed; decimation in time (DIT) is its transpose. Warps multiply
-// together, so lanes beyond the end of a short transform compute on a copy of element 0.
+// A pass loads a tile into a block's registers, transforms its rows with radix-8 rounds, and
+// multiplies by the twiddles that join it to the next pass. Decimation in frequency (DIF) takes
+// natural order to bit-reversed; decimation in time (DIT) is its transpose. Warps multiply
+// together, so lanes beyond the end of a short transform compute on zeros.
 #pragma once
 
 #include "arith/fold.cuh"
@@ -11,11 +11,11 @@
 
 namespace cuzk {
 
-constexpr uint32_t kPassBits = 9, kTileBits = 10, kTileSize = 1 << kTileBits;
+constexpr uint32_t kTileBits = 10, kTileSize = 1 << kTileBits;
 constexpr int kTileThreads = kTileSize / 8;
 static_assert(kTileThreads == kFoldThreads);
 constexpr uint32_t kCoarseBits = 19, kFineBits = 32 - kCoarseBits;
-constexpr uint32_t kRoundRow = 1 << (kPassBits - 2), kRoundTwiddles = 2 * 8 * kRoundRow;
+constexpr uint32_t kRoundRow = 1 << (kNttPassBits - 2), kRoundTwiddles = 2 * 8 * kRoundRow;
 constexpr size_t kRootCount = kRoundTwiddles + (1 << kCoarseBits) + (1 << kFineBits);
 
 // Layout: the twiddles of the rounds; then, with w of order 2^32, the first 2^19 powers of w^(2^13)
@@ -45,32 +45,58 @@ struct Roots {
   }
 };
 
-// Layout: each element's halves lie apart and are swizzled, so that 16-byte accesses at strides
-//         of 1 and 8 meet no bank conflict.
-template <class F>
-struct Tile {
-  uint4 halves[2][kTileSize];
+// Which eight of a tile's elements a thread holds: those that differ in three bits of their index.
+struct Holding {
+  uint32_t lowest_bit;
 
-  static CUZK_INLINE uint32_t slot(uint32_t index) { return index ^ (index >> 3 & 7); }
-
-  CUZK_INLINE F get(uint32_t index) const {
-    const uint4 low = halves[0][slot(index)], high = halves[1][slot(index)];
-    return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
+  // The thread's own number in the bits below those.
+  CUZK_INLINE uint32_t below() const { return threadIdx.x % (1 << lowest_bit); }
+  CUZK_INLINE uint32_t index(uint32_t k) const {
+    return (threadIdx.x - below()) * 8 + below() + (k << lowest_bit);
   }
+  // Whether a warp holds 256 consecutive elements.
+  CUZK_INLINE bool is_within_warps() const { return lowest_bit <= 5; }
+};
 
-  // Starts a copy from global memory, which `await_copies` completes for this thread.
-  CUZK_INLINE void fetch(uint32_t index, const F* from) {
+// Passes a tile's elements to their next holders, half of each at a time and through the folds' own
+// memory. So four blocks fit on a multiprocessor of every card.
+// Layout: places are swizzled, so that 16-byte accesses meet no bank conflict at any stride.
+template <class F>
+CUZK_INLINE void exchange(F (&x)[8], Holding from, Holding to) {
+  const auto place = [](uint32_t index) { return fold_memory() + (index ^ (index >> 3 & 7)); };
+  const auto synchronize = [is_within_warps = from.is_within_warps() && to.is_within_warps()] {
+    is_within_warps ? __syncwarp() : __syncthreads();
+  };
 #pragma unroll
-    for (int half = 0; half < 2; half++) {
-      copy_async(&halves[half][slot(index)], reinterpret_cast<const uint4*>(from) + half);
+  for (int half = 0; half < 2; half++) {
+    synchronize();
+#pragma unroll
+    for (int k = 0; k < 8; k++) {
+      const uint32_t* limbs = x[k].limbs + 4 * half;
+      *place(from.index(k)) = {limbs[0], limbs[1], limbs[2], limbs[3]};
+    }
+    synchronize();
+#pragma unroll
+    for (int k = 0; k < 8; k++) {
+      const auto limbs = same_bytes<Limbs<4>>(uint4{*place(to.index(k))});
+#pragma unroll
+      for (int i = 0; i < 4; i++) x[k].limbs[4 * half + i] = limbs.at[i];
     }
   }
+  synchronize();
+}
 
-  CUZK_INLINE void set(uint32_t index, const F& f) {
-    halves[0][slot(index)] = {f.limbs[0], f.limbs[1], f.limbs[2], f.limbs[3]};
-    halves[1][slot(index)] = {f.limbs[4], f.limbs[5], f.limbs[6], f.limbs[7]};
+// Replaces each element by what `action` makes of it and its position, in bit-reversed order. The
+// elements move past one copy of the code, which is faster than eight copies.
+template <class F, class Action>
+CUZK_INLINE void replace_each(F (&x)[8], Action action) {
+#pragma unroll 1
+  for (uint32_t turn = 0; turn < 8; turn++) {
+    const F done = action(x[0], reverse_bits(turn, 3));
+    x[0] = x[4], x[4] = x[2], x[2] = x[6], x[6] = x[1], x[1] = x[5], x[5] = x[3], x[3] = x[7];
+    x[7] = done;
   }
-};
+}
 
 // One of the three stages of an 8-point transform: butterflies between elements kSpan apart.
 template <bool kDit, int kSpan, class F>
@@ -93,14 +119,11 @@ CUZK_INLINE void butterflies(F (&x)[8], Roots<F> roots) {
   }
 }
 
-// Transforms `bits` ≤ 3 bits of the tile's index, from bit `first`. Only bit 0 starts a short one.
+// Transforms `bits` ≤ 3 bits of a row's index, from bit `first`. Only bit 0 starts a short one.
+// `below` is the thread's value of the lower bits.
 template <bool kDit, class F>
-CUZK_INLINE void radix8_round(Tile<F>& tile, uint32_t first, uint32_t bits, Roots<F> roots) {
-  const uint32_t below = threadIdx.x % (1 << first);
-  const uint32_t base = (threadIdx.x - below) * 8 + below;
-  F x[8];
-#pragma unroll
-  for (int i = 0; i < 8; i++) x[i] = tile.get(base + (i << first));
+CUZK_INLINE void radix8_round(F (&x)[8], uint32_t first, uint32_t bits, uint32_t below,
+                              Roots<F> roots) {
   const auto twiddle = [&] {
     if (first == 0) return;
 #pragma unroll
@@ -118,27 +141,22 @@ CUZK_INLINE void radix8_round(Tile<F>& tile, uint32_t first, uint32_t bits, Root
     butterflies<kDit, 1>(x, roots);
     twiddle();
   }
-#pragma unroll
-  for (int i = 0; i < 8; i++) tile.set(base + (i << first), x[i]);
 }
 
-// A pass transforms `bits` bits of the index, from bit `first`.
+// A pass transforms `bits` bits of the index, from bit `first`. They are a tile's row.
 struct Pass {
   uint32_t log_n, first, bits;
   // Whether the values are those on the coset gH, g² = ω. Coefficient k is then scaled by g^k, of
   // which each pass takes the factor for its own bits of k into its twiddles.
   bool coset;
-  // Whether this pass, the lowest of a DIT on H itself, first multiplies coefficient k by k/2^32.
-  // Its twiddles would all be 1.
-  bool differentiates;
 
   struct Element {
     // The angle is that of the twiddle which joins this pass to the one below.
-    uint32_t in_tile, global, angle;
+    uint32_t global, angle;
     bool exists;
   };
 
-  // Where the block's i-th element lives. Neighbouring i are neighbours in global memory.
+  // Where the tile's i-th element lives. Neighbouring i are neighbours in global memory.
   CUZK_INLINE Element element(uint32_t i) const {
     const uint32_t column_bits = kTileBits - bits;
     const uint32_t row = first == 0 ? i % (1 << bits) : i >> column_bits;
@@ -147,96 +165,102 @@ struct Pass {
     const uint32_t below = others % (1 << first);
     const uint32_t global = (others - below) << bits | row << first | below;
     const uint32_t angle = (2 * below + coset) * (__brev(row) >> (first + 1));
-    return {column << bits | row, global, angle, others >> (log_n - bits) == 0};
+    return {global, angle, others >> (log_n - bits) == 0};
+  }
+
+  // Rounds count from the row's lowest bits.
+  CUZK_INLINE uint32_t top_round() const { return (bits - 1) / 3; }
+  CUZK_INLINE uint32_t round_end(uint32_t round) const { return bits - 3 * (top_round() - round); }
+  CUZK_INLINE uint32_t round_start(uint32_t round) const {
+    return round == 0 ? 0 : round_end(round) - 3;
+  }
+  CUZK_INLINE uint32_t bits_below_row() const { return first == 0 ? 0 : kTileBits - bits; }
+  CUZK_INLINE Holding holding(uint32_t round) const {
+    return {bits_below_row() + round_start(round)};
   }
 };
 
-// Calls `action` with each of the thread's elements and the root at its angle. In the order taken
-// here the angles are evenly spaced, so roots too fine for the table cost one product each.
-template <class F, class Action>
-CUZK_INLINE void with_twiddles(Pass pass, Roots<F> roots, Action action) {
-  const bool is_fine = pass.first + pass.bits + pass.coset > kCoarseBits;
-  F root, step;
-  if (is_fine) {
-    const uint32_t angle = pass.element(threadIdx.x).angle;
+// All rounds of a pass. A DIF goes from the top round's holding to the lowest's, and a DIT back.
+template <bool kDit, class F>
+CUZK_INLINE void transform_rows(F (&x)[8], Pass pass, Roots<F> roots) {
 #pragma unroll 1
-    for (int i = 0; i < 2; i++) {
-      step = root;
-      root = roots.any(i == 0 ? pass.element(threadIdx.x + kTileSize / 2).angle - angle : angle);
-    }
-  } else {
-    step = roots.coarse(pass.element(threadIdx.x).angle);
-  }
-#pragma unroll 1
-  for (uint32_t i = 0; i < 8; i++) {
-    const auto element = [&](uint32_t i) {
-      return pass.element(threadIdx.x + kTileThreads * reverse_bits(i, 3));
-    };
-    if (!is_fine) {
-      root = step;
-      step = roots.coarse(element(i + 1).angle);
-    } else if (i > 0) {
-      root = times(root, step);
-    }
-    action(element(i), root);
+  for (uint32_t round = kDit ? 0 : pass.top_round();; kDit ? round++ : round--) {
+    const Holding holding = pass.holding(round);
+    const uint32_t first = pass.round_start(round);
+    radix8_round<kDit>(x, first, pass.round_end(round) - first,
+                       holding.below() >> pass.bits_below_row(), roots);
+    if (round == (kDit ? pass.top_round() : 0)) break;
+    exchange(x, holding, pass.holding(kDit ? round + 1 : round - 1));
   }
 }
 
-// Maths:  one pass, unscaled. A DIF pass may first multiply by `factor`, element by element. The
-//         lowest DIF pass leaves its factor for the coset to quotient_kernel.
-// Layout: n Montgomery elements; `out` may be `in`. With a factor, inputs may be up to 2p.
+// Multiplies the lowest round's elements by the roots at their angles. In bit-reversed order those
+// are evenly spaced, so roots too fine for the table cost one product each.
+template <class F>
+CUZK_INLINE void join_passes(F (&x)[8], Pass pass, Roots<F> roots) {
+  const auto angle = [&](uint32_t k) { return pass.element(pass.holding(0).index(k)).angle; };
+  if (pass.first + pass.bits + pass.coset <= kCoarseBits) {
+    return replace_each(x,
+                        [&](const F& f, uint32_t k) { return times(f, roots.coarse(angle(k))); });
+  }
+  F root, step;
+#pragma unroll 1
+  for (int i = 0; i < 2; i++) {
+    step = root;
+    root = roots.any(i == 0 ? angle(4) - angle(0) : angle(0));
+  }
+  replace_each(x, [&](const F& f, uint32_t k) {
+    if (k > 0) root = times(root, step);
+    return times(f, root);
+  });
+}
+
+// Maths:  one pass of a DIF, of a DIT, or the lowest of both; unscaled. A DIF may first multiply by
+//         `factor`, element by element. Alone, its lowest pass leaves its factor for the coset to
+//         quotient_kernel. Between the two, unless the DIT is for the coset, coefficient k is
+//         multiplied by k/2^32.
+// Layout: n Montgomery elements; `out` may be `in`. With a factor, inputs may be up to 2p. `roots`
+//         are the DIF's; a DIT's are never the inverse ones.
 // Bound:  arithmetic: for nine bits, 1.75 products per element and 1.9 with an eighth root; and 1
-//         or 2 for the joining twiddle.
-template <bool kDit, class F>
+//         or 2 for the joining twiddle. It moves 64 bytes per element.
+template <bool kDif, bool kDit, class F>
 __global__ void __launch_bounds__(kTileThreads, 4)
     ntt_pass_kernel(F* out, const F* in, const F* factor, Pass pass, Roots<F> roots) {
-  __shared__ Tile<F> tile;
+  const auto element = [&](uint32_t round, uint32_t k) {
+    return pass.element(pass.holding(round).index(k));
+  };
+  const auto load = [&](const F* from, uint32_t k) {
+    const Pass::Element own = element(kDif ? pass.top_round() : 0, k);
+    return own.exists ? from[own.global] : F{};
+  };
+  F x[8];
 #pragma unroll
-  for (uint32_t i = 0; i < kTileSize; i += kTileThreads) {
-    const Pass::Element element = pass.element(threadIdx.x + i);
-    tile.fetch(element.in_tile, in + (element.exists ? element.global : 0));
-  }
-  await_copies();
-  if (kDit && pass.differentiates) {
-#pragma unroll 2
-    for (uint32_t i = 0; i < kTileSize; i += kTileThreads) {
-      const Pass::Element element = pass.element(threadIdx.x + i);
-      const uint32_t degree = reverse_bits(element.global, pass.log_n);
-      tile.set(element.in_tile, times_limb(tile.get(element.in_tile), degree));
-    }
-  } else if (kDit) {
-    with_twiddles(pass, roots, [&](Pass::Element element, const F& root) {
-      tile.set(element.in_tile, times(tile.get(element.in_tile), root));
-    });
-  } else if (factor != nullptr) {
-#pragma unroll 1
-    for (uint32_t i = 0; i < kTileSize; i += kTileThreads) {
-      const Pass::Element element = pass.element(threadIdx.x + i);
-      const F own_factor = reduced(factor[element.exists ? element.global : 0]);
-      tile.set(element.in_tile, times(tile.get(element.in_tile), own_factor));
-    }
-  }
-  __syncthreads();
+  for (int k = 0; k < 8; k++) x[k] = load(in, k);
 
-  const uint32_t rounds = (pass.bits + 2) / 3, lowest = pass.bits - 3 * (rounds - 1);
-#pragma unroll 1
-  for (uint32_t step = 0; step < rounds; step++) {
-    const uint32_t round = kDit ? step : rounds - 1 - step;
-    radix8_round<kDit>(tile, round == 0 ? 0 : lowest + 3 * (round - 1), round == 0 ? lowest : 3,
-                       roots);
-    __syncthreads();
-  }
-
-  if (!kDit && pass.first != 0) {
-    with_twiddles(pass, roots, [&](Pass::Element element, const F& root) {
-      out[element.global] = times(tile.get(element.in_tile), root);
-    });
-  } else {
-#pragma unroll 2
-    for (uint32_t i = 0; i < kTileSize; i += kTileThreads) {
-      const Pass::Element element = pass.element(threadIdx.x + i);
-      if (element.exists) out[element.global] = tile.get(element.in_tile);
+  if constexpr (kDif) {
+    if (!kDit && factor != nullptr) {
+      replace_each(x, [&](const F& f, uint32_t k) { return times(f, reduced(load(factor, k))); });
     }
+    transform_rows<false>(x, pass, roots);
+  }
+  if (kDit) roots.inverse = false;
+  if (kDif && kDit && !pass.coset) {
+#pragma unroll
+    for (int k = 0; k < 8; k++) {
+      x[k] = times_limb(x[k], reverse_bits(element(0, k).global, pass.log_n));
+    }
+  } else if (kDit || pass.first != 0) {
+    join_passes(x, pass, roots);
+  }
+  if constexpr (kDit) transform_rows<true>(x, pass, roots);
+
+  // Neighbouring threads hold neighbours, except in the lowest round of the lowest pass.
+  const uint32_t last_round = kDit || pass.first == 0 ? pass.top_round() : 0;
+  if (!kDit && last_round > 0) exchange(x, pass.holding(0), pass.holding(last_round));
+#pragma unroll
+  for (int k = 0; k < 8; k++) {
+    const Pass::Element own = element(last_round, k);
+    if (own.exists) out[own.global] = x[k];
   }
 }
 

@@ -4,7 +4,7 @@
 
 #include "arith/slopes.cuh"
 #include "kernels/interleaved.cuh"
-#include "kernels/windows.cuh"
+#include "kernels/weighting.cuh"
 
 namespace cuzk {
 
@@ -19,42 +19,26 @@ struct Pairs {
   // If there is a list of (target, source), its length is on the device too.
   const uint2* listed;
   const uint32_t* listed_count;
-  // Otherwise a pair has the same index in both arrays. Each block of 2^log_block points has
-  // `ranges` ranges of 2^log_range pairs: one at its start, and one at each power of two that
-  // exceeds their length.
-  uint32_t count, ranges, log_range, log_block;
+  // Otherwise a pair has the same index in both arrays.
+  Halving places;
 
   static Pairs of_list(Affine<F>* targets, Affine<F>* sources, const uint2* listed,
                        const uint32_t* count) {
-    return {targets, sources, listed, count, 0, 0, 0, 0};
+    return {targets, sources, listed, count, {}};
   }
 
   // Maths:  targets[i] += sources[i].
   static Pairs in_order(Affine<F>* targets, Affine<F>* sources, uint32_t count) {
-    return {targets, sources, nullptr, nullptr, count, 1, 0, 0};
+    return {targets, sources, nullptr, nullptr, {count, 1, 0, 0}};
   }
 
-  // Maths:  a step towards the sum of each block's points, and for each bit the sum of those whose
-  //         index has it. Each sum so far adds its upper half to the lower. The terms of bit k
-  //         start at 2^k: they are the upper half that the sum of all points left behind. So all
-  //         sums together take two additions a point.
-  static Pairs halving(Affine<F>* points, uint32_t blocks, uint32_t log_block, uint32_t log_half) {
-    const uint32_t sums = log_block - log_half;
-    return {points,
-            points + (1 << log_half),
-            nullptr,
-            nullptr,
-            blocks * sums << log_half,
-            sums,
-            log_half,
-            log_block};
+  static Pairs of_halves(Affine<F>* points, Halving halving) {
+    return {points, points + (1 << halving.log_half), nullptr, nullptr, halving};
   }
 
   CUZK_INLINE uint2 indices(uint32_t i) const {
     if (listed != nullptr) return listed[i];
-    const uint32_t block = (i >> log_range) / ranges, range = (i >> log_range) % ranges;
-    const uint32_t start = range == 0 ? 0 : 1u << (log_range + range);
-    const uint32_t index = (block << log_block) + start + i % (1u << log_range);
+    const uint32_t index = places.target(i);
     return {index, index};
   }
 
@@ -68,9 +52,9 @@ struct Pairs {
 //         warps get any. There is room for at least one numerator for each thread.
 // Bound:  arithmetic, as for run_sums_kernel; with few pairs, the latency of one inversion.
 template <class F>
-__global__ void __launch_bounds__(kAffineThreads<F>, 1)
+__global__ void __launch_bounds__(kFullBlock<F>, 1)
     pair_sums_kernel(Pairs<F> pairs, Numerator<F>* numerators, uint32_t capacity) {
-  const uint32_t count = pairs.listed != nullptr ? *pairs.listed_count : pairs.count;
+  const uint32_t count = pairs.listed != nullptr ? *pairs.listed_count : pairs.places.pairs();
   // Warps that share a scheduler invert one after another, so few pairs take one warp on each.
   const bool are_few = count < 4 * gridDim.x * blockDim.x;
   const uint32_t threads = gridDim.x * (are_few ? kPointThreads : blockDim.x);
@@ -148,23 +132,6 @@ static __global__ void __launch_bounds__(MergeLists::kThreads)
   const uint32_t distance = 1 << level;
   lists.level(level)[counts[level] + place] = {
       piece == distance ? key : (r - distance) | kSourceFlag, r};
-}
-
-// Maths:  a window's sum is Σ (i + 1)·B_i. Once its buckets are halved to the end, this writes
-//         Σ B_i, unless they are those of bit patterns, and then the sum for each bit of i. A wide
-//         window has been halved as two blocks. The host does the doublings.
-// Layout: a block for each window, and a thread for each of its sums.
-template <class F>
-__global__ void halved_window_sums_kernel(Jacobian<F>* out, const Affine<F>* buckets,
-                                          Windows windows, bool has_patterns) {
-  const uint32_t place = (1u << (threadIdx.x + has_patterns)) / 2;
-  const uint32_t narrow = 1 << (windows.narrow_width - 1);
-  const uint32_t first = windows.first_bucket(blockIdx.x);
-  const uint32_t count = windows.first_bucket(blockIdx.x + 1) - first;
-  Point<F> sum{};
-#pragma unroll 1
-  for (uint32_t i = place; i < count; i += narrow) sum.add(buckets[first + i]);
-  out[thread_index()] = sum.jacobian();
 }
 
 }  // namespace cuzk

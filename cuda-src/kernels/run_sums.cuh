@@ -5,6 +5,7 @@
 #pragma once
 
 #include "arith/slopes.cuh"
+#include "kernels/gather.cuh"
 #include "kernels/interleaved.cuh"
 #include "kernels/runs.cuh"
 
@@ -13,9 +14,13 @@ namespace cuzk {
 // What a warp needs next, on its way from global memory while the warp computes.
 template <class F>
 struct Prefetched {
-  Affine<F> sums[32], next_bases[32];
+  Affine<F> sums[32];
   F xs[32];
-  Numerator<F> numerators[32];
+  // These take turns, which lets 99 KiB hold three warps for each scheduler in G1, and 64 KiB two.
+  union {
+    Numerator<F> numerators[32];
+    Affine<F> next_bases[32];
+  };
   // The following run's addend, this run's next one, and this addend's key.
   uint32_t following[32], next[32], keys[32];
 
@@ -24,20 +29,6 @@ struct Prefetched {
     __syncwarp();
   }
 };
-
-// Starts copying the front of each lane's base to to[lane], or zeros for kNoBase. Neighbouring
-// lanes copy parts of one base, which makes one request of them.
-template <class T, class F>
-CUZK_INLINE void gather_async(T* to, const Affine<F>* bases, uint32_t addend) {
-  constexpr uint32_t kVectors = sizeof(T) / sizeof(uint4);
-#pragma unroll
-  for (uint32_t i = 0; i < kVectors; i++) {
-    const uint32_t vector = 32 * i + threadIdx.x % 32;
-    const uint32_t base = __shfl_sync(0xffffffff, addend % kBreakFlag, vector / kVectors);
-    copy_async(reinterpret_cast<uint4*>(to) + vector,
-               reinterpret_cast<const uint4*>(bases + base) + vector % kVectors, base != kNoBase);
-  }
-}
 
 template <class F>
 struct RunProblem {
@@ -56,7 +47,7 @@ struct RunProblem {
 // Bound:  arithmetic, at 5 products and a square an entry; it moves about 5 points' worth of
 //         memory.
 template <class F>
-__global__ void __launch_bounds__(kAffineThreads<F>, 1) run_sums_kernel(RunProblem<F> problem) {
+__global__ void __launch_bounds__(kFullBlock<F>, 1) run_sums_kernel(RunProblem<F> problem) {
   extern __shared__ uint4 all_prefetched[];
   Prefetched<F>& prefetched = reinterpret_cast<Prefetched<F>*>(all_prefetched)[threadIdx.x / 32];
   const uint32_t lane = threadIdx.x % 32;
@@ -97,20 +88,22 @@ __global__ void __launch_bounds__(kAffineThreads<F>, 1) run_sums_kernel(RunProbl
       const bool is_negative = addend & kSignFlag;
       const uint32_t next = prefetched.next[lane];
       addend = prefetched.following[lane];
-      __syncwarp();
-      gather_async(prefetched.next_bases, problem.bases, is_last ? kNoBase : next);
       copy_async(prefetched.keys + lane, problem.keys + r * runs.length + s, next & kBreakFlag);
       const bool must_add = s > 0 && has_slope(numerator_in.get());
       F slope;
       if (must_add) {
         slope = inverse.peel(numerator_in.get(), slope_divisor(sum_in.get(), prefetched.xs[lane]));
       }
+      __syncwarp();
+      gather_async(prefetched.next_bases, problem.bases, is_last ? kNoBase : next);
 
       // The points are read only now, since those products have no registers to spare for them.
       asm volatile("" ::: "memory");
       Affine<F> sum = s > 0 ? sum_in.get() : prefetched.sums[lane].negated(is_negative);
       if (must_add) sum = sum_along(slope, sum, prefetched.xs[lane]);
       prefetched.await();
+      const Affine<F> next_base = prefetched.next_bases[lane];
+      __syncwarp();
       if (left > 0) fetch(r + stride, addend, left > 1);
       if (is_last) {
         problem.sums[r] = sum;
@@ -119,8 +112,7 @@ __global__ void __launch_bounds__(kAffineThreads<F>, 1) run_sums_kernel(RunProbl
           problem.tails[prefetched.keys[lane]] = sum;
           sum.y = {};
         }
-        const Slope<F> next_slope =
-            find_slope(sum, prefetched.next_bases[lane].negated(next & kSignFlag));
+        const Slope<F> next_slope = find_slope(sum, next_base.negated(next & kSignFlag));
         Interleaved(problem.sums, r).set(sum);
         Interleaved(problem.numerators, r).set(numerator_of(next_slope, product));
       }

@@ -11,77 +11,76 @@
 
 namespace cuzk {
 
-// The buckets that some entries go to. Their count is also the key of entries to skip.
-struct BucketRange {
-  uint32_t first, count;
-};
+template <class Sum, class Term>
+void write_window_sums(const Stream& stream, Region out, Term* plain, Term* weighted,
+                       Windows windows, uint32_t log_strip) {
+  const uint32_t sums = windows.width(0) - log_strip - (weighted == nullptr);
+  launch(stream, {sums * windows.count, sums}, window_sums_kernel<Sum, Term>,
+         as<ResultOf<Sum>>(out, sums * windows.count), plain, weighted, windows, log_strip);
+}
 
-// Buckets in XYZZ coordinates, for multiplications that are too small to share inversions.
-template <class F>
-class XyzzBuckets {
+// Buckets in XYZZ or Hessian coordinates. Their sums stay in registers, which takes the least
+// traffic.
+template <class Sum>
+class ProjectiveBuckets {
+  using F = typename Sum::Coordinate;
+
  public:
-  XyzzBuckets(const Stream& stream, const MsmLayout& layout, const MsmScratch& scratch)
+  ProjectiveBuckets(const Stream& stream, const MsmLayout& layout, const MsmScratch& scratch)
       : stream_(stream),
         layout_(layout),
         scratch_(scratch),
         windows_(scratch.windows()),
         count_(windows_.first_bucket(windows_.count)),
-        buckets_(scratch.array<Point<F>>(layout.buckets, count_)) {}
+        buckets_(scratch.array<Sum>(layout.buckets, count_)) {}
 
-  void add(BucketRange range, Entries sorted, size_t entries, const Affine<F>* bases,
+  void add(uint32_t first_bucket, SortedEntries sorted, const BaseOf<Sum>* bases,
            const Accumulation& how) const {
-    require(how.segment > 0 && how.segment < kSignFlag, "a segment has 1 to 2^31 - 1 entries");
-    const size_t segments = ceil_div(entries, how.segment);
-    const Heads<F> heads{scratch_.array<Point<F>>(layout_.head_sums, segments),
-                         scratch_.array<uint32_t>(layout_.head_keys, segments), segments};
-    const Grid grid{segments, kPointThreads};
-    Point<F>* buckets = buckets_ + range.first;
-    launch(stream_, grid, accumulate_kernel<F>, buckets, heads, sorted.keys, sorted.values, entries,
-           how.segment, range.count, bases, how.has_content);
+    const size_t segments = how.segments;
+    require(segments > 0 && layout_.multiprocessors > 0, "entries take a segment");
+    const Heads<Sum> heads{scratch_.array<Sum>(layout_.head_sums, segments),
+                           scratch_.array<uint32_t>(layout_.head_keys, segments), segments};
+    const unsigned warps =
+        std::min<size_t>(ceil_div(segments, 32 * layout_.multiprocessors), kFullBlock<F> / 32);
+    Sum* buckets = buckets_ + first_bucket;
+    launch(stream_, {segments, 32 * warps, 1, warps * sizeof(Staged<BaseOf<Sum>>)},
+           accumulate_kernel<Sum>, buckets, heads, sorted, bases, how.has_content);
     for (size_t stride = 1; stride < segments; stride *= kMergeRadix) {
-      launch(stream_, grid, merge_heads_kernel<F>, buckets, heads, stride);
+      launch(stream_, {segments, kPointThreads}, merge_heads_kernel<Sum>, buckets, heads, stride);
     }
   }
 
   void reduce(Region out) const {
-    if (layout_.witnesses > 0)
-      return sum_windows(out, {buckets_, nullptr, windows_, 1}, layout_.witnesses);
-    const uint32_t log_strip = layout_.log_strip;
+    const uint32_t log_strip = layout_.witnesses > 0 ? 0 : layout_.log_strip;
     require(log_strip < windows_.narrow_width, "a strip of buckets lies in one window");
-    const size_t strips = count_ >> log_strip;
-    Point<F>* plain = scratch_.array<Point<F>>(layout_.strip_sums, 2 * strips);
-    launch(stream_, {strips, kPointThreads}, strip_sums_kernel<F>, plain, plain + strips, buckets_,
-           strips, 1u << log_strip);
-    sum_windows(out, {plain, plain + strips, windows_, 1u << log_strip},
-                windows_.width(0) - 1 - log_strip);
+    const uint32_t strips = count_ >> log_strip, log_block = windows_.narrow_width - 1 - log_strip;
+    Sum *plain = buckets_, *weighted = nullptr;
+    if (layout_.witnesses == 0) {
+      plain = scratch_.array<Sum>(layout_.strip_sums, 2 * size_t{strips});
+      weighted = plain + strips;
+      launch(stream_, {strips, kPointThreads}, strip_sums_kernel<Sum>, plain, weighted, buckets_,
+             strips, 1u << log_strip);
+    }
+    for (uint32_t log_half = log_block; log_half-- > 0;) {
+      const Halving halving = Halving::of_all_sums(strips, log_block, log_half);
+      launch(stream_, {halving.pairs(), kPointThreads, weighted == nullptr ? 1u : 2u},
+             halve_sums_kernel<Sum>, plain, weighted, halving);
+    }
+    write_window_sums<Sum>(stream_, out, plain, weighted, windows_, log_strip);
   }
 
  private:
-  // The widest window has 2^bits strips.
-  void sum_windows(Region out, Strips<F> strips, uint32_t bits) const {
-    for (uint32_t step = 0; step < bits; step++) {
-      const size_t half = size_t{1} << (bits - 1 - step);
-      launch(stream_, {(step + 2) * half, kPointThreads, windows_.count}, halve_sums_kernel<F>,
-             strips, half);
-    }
-    const uint32_t sums = bits + (strips.weighted != nullptr);
-    launch(stream_, {sums * windows_.count, sums}, window_sums_kernel<F>,
-           as<Jacobian<F>>(out, sums * windows_.count), strips);
-  }
-
   const Stream& stream_;
   const MsmLayout& layout_;
   const MsmScratch& scratch_;
   Windows windows_;
   uint32_t count_;
-  Point<F>* buckets_;
+  Sum* buckets_;
 };
 
-// Sorted entries that a kernel of runs.cuh has cut into runs.
-struct CutEntries {
-  Runs runs;
-  uint32_t *addends, *run_keys;
-  const uint32_t* keys;
+// The memory that runs take, of which the sort has no further need.
+struct RunMemory {
+  uint32_t *addends, *run_keys, *keys;
 };
 
 // Buckets in affine coordinates. Every addition to them and among them shares an inversion.
@@ -89,9 +88,8 @@ template <class F>
 class AffineBuckets {
   // The planner counts on these sizes. In G2, a numerator keeps a norm too.
   static_assert(sizeof(Numerator<F>) == sizeof(F) + (F::kDegree == 2 ? sizeof(F) / 2 : 0));
-  static_assert(sizeof(Prefetched<F>) / 32 == sizeof(Numerator<F>) +
-                                                  kPrefetchedCoordinates * sizeof(F) +
-                                                  kPrefetchedIndices * sizeof(uint32_t));
+  static_assert(sizeof(Prefetched<F>) / 32 ==
+                kPrefetchedCoordinates * sizeof(F) + kPrefetchedIndices * sizeof(uint32_t));
 
  public:
   AffineBuckets(const Stream& stream, const MsmLayout& layout, const MsmScratch& scratch)
@@ -101,41 +99,41 @@ class AffineBuckets {
         windows_(scratch.windows()),
         count_(windows_.first_bucket(windows_.count)),
         buckets_(scratch.array<Affine<F>>(layout.buckets, count_)),
-        run_grid_{size_t{layout.affine_blocks} * layout.run_threads, layout.run_threads} {
+        run_grid_{size_t{layout.multiprocessors} * layout.run_threads, layout.run_threads} {
     require(run_grid_.threads > 0 && run_grid_.block % 32 == 0, "runs take whole warps");
   }
 
-  // Checks that the runs cover the entries, and sets their counters to zero.
-  Runs begin_runs(size_t entries, const Accumulation& how) const {
-    require(how.runs % run_grid_.block == 0 && size_t{how.runs} * how.run_length >= entries,
-            "the runs do not cover their entries");
+  // The runs must cover the entries.
+  void add(uint32_t first_bucket, SortedEntries sorted, RunMemory cut, const Affine<F>* bases,
+           const Accumulation& how) const {
+    require(how.runs % run_grid_.block == 0, "runs come in whole blocks");
     require(how.run_length >= kShortestRun && how.run_length <= kLongestRun &&
                 kRunsPerBlock % how.run_length == 0,
             "a run has 4, 8, 16 or 32 entries");
     clear(stream_, counters(), kCounters);
-    return {how.run_length, how.runs, counters()};
-  }
+    const Runs runs{how.run_length, how.runs, counters()};
+    launch(stream_, {runs.count, kRunsPerBlock}, runs_kernel, cut.addends, cut.run_keys, cut.keys,
+           sorted, runs);
 
-  void add(BucketRange range, CutEntries cut, const Affine<F>* bases, bool has_content) const {
-    Affine<F>* buckets = buckets_ + range.first;
-    Affine<F>* run_sums = scratch_.array<Affine<F>>(layout_.run_sums, cut.runs.count);
+    Affine<F>* buckets = buckets_ + first_bucket;
+    Affine<F>* run_sums = scratch_.array<Affine<F>>(layout_.run_sums, runs.count);
     // Buckets that are still empty need no addition, so the tails are written straight into them.
     Affine<F>* tails = buckets;
-    if (has_content) {
-      tails = scratch_.array<Affine<F>>(layout_.tails, range.count);
-      clear(stream_, tails, range.count);
+    if (how.has_content) {
+      tails = scratch_.array<Affine<F>>(layout_.tails, sorted.buckets);
+      clear(stream_, tails, sorted.buckets);
     }
     launch(stream_,
            {run_grid_.threads, run_grid_.block, 1, run_grid_.block / 32 * sizeof(Prefetched<F>)},
            run_sums_kernel<F>,
-           RunProblem<F>{cut.runs, cut.addends, cut.keys, bases, run_sums, tails,
-                         scratch_.array<Numerator<F>>(layout_.numerators, cut.runs.count)});
-    if (has_content) add_pairs(Pairs<F>::in_order(buckets, tails, range.count));
+           RunProblem<F>{runs, cut.addends, cut.keys, bases, run_sums, tails,
+                         scratch_.array<Numerator<F>>(layout_.numerators, runs.count)});
+    if (how.has_content) add_pairs(Pairs<F>::in_order(buckets, tails, sorted.buckets));
 
     // The lists take four words a run, in place of the addends.
-    const MergeLists lists{reinterpret_cast<uint2*>(cut.addends), counters() + 1, cut.runs.count};
+    const MergeLists lists{reinterpret_cast<uint2*>(cut.addends), counters() + 1, runs.count};
     launch(stream_, {lists.runs, MergeLists::kThreads}, list_merges_kernel, lists, cut.run_keys,
-           range.count);
+           sorted.buckets);
     for (uint32_t level = 0; level < bit_length(lists.runs); level++) {
       add_pairs(Pairs<F>::of_list(buckets, run_sums, lists.level(level), lists.counts + level));
     }
@@ -144,12 +142,10 @@ class AffineBuckets {
   void reduce(Region out) const {
     const uint32_t log_block = windows_.narrow_width - 1;
     for (uint32_t log_half = log_block; log_half-- > 0;) {
-      add_pairs(Pairs<F>::halving(buckets_, count_ >> log_block, log_block, log_half));
+      add_pairs(Pairs<F>::of_halves(buckets_, Halving::of_all_sums(count_, log_block, log_half)));
     }
-    const bool has_patterns = layout_.witnesses > 0;
-    const uint32_t sums = windows_.width(0) - has_patterns;
-    launch(stream_, {sums * windows_.count, sums}, halved_window_sums_kernel<F>,
-           as<Jacobian<F>>(out, sums * windows_.count), buckets_, windows_, has_patterns);
+    write_window_sums<Point<F>>(stream_, out, buckets_, layout_.witnesses > 0 ? nullptr : buckets_,
+                                windows_, 0);
   }
 
  private:
@@ -161,7 +157,7 @@ class AffineBuckets {
 
   // Pairs need no shared memory, so every device gives them whole blocks.
   void add_pairs(const Pairs<F>& pairs) const {
-    const Grid grid{size_t{layout_.affine_blocks} * kAffineThreads<F>, kAffineThreads<F>};
+    const Grid grid{size_t{layout_.multiprocessors} * kFullBlock<F>, kFullBlock<F>};
     const Region numerators = scratch_.region(layout_.numerators);
     launch(stream_, grid, pair_sums_kernel<F>, pairs, as<Numerator<F>>(numerators, grid.threads),
            std::min<size_t>(count_of<Numerator<F>>(numerators), kSourceFlag));

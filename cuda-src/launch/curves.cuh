@@ -1,7 +1,7 @@
 // From a curve's name at run time to its fields at compile time.
 #pragma once
 
-#include "arith/field.cuh"
+#include "arith/hessian.cuh"
 #include "launch/launch.cuh"
 
 namespace cuzk {
@@ -11,6 +11,7 @@ template <class Action>
 auto with_fields(Curve curve, Action action) {
   switch (curve) {
     case Curve::G1:
+    case Curve::HessianG1:
       return action(Fp{}, Fr{});
     case Curve::G2:
       return action(Fp2{}, Fr{});
@@ -22,11 +23,18 @@ auto with_fields(Curve curve, Action action) {
   throw Error(CudaErrorKind::WrongCall, "choosing a curve: it is unknown");
 }
 
+// The same with the type of a sum of the curve's bases.
+template <class Action>
+void with_sum(Curve curve, Action action) {
+  if (curve == Curve::HessianG1) return action(HessianPoint{});
+  with_fields(curve, [&](auto coordinate, auto) { action(Point<decltype(coordinate)>{}); });
+}
+
 // The same for the two groups of a Groth16 key, with the coordinate alone.
 template <class Action>
 void with_key_field(Curve curve, Action action) {
-  require(curve == Curve::G1 || curve == Curve::G2, "keys are over G1 and G2");
-  curve == Curve::G1 ? action(Fp{}) : action(Fp2{});
+  require(curve != Curve::Pallas && curve != Curve::Vesta, "keys are over G1 and G2");
+  curve == Curve::G2 ? action(Fp2{}) : action(Fp{});
 }
 
 }  // namespace cuzk

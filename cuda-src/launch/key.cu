@@ -11,10 +11,15 @@ void decode_points(const Stream& stream, Curve curve, Region points, bool admits
     launch(stream, {count, kPointThreads}, decode_points_kernel<F>, as<Affine<F>>(points), count,
            admits_identity, as<uint32_t>(first_bad, 1));
   });
+  if (curve != Curve::HessianG1) return;
+  const size_t count = count_of<HessianBase>(points);
+  launch(stream, {ceil_div(count, kPointsPerInversion), kPointThreads}, hessian_bases_kernel,
+         as<Affine<Fp>>(points), count, as<uint32_t>(first_bad, 1));
 }
 
 void multiply_generator(const Stream& stream, Curve curve, Region out, Region scalars, Region table,
                         Region scratch) {
+  require(curve != Curve::HessianG1, "a key file has no Hessian points");
   with_key_field(curve, [&](auto coordinate) {
     using F = decltype(coordinate);
     const size_t count = count_of<Fr>(scalars);

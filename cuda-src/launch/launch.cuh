@@ -14,6 +14,8 @@ namespace cuzk {
 // Throws unless a call of the CUDA runtime succeeded. `what` completes "CUDA failed while".
 void check(cudaError_t status, const char* what);
 
+size_t device_attribute(cudaDeviceAttr which, int device);
+
 inline void require(bool holds, const char* what) {
   if (!holds) throw Error(CudaErrorKind::WrongCall, std::string("checking a call: ") + what);
 }
@@ -56,17 +58,20 @@ struct Grid {
   size_t shared_bytes = 0;
 };
 
+// The dynamic shared memory that a launch gets. It is the grid's own unless a card is imitated.
+size_t shared_bytes_for(const Stream& stream, const void* kernel, Grid grid);
+
+// All of it, since another thread may be about to launch the same kernel with more.
+void allow_all_shared_memory(const Stream& stream, const void* kernel);
+
 template <class... Parameters, class... Arguments>
 void launch(const Stream& stream, Grid grid, void (*kernel)(Parameters...),
             Arguments... arguments) {
   if (grid.threads == 0 || grid.copies == 0) return;
   stream.select();
   const dim3 blocks(ceil_div(grid.threads, grid.block), grid.copies);
-  if (grid.shared_bytes > 0) {
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               grid.shared_bytes),
-          "asking for shared memory");
-  }
+  grid.shared_bytes = shared_bytes_for(stream, reinterpret_cast<const void*>(kernel), grid);
+  if (grid.shared_bytes > 0) allow_all_shared_memory(stream, reinterpret_cast<const void*>(kernel));
   kernel<<<blocks, grid.block, grid.shared_bytes, stream.handle()>>>(
       static_cast<Parameters>(arguments)...);
   check(cudaGetLastError(), "launching a kernel");

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <type_traits>
 
 #include "kernels/bit_sum.cuh"
 #include "launch/buckets.cuh"
@@ -8,10 +9,19 @@
 namespace cuzk {
 namespace {
 
-// A multiplication with points over F. It sorts each batch's entries, and hands them to the
-// buckets.
-template <class F>
+// The buckets that some entries go to. Their count is also the key of entries to skip.
+struct BucketRange {
+  uint32_t first, count;
+};
+
+// A multiplication of the bases that a Sum adds. It sorts each batch's entries, and hands them to
+// the buckets.
+template <class Sum>
 class Multiplication {
+  using F = typename Sum::Coordinate;
+  using Base = BaseOf<Sum>;
+  static constexpr bool kMayBeAffine = std::is_same_v<Base, Affine<F>>;
+
  public:
   Multiplication(const Stream& stream, const MsmLayout& layout, Region scratch)
       : stream_(stream),
@@ -20,6 +30,7 @@ class Multiplication {
         windows_(scratch_.windows()),
         // The part for entries holds keys and values twice over, since a sort needs two buffers.
         entry_capacity_(layout.entries.bytes / (4 * sizeof(uint4)) * 4) {
+    require(kMayBeAffine || !is_affine(), "Hessian bases have no affine buckets");
     uint32_t* words = scratch_.array<uint32_t>(layout.entries, 4 * entry_capacity_);
     entries_[0] = {words, words + entry_capacity_};
     entries_[1] = {words + 2 * entry_capacity_, words + 3 * entry_capacity_};
@@ -39,21 +50,17 @@ class Multiplication {
         batch.first,
         batch.count};
     const BucketRange range{windows_.first_bucket(batch.first), digits.first_bucket(batch.count)};
-    as<Affine<F>>(bases, batch.is_listed ? 0 : batch.terms);
-    if (how.sort_threads == 0 || entries == 0) {
+    as<Base>(bases, batch.is_listed ? 0 : batch.terms);
+    if (how.sort_tile == 0 || entries == 0) {
       launch(stream_, {batch.terms, 256, batch.count}, digits_kernel, entries_[0].keys,
              entries_[0].values, digits);
       return sort_and_add(range, entries, bases, how);
     }
 
-    const Entries sorted = entries_[0], spare = entries_[1];
-    const uint32_t* bucket_ends =
-        sort_by_counting(stream_, digits, sorted.values, reinterpret_cast<uint2*>(spare.keys),
-                         how.sort_threads, scratch_.region(layout_.sort));
-    const CutEntries cut = begin_cut(entries, sorted, spare, bases, how);
-    launch(stream_, {cut.runs.count, kRunsPerBlock}, counted_runs_kernel, cut.addends, cut.run_keys,
-           sorted.keys, CountedEntries{sorted.values, bucket_ends, range.count}, cut.runs);
-    affine().add(range, cut, as<Affine<F>>(bases), how.has_content);
+    sort_by_counting(stream_, digits, entries_[0].values, bucket_ends(range),
+                     reinterpret_cast<uint2*>(entries_[1].keys), how.sort_tile,
+                     scratch_.region(layout_.sort));
+    add_sorted(range, entries_[0], entries, bases, how);
   }
 
   void add_patterns(Region bases, const ColumnRange& range, Region ones,
@@ -61,7 +68,7 @@ class Multiplication {
     require(layout_.witnesses > 0, "a multiplication of patterns has witnesses");
     const size_t stride = count_of<uint64_t>(ones) / layout_.witnesses;
     require(range.end_word <= stride, "a witness is too short");
-    const size_t entries = checked_entries(count_of<Affine<F>>(bases));
+    const size_t entries = checked_entries(count_of<Base>(bases));
     const Columns columns = columns_of(range, entries);
     // Should a base belong to no column, its key must still be that of a bucket.
     clear(stream_, entries_[0].keys, entries);
@@ -70,12 +77,16 @@ class Multiplication {
     sort_and_add({0, windows_.first_bucket(1)}, entries, bases, how);
   }
 
-  void reduce(Region out) const { is_affine() ? affine().reduce(out) : xyzz().reduce(out); }
+  void reduce(Region out) const { is_affine() ? affine().reduce(out) : projective().reduce(out); }
 
  private:
   bool is_affine() const { return layout_.run_threads > 0; }
   AffineBuckets<F> affine() const { return {stream_, layout_, scratch_}; }
-  XyzzBuckets<F> xyzz() const { return {stream_, layout_, scratch_}; }
+  ProjectiveBuckets<Sum> projective() const { return {stream_, layout_, scratch_}; }
+
+  uint32_t* bucket_ends(BucketRange range) const {
+    return scratch_.array<uint32_t>(layout_.bucket_ends, range.count);
+  }
 
   size_t checked_entries(size_t entries) const {
     require(entries <= entry_capacity_ && entries < kSignFlag,
@@ -89,21 +100,23 @@ class Multiplication {
     if (entries == 0) return;
     const Entries sorted = sort_entries(stream_, entries_[0], entries_[1], entries,
                                         bit_length(range.count), scratch_.region(layout_.sort));
-    if (!is_affine()) return xyzz().add(range, sorted, entries, as<Affine<F>>(bases), how);
-
-    const Entries spare = entries_[sorted.keys == entries_[0].keys];
-    const CutEntries cut = begin_cut(entries, sorted, spare, bases, how);
-    launch(stream_, {cut.runs.count, kRunsPerBlock}, runs_kernel, cut.addends, cut.run_keys,
-           sorted.keys, sorted.values, entries, cut.runs, range.count);
-    affine().add(range, cut, as<Affine<F>>(bases), how.has_content);
+    launch(stream_, {range.count}, bucket_ends_kernel, bucket_ends(range), range.count, sorted.keys,
+           entries);
+    add_sorted(range, sorted, entries, bases, how);
   }
 
-  // The runs take the buffer that the sort no longer needs.
-  CutEntries begin_cut(size_t entries, Entries sorted, Entries spare, Region bases,
-                       const Accumulation& how) const {
-    checked_entries(size_t{how.runs} * how.run_length);
-    require(count_of<Affine<F>>(bases) <= kNoBase, "runs take fewer than 2^30 bases");
-    return {affine().begin_runs(entries, how), spare.keys, spare.values, sorted.keys};
+  // The values in `buffer` are in order, and the buckets' ends are known.
+  void add_sorted(BucketRange range, Entries buffer, size_t entries, Region bases,
+                  const Accumulation& how) const {
+    require(count_of<Base>(bases) <= kNoBase, "a step has fewer than 2^30 bases");
+    const SortedEntries sorted{buffer.values, bucket_ends(range), range.count};
+    if (!is_affine()) return projective().add(range.first, sorted, as<Base>(bases), how);
+
+    require(checked_entries(size_t{how.runs} * how.run_length) >= entries,
+            "the runs do not cover their entries");
+    const Entries spare = entries_[buffer.keys == entries_[0].keys];
+    affine().add(range.first, sorted, {spare.keys, spare.values, buffer.keys}, as<Affine<F>>(bases),
+                 how);
   }
 
   const Stream& stream_;
@@ -117,9 +130,22 @@ class Multiplication {
 template <class Action>
 void with_multiplication(const Stream& stream, const MsmLayout& layout, Region scratch,
                          Action action) {
-  with_fields(layout.curve, [&](auto coordinate, auto) {
-    action(Multiplication<decltype(coordinate)>(stream, layout, scratch));
-  });
+  with_sum(layout.curve,
+           [&](auto sum) { action(Multiplication<decltype(sum)>(stream, layout, scratch)); });
+}
+
+// There is a block for each point that `block_sums` holds, unless the columns are too few for that.
+template <class Sum>
+void sum_bits(const Stream& stream, Region out, Region bases, const ColumnRange& range, Region ones,
+              Region block_sums) {
+  const Columns columns = columns_of(range, count_of<BaseOf<Sum>>(bases));
+  Sum* sums = as<Sum>(block_sums, 1);
+  const size_t blocks = std::min(ceil_div(range.end_word - range.first_word, kPointThreads),
+                                 count_of<Sum>(block_sums));
+  launch(stream, {blocks * kPointThreads, kPointThreads}, bit_sum_kernel<Sum>, sums,
+         as<uint64_t>(ones, range.end_word), columns, as<BaseOf<Sum>>(bases));
+  launch(stream, {kPointThreads, kPointThreads}, total_kernel<Sum>, as<ResultOf<Sum>>(out, 1), sums,
+         blocks);
 }
 
 }  // namespace
@@ -152,19 +178,12 @@ void gather_bases(const Stream& stream, Curve curve, Region out, Region bases,
   });
 }
 
-// There is a block for each point that `block_sums` holds, unless the columns are too few for that.
 void bit_sum(const Stream& stream, Curve curve, Region out, Region bases, const ColumnRange& range,
              Region ones, Region block_sums) {
   with_key_field(curve, [&](auto coordinate) {
-    using F = decltype(coordinate);
-    const Columns columns = columns_of(range, count_of<Affine<F>>(bases));
-    Point<F>* sums = as<Point<F>>(block_sums, 1);
-    const size_t blocks = std::min(ceil_div(range.end_word - range.first_word, kPointThreads),
-                                   count_of<Point<F>>(block_sums));
-    launch(stream, {blocks * kPointThreads, kPointThreads}, bit_sum_kernel<F>, sums,
-           as<uint64_t>(ones, range.end_word), columns, as<Affine<F>>(bases));
-    launch(stream, {kPointThreads, kPointThreads}, total_kernel<F>, as<Jacobian<F>>(out, 1), sums,
-           blocks);
+    const auto sum =
+        curve == Curve::HessianG1 ? sum_bits<HessianPoint> : sum_bits<Point<decltype(coordinate)>>;
+    sum(stream, out, bases, range, ones, block_sums);
   });
 }
 

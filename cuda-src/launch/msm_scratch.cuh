@@ -13,8 +13,8 @@ class MsmScratch {
     size_t end = 0;
     for (const Extent& part :
          {layout.counters, layout.planes, layout.listed_bases, layout.entries, layout.sort,
-          layout.head_sums, layout.head_keys, layout.buckets, layout.strip_sums, layout.tails,
-          layout.run_sums, layout.numerators}) {
+          layout.bucket_ends, layout.head_sums, layout.head_keys, layout.buckets, layout.strip_sums,
+          layout.tails, layout.run_sums, layout.numerators}) {
       require(part.offset >= end && part.offset <= memory.bytes &&
                   part.bytes <= memory.bytes - part.offset,
               "the parts of a multiplication's scratch memory overlap or exceed it");

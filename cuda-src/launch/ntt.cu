@@ -19,7 +19,7 @@ class Transforms {
   Transforms(const Stream& stream, uint32_t log_n, Region roots)
       : stream_(stream),
         log_n_(log_n),
-        passes_(ceil_div(log_n, kPassBits)),
+        passes_(ceil_div(log_n, kNttPassBits)),
         roots_(as<F>(roots, kRootCount)) {}
 
   size_t size() const { return size_t{1} << log_n_; }
@@ -27,18 +27,23 @@ class Transforms {
   // Transforms in ∘ factor, or `in` alone, from natural order to bit-reversed.
   void dif(F* out, const F* in, const F* factor, bool inverse, bool coset = false) const {
     for (uint32_t index = passes_; index-- > 0; in = out, factor = nullptr) {
-      launch(stream_, grid(), ntt_pass_kernel<false, F>, out, in, factor, pass(index, coset),
+      launch(stream_, grid(), ntt_pass_kernel<true, false, F>, out, in, factor, pass(index, coset),
              roots(inverse));
     }
   }
 
-  // From coefficients in bit-reversed order to values in natural order: those of the polynomial on
-  // the coset, or else those of X times its derivative on the domain.
-  void dit(F* data, bool coset) const {
-    for (uint32_t index = 0; index < passes_; index++) {
-      Pass next = pass(index, coset);
-      next.differentiates = !coset && index == 0;
-      launch(stream_, grid(), ntt_pass_kernel<true, F>, data, data, nullptr, next, roots(false));
+  // From a polynomial's values on the domain to those on the coset, or else to those of X times its
+  // derivative. One kernel makes the lowest pass of both transforms.
+  void convolve(F* data, bool coset) const {
+    const auto run = [&](auto kernel, Pass pass, bool inverse) {
+      launch(stream_, grid(), kernel, data, data, nullptr, pass, roots(inverse));
+    };
+    for (uint32_t index = passes_; index-- > 1;) {
+      run(ntt_pass_kernel<true, false, F>, pass(index, false), true);
+    }
+    if (passes_ > 0) run(ntt_pass_kernel<true, true, F>, pass(0, coset), true);
+    for (uint32_t index = 1; index < passes_; index++) {
+      run(ntt_pass_kernel<false, true, F>, pass(index, coset), false);
     }
   }
 
@@ -57,7 +62,7 @@ class Transforms {
     const auto first = [&](uint32_t index) {
       return std::min<uint32_t>(3 * (index * ceil_div(log_n_, 3) / std::max(passes_, 1u)), log_n_);
     };
-    return {log_n_, first(index), first(index + 1) - first(index), coset, false};
+    return {log_n_, first(index), first(index + 1) - first(index), coset};
   }
 
   const Stream& stream_;
@@ -95,8 +100,8 @@ void interpolate(const Stream& stream, Region out, Region values, Region factor,
   transforms.dif(as<Fr>(out), as<Fr>(values, n), factors, true, coset);
 }
 
-void evaluate(const Stream& stream, Region data, Region roots, bool coset) {
-  Transforms<Fr>(stream, log_size<Fr>(data), roots).dit(as<Fr>(data), coset);
+void convolve_plainly(const Stream& stream, Region data, Region roots, bool coset) {
+  Transforms<Fr>(stream, log_size<Fr>(data), roots).convolve(as<Fr>(data), coset);
 }
 
 void quotient(const Stream& stream, Region out, Region d, Region c, uint32_t log_n, Region roots,

@@ -1,4 +1,6 @@
 // Devices, streams, events and memory.
+#include <cuda.h>
+#include <dlfcn.h>
 #include <sys/mman.h>
 
 #include <cstring>
@@ -46,6 +48,21 @@ void check(cudaError_t status, const char* what) {
   // Clears an error that does not poison the context, lest a later launch report it again.
   cudaGetLastError();
   throw Error(kind_of(status), std::string(what) + ": " + cudaGetErrorString(status));
+}
+
+size_t device_attribute(cudaDeviceAttr which, int device) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, which, device), "reading the device's properties");
+  return value;
+}
+
+void allow_all_shared_memory(const Stream& stream, const void* kernel) {
+  cudaFuncAttributes attributes;
+  check(cudaFuncGetAttributes(&attributes, kernel), "reading a kernel's size");
+  const size_t all = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, stream.device());
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             all - attributes.sharedSizeBytes),
+        "asking for shared memory");
 }
 
 void OnDevice::select() const { check(cudaSetDevice(device_), "selecting the device"); }
@@ -141,8 +158,10 @@ DeviceInfo device_info(int32_t device) {
   info.multiprocessors = properties.multiProcessorCount;
   info.resident_threads = properties.maxThreadsPerMultiProcessor;
   info.shared_bytes = properties.sharedMemPerBlockOptin;
-  check(cudaDeviceGetAttribute(&info.kilohertz, cudaDevAttrClockRate, device),
-        "reading the clock rate");
+  info.kilohertz = device_attribute(cudaDevAttrClockRate, device);
+  // The memory's bus carries two bits a cycle on each line.
+  info.memory_bytes_per_second =
+      2e3 * device_attribute(cudaDevAttrMemoryClockRate, device) * properties.memoryBusWidth / 8;
   check(cudaDriverGetVersion(&info.driver), "reading the driver's version");
   check(cudaMemGetInfo(&info.free_bytes, &info.total_bytes), "reading the free memory");
   cudaFuncAttributes attributes;
@@ -163,6 +182,34 @@ void reserve_stacks(int32_t device, size_t bytes) {
   size_t present = 0;
   check(cudaDeviceGetLimit(&present, cudaLimitStackSize), "reading the size of the stacks");
   if (present < bytes) check(cudaDeviceSetLimit(cudaLimitStackSize, bytes), "reserving the stacks");
+}
+
+rust::String pci_address(int32_t device) {
+  char address[32];
+  check(cudaDeviceGetPCIBusId(address, sizeof(address), device), "reading the PCI address");
+  return address;
+}
+
+// Only the driver's own interface can say this without creating the context. The runtime has loaded
+// that library if it has found a device.
+bool has_context(int32_t device) {
+  void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  if (driver == nullptr) return true;
+  const auto get_device = reinterpret_cast<decltype(&cuDeviceGet)>(dlsym(driver, "cuDeviceGet"));
+  const auto get_state = reinterpret_cast<decltype(&cuDevicePrimaryCtxGetState)>(
+      dlsym(driver, "cuDevicePrimaryCtxGetState"));
+  CUdevice handle = 0;
+  unsigned flags = 0;
+  int is_active = 1;
+  if (get_device(&handle, device) == CUDA_SUCCESS) get_state(handle, &flags, &is_active);
+  dlclose(driver);
+  return is_active != 0;
+}
+
+// This touches nothing but this process's own context.
+void end_context(int32_t device) {
+  const OnDevice current(device);
+  check(cudaDeviceReset(), "ending the context");
 }
 
 std::unique_ptr<Stream> new_stream(int32_t device, bool urgent) {

@@ -8,22 +8,23 @@
 namespace cuzk {
 namespace {
 
-template <uint32_t kThreads>
+template <uint32_t kEach>
 void run_passes(const Stream& stream, const CountingSort& sort, size_t tiles) {
-  constexpr size_t kTileEntries = kThreads * kSortEntries;
+  constexpr size_t kTileEntries = kSortTileThreads * kEach;
   const size_t windows = sort.digits.count,
                window_tiles = ceil_div(sort.digits.terms, kTileEntries);
   // Each block adds its counts to the totals, so there are only enough to fill a device.
   const size_t counting_blocks = windows * std::min(window_tiles, ceil_div(1024, windows));
   const auto scattering = [](size_t blocks) {
-    return Grid{blocks * kThreads, kThreads, 1, kTileEntries * sizeof(uint2)};
+    return Grid{blocks * kSortTileThreads, kSortTileThreads, 1, kTileEntries * sizeof(uint2)};
   };
   launch(stream, {counting_blocks * kSortThreads, kSortThreads}, count_groups_kernel, sort);
   launch(stream, {kSortThreads, kSortThreads}, place_groups_kernel, sort, kTileEntries);
-  launch(stream, scattering(windows * window_tiles), scatter_groups_kernel<kThreads>, sort);
-  launch(stream, {tiles * kThreads, kThreads}, buckets_pass_kernel<kThreads, true>, sort);
+  launch(stream, scattering(windows * window_tiles), scatter_groups_kernel<kEach>, sort);
+  launch(stream, {tiles * kSortTileThreads, kSortTileThreads}, buckets_pass_kernel<kEach, true>,
+         sort);
   launch(stream, {size_t{sort.groups} * kSortThreads, kSortThreads}, place_buckets_kernel, sort);
-  launch(stream, scattering(tiles), buckets_pass_kernel<kThreads, false>, sort);
+  launch(stream, scattering(tiles), buckets_pass_kernel<kEach, false>, sort);
 }
 
 }  // namespace
@@ -40,26 +41,27 @@ Entries sort_entries(const Stream& stream, Entries entries, Entries spare, size_
   return {keys.Current(), values.Current()};
 }
 
-const uint32_t* sort_by_counting(const Stream& stream, const BatchDigits& digits, uint32_t* values,
-                                 uint2* spare, uint32_t threads, Region scratch) {
-  require(threads == kSmallSortTileThreads || threads == kLargeSortTileThreads,
-          "the sort has no tile of that size");
+void sort_by_counting(const Stream& stream, const BatchDigits& digits, uint32_t* values,
+                      uint32_t* bucket_ends, uint2* spare, uint32_t tile, Region scratch) {
+  const auto passes = tile == kSmallSortTile    ? run_passes<kSmallSortTile>
+                      : tile == kMediumSortTile ? run_passes<kMediumSortTile>
+                      : tile == kLargeSortTile  ? run_passes<kLargeSortTile>
+                                                : nullptr;
+  require(passes != nullptr, "the sort has no tile of that size");
   const uint32_t width = digits.windows.narrow_width, low_bits = (width + 1) / 2;
   require(low_bits < width && 1u << low_bits <= kSortBins, "the sort takes 2 to 23 bits a window");
   const uint32_t buckets = digits.first_bucket(digits.count), groups = buckets >> low_bits;
   // Each group's last tile may be short.
-  const size_t tiles = size_t{digits.terms} * digits.count / (threads * kSortEntries) + groups;
+  const size_t tiles = size_t{digits.terms} * digits.count / (kSortTileThreads * tile) + groups;
 
-  const size_t bytes = tiles * sizeof(SortTile) + (size_t{groups} + buckets) * sizeof(uint32_t);
+  const size_t bytes = tiles * sizeof(SortTile) + groups * sizeof(uint32_t);
   as<uint8_t>(scratch, bytes);
   fill(stream, {scratch.address, bytes}, 0);
+  clear(stream, bucket_ends, buckets);
   SortTile* tile_list = as<SortTile>(scratch);
-  uint32_t* cursors = reinterpret_cast<uint32_t*>(tile_list + tiles);
-  const CountingSort sort{digits,           low_bits,  groups, cursors,
-                          cursors + groups, tile_list, spare,  values};
-  (threads == kSmallSortTileThreads ? run_passes<kSmallSortTileThreads>
-                                    : run_passes<kLargeSortTileThreads>)(stream, sort, tiles);
-  return sort.bucket_cursors;
+  uint32_t* group_cursors = reinterpret_cast<uint32_t*>(tile_list + tiles);
+  passes(stream, {digits, low_bits, groups, group_cursors, bucket_ends, tile_list, spare, values},
+         tiles);
 }
 
 }  // namespace cuzk

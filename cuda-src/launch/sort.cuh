@@ -15,10 +15,9 @@ struct Entries {
 Entries sort_entries(const Stream& stream, Entries entries, Entries spare, size_t count,
                      uint32_t key_bits, Region scratch);
 
-// Writes the values of a batch's entries in the order of their buckets, and returns where each
-// bucket ends, which lies in `scratch`. `spare` has room for a pair of words for each entry. A tile
-// has `threads`, which are 512 or 1024.
-const uint32_t* sort_by_counting(const Stream& stream, const BatchDigits& digits, uint32_t* values,
-                                 uint2* spare, uint32_t threads, Region scratch);
+// Writes the values of a batch's entries in the order of their buckets, and where each bucket ends.
+// `spare` has room for a pair of words for each entry. Each thread of a tile has `tile` entries.
+void sort_by_counting(const Stream& stream, const BatchDigits& digits, uint32_t* values,
+                      uint32_t* bucket_ends, uint2* spare, uint32_t tile, Region scratch);
 
 }  // namespace cuzk

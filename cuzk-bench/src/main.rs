@@ -9,7 +9,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{bail, Result};
+use anyhow::{bail, ensure, Result};
 use bytesize::ByteSize;
 use clap::{Parser, Subcommand};
 use cuzk_bench::kernels;
@@ -17,10 +17,12 @@ use cuzk_bench::table::{print, Output, Table};
 use cuzk_core::{Config, DeviceChoice, Engine};
 
 use crate::engine::{
-    ablate, conformance, library, load, neighbour, non_interactive, peers, proofs, sweep, waterfall,
+    ablate, choice, conformance, library, load, neighbour, non_interactive, peers, proofs, sweep,
+    waterfall,
 };
 use crate::report::saved_runs;
-use crate::support::memory_holder::{only_gpu, CardMemory, MemoryHolder};
+use crate::support::card::CardOptions;
+use crate::support::memory_holder::{only_gpu, MemoryHolder};
 use crate::support::{memory_holder, programs};
 
 /// Benchmarks count only verified results, and run their peer in the same run.
@@ -33,7 +35,7 @@ struct Arguments {
     #[arg(long, global = true)]
     no_peer: bool,
     #[command(flatten)]
-    card: CardMemory,
+    card: CardOptions,
     #[command(subcommand)]
     command: Command,
 }
@@ -58,6 +60,8 @@ enum Command {
     Load(load::Arguments),
     /// Have another process take nearly all GPU memory for a while, during WinningPoSts and a job
     Neighbour(neighbour::Arguments),
+    /// Time the competing kernels beside one that takes the memory's bandwidth, and show what is chosen
+    Choice(choice::Arguments),
     /// Run many small jobs through a daemon, with faults, reloads and restarts, and watch its memory
     DaemonSoak(daemon::soak::Arguments),
     /// Time a provider's daemon, with three keys and no setting, under sealing with PoSts amid it
@@ -142,13 +146,21 @@ fn main() -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn run(command: Command, no_peer: bool, card: &CardMemory) -> Result<Vec<Table>> {
+fn run(command: Command, no_peer: bool, card: &CardOptions) -> Result<Vec<Table>> {
     let no_tables = |()| Vec::new();
+    ensure!(
+        card.imitation().is_none()
+            || matches!(
+                command,
+                Command::Proofs(_) | Command::NonInteractive(_) | Command::Load(_)
+            ),
+        "--card and --shared-memory apply only to proofs, non-interactive and load"
+    );
     // The other commands start the imitation themselves, after they have generated their keys.
-    let _holder = match (&command, card.card_memory) {
-        (Command::Msm { .. } | Command::Library(_), Some(size)) => {
+    let _holder = match (&command, card.free_bytes()) {
+        (Command::Msm { .. } | Command::Library(_), Some(bytes)) => {
             let ordinal = only_gpu(DeviceChoice::Auto, "--card-memory")?;
-            let holder = MemoryHolder::start(ordinal, size.0)?;
+            let holder = MemoryHolder::start(ordinal, bytes)?;
             print(format_args!(
                 "imitated card: {} free",
                 ByteSize(holder.left.free_bytes)
@@ -158,6 +170,7 @@ fn run(command: Command, no_peer: bool, card: &CardMemory) -> Result<Vec<Table>>
         (
             Command::Host
             | Command::Kernels(_)
+            | Command::Choice(_)
             | Command::Conformance(_)
             | Command::Admission(_)
             | Command::Adapters(_),
@@ -179,6 +192,7 @@ fn run(command: Command, no_peer: bool, card: &CardMemory) -> Result<Vec<Table>>
         Command::Waterfall(arguments) => vec![waterfall::run(&arguments)?],
         Command::Ablate(arguments) => ablate::run(&arguments)?,
         Command::Load(arguments) => vec![load::run(&arguments)?],
+        Command::Choice(arguments) => vec![choice::run(&arguments)?],
         Command::Neighbour(arguments) => vec![neighbour::run(&arguments)?],
         #[cfg(feature = "cuda")]
         Command::Kernels(arguments) if cuzk_ffi::device_count().is_ok_and(|count| count > 0) => {

@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use cuzk_core::{DeviceLimits, GpuProfile};
+use cuzk_core::GpuProfile;
 use serde::{Deserialize, Serialize};
 
 use crate::history::Record;
@@ -147,33 +147,8 @@ pub struct Device {
     pub memory_used: u64,
     /// The time of all its finished kernels.
     pub kernel_seconds: f64,
-    /// What the daemon's plan assumes of a GPU.
-    pub profile: Option<Profile>,
-}
-
-/// A [`GpuProfile`], from which the doctor plans beside a running daemon.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Profile(#[serde(with = "ProfileFields")] pub GpuProfile);
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "GpuProfile")]
-struct ProfileFields {
-    #[serde(with = "LimitsFields")]
-    limits: DeviceLimits,
-    fixed_bytes: usize,
-    small_arena_bytes: usize,
-    allowed_bytes: usize,
-    attainable_bytes: usize,
-    peak_attainable_bytes: usize,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "DeviceLimits")]
-struct LimitsFields {
-    multiprocessors: usize,
-    shared_bytes: usize,
-    hertz: f64,
-    bus_bytes_per_second: f64,
+    /// What the daemon's plan assumes of a GPU. The doctor plans from it beside a running daemon.
+    pub profile: Option<GpuProfile>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

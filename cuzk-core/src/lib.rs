@@ -49,8 +49,9 @@ pub use api::status::{CircuitStatus, DeviceStatus, KeyStatus, SkippedDevice, Sta
 pub use api::timeline::{Event, Stage};
 pub use api::timings::Timings;
 pub use cuzk_gpu::{
-    DeviceChoice, DeviceError, DeviceLimits, DeviceMemory, Direction, Forecast, GpuProblem,
-    GpuProfile, Group, KeyForm, Placement, Priority, ScalarField, StageTimes,
+    BaseForm, ByKernel, DeviceChoice, DeviceError, DeviceLimits, DeviceMemory, Direction, Forecast,
+    GpuProblem, GpuProfile, Group, KeyForm, PciAddress, Placement, Priority, ScalarField,
+    StageTimes, Timing,
 };
 pub use cuzk_synth::SynthError;
 pub use job::discovery::check_for_gpus;

@@ -7,6 +7,8 @@ pub(crate) mod ffi {
     enum Curve {
         /// BLS12-381's first group.
         G1,
+        /// The same with its bases in twisted Hessian coordinates. Results have the usual form.
+        HessianG1,
         /// BLS12-381's second group.
         G2,
         /// Pallas.
@@ -40,6 +42,8 @@ pub(crate) mod ffi {
         shared_bytes: usize,
         /// The multiprocessors' highest clock rate.
         kilohertz: i32,
+        /// The peak speed of its memory, by its clock and its bus's width.
+        memory_bytes_per_second: f64,
         /// Whether this build has code that the device runs.
         supported: bool,
         /// Memory that no process has taken.
@@ -113,13 +117,13 @@ pub(crate) mod ffi {
         witnesses: u32,
         /// The windows that a scalar is cut into.
         windows: u32,
-        /// The logarithm of the number of XYZZ buckets that one thread reduces.
+        /// The logarithm of the number of projective buckets that one thread reduces.
         log_strip: u32,
         /// The most terms that are recoded at a time.
         step_terms: usize,
-        /// The blocks of the kernels that add in affine coordinates.
-        affine_blocks: u32,
-        /// The threads in each block that sums runs, or 0 if the buckets are in XYZZ coordinates.
+        /// The kernels that fill buckets have a block for each.
+        multiprocessors: u32,
+        /// The threads in each block that sums runs, or 0 if the buckets are projective.
         run_threads: u32,
         /// The number of listed terms, that of live runs, and those of 32 levels of merges, in 32 bits
         /// each.
@@ -132,6 +136,8 @@ pub(crate) mod ffi {
         entries: Extent,
         /// The sort's own memory.
         sort: Extent,
+        /// Where the sorted entries of each bucket of a batch end.
+        bucket_ends: Extent,
         /// The sum with which each segment continues a bucket.
         head_sums: Extent,
         /// That bucket.
@@ -168,11 +174,11 @@ pub(crate) mod ffi {
         runs: u32,
         /// The entries in each run.
         run_length: u32,
-        /// For XYZZ buckets, the entries that one thread adds.
-        segment: u32,
-        /// The threads of a tile of the counting sort, which serves only the runs of digits, or 0 for
-        /// the radix sort.
-        sort_threads: u32,
+        /// For projective buckets, the threads that share the entries.
+        segments: u32,
+        /// The entries for each thread of a tile of the counting sort, which serves only digits, or 0
+        /// for the radix sort.
+        sort_tile: u32,
         /// Whether an earlier step has added to these buckets.
         has_content: bool,
     }
@@ -192,6 +198,9 @@ pub(crate) mod ffi {
         fn device_info(device: i32) -> Result<DeviceInfo>;
         fn free_memory(device: i32) -> Result<usize>;
         fn reserve_stacks(device: i32, bytes: usize) -> Result<()>;
+        fn pci_address(device: i32) -> Result<String>;
+        fn has_context(device: i32) -> bool;
+        fn end_context(device: i32) -> Result<()>;
         fn new_stream(device: i32, urgent: bool) -> Result<UniquePtr<Stream>>;
         fn spin(self: &Stream) -> Result<()>;
         fn record_event(stream: &Stream) -> Result<UniquePtr<Event>>;
@@ -206,6 +215,16 @@ pub(crate) mod ffi {
         fn copy_on_device(stream: &Stream, to: Region, from: Region) -> Result<()>;
         fn upload(stream: &Stream, to: Region, from: &[u8]) -> Result<()>;
         fn download(stream: &Stream, to: &mut [u8], from: Region) -> Result<()>;
+
+        fn imitate_shared_memory(device: i32, bytes: usize) -> Result<()>;
+
+        fn scramble(stream: &Stream, region: Region) -> Result<()>;
+        fn occupy(
+            stream: &Stream,
+            multiprocessors: u32,
+            stop: Region,
+            memory: Region,
+        ) -> Result<()>;
 
         fn evaluate_rows(
             stream: &Stream,
@@ -230,7 +249,12 @@ pub(crate) mod ffi {
             roots: Region,
             coset: bool,
         ) -> Result<()>;
-        fn evaluate(stream: &Stream, data: Region, roots: Region, coset: bool) -> Result<()>;
+        fn convolve_plainly(
+            stream: &Stream,
+            data: Region,
+            roots: Region,
+            coset: bool,
+        ) -> Result<()>;
         #[allow(clippy::too_many_arguments)]
         fn quotient(
             stream: &Stream,

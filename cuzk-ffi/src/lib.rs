@@ -28,7 +28,8 @@ pub use {
     bridge::ffi::{Accumulation, Curve, DeviceInfo, Extent, MsmLayout, WindowBatch},
     kernels::{BlockRows, ColumnRange, ColumnSet, DeviceWitness, Msm, RowOutput, TwiddleMatrices},
     runtime::{
-        device_count, device_info, free_memory, reserve_stacks, DeviceBuffer, DeviceSlice, Event,
-        PinnedBuffer, Stream, ARCHITECTURES,
+        device_count, device_info, free_memory, has_context, imitate_shared_memory, open_or_leave,
+        pci_address, reserve_stacks, DeviceBuffer, DeviceSlice, Event, PinnedBuffer, Stream,
+        ARCHITECTURES,
     },
 };

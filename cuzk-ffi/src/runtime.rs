@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use cxx::UniquePtr;
@@ -31,6 +32,38 @@ pub fn free_memory(device: u32) -> Result<usize, CudaError> {
 /// when a kernel first needs it, and it may be gone by then.
 pub fn reserve_stacks(device: u32, bytes: usize) -> Result<(), CudaError> {
     Ok(ffi::reserve_stacks(device as i32, bytes)?)
+}
+
+/// A device's PCI address, like `0000:19:00.0`. This creates no context.
+pub fn pci_address(device: u32) -> Result<String, CudaError> {
+    Ok(ffi::pci_address(device as i32)?)
+}
+
+/// Runs `open`. If that fails, the context that it made on the device is ended, which frees the hundreds
+/// of megabytes that a context takes. One that this process had before stays.
+///
+/// `open` must not leave any buffer, stream or event behind when it fails.
+pub fn open_or_leave<T, E>(device: u32, open: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+    static OPENING: Mutex<()> = Mutex::new(());
+    let _alone = OPENING.lock();
+    let had_context = ffi::has_context(device as i32);
+    open().inspect_err(|_| {
+        if !had_context {
+            // A context that cannot even be selected has not been made.
+            let _ = ffi::end_context(device as i32);
+        }
+    })
+}
+
+/// Whether this process has a context on a device.
+pub fn has_context(device: u32) -> bool {
+    ffi::has_context(device as i32)
+}
+
+/// Gives all later launches on a device the occupancy and the cache that they would have if a block could
+/// take only this much shared memory.
+pub fn imitate_shared_memory(device: u32, bytes: usize) -> Result<(), CudaError> {
+    Ok(ffi::imitate_shared_memory(device as i32, bytes)?)
 }
 
 /// Device memory. Dropping it waits for the device, so queued work never outlives it.

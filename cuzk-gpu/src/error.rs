@@ -9,8 +9,18 @@ use crate::Query;
 #[non_exhaustive]
 pub enum DeviceError {
     /// The text names no device.
-    #[error("{0:?} is not a device; write auto, cpu, cuda or cuda:N")]
+    #[error(
+        "{0:?} is not a device; write auto, cpu, cuda, cuda:N, or a PCI address like 0000:3B:00.0"
+    )]
     UnknownDevice(String),
+    /// No visible GPU has the PCI address that was asked for.
+    #[error("no GPU is at {address}; those that CUDA sees are at [{}]", visible.join(", "))]
+    NoGpuAt {
+        /// That address.
+        address: String,
+        /// The addresses of the visible GPUs, in the order of their ordinals.
+        visible: Vec<String>,
+    },
     /// The GPU that was asked for is absent or cannot be used.
     #[error("cannot use cuda:{ordinal}: {reason}")]
     Unavailable {

@@ -15,13 +15,13 @@ mod math;
 mod plan;
 mod shape;
 
-use std::str::FromStr;
 use std::sync::Arc;
 
 #[cfg(feature = "cuda")]
 pub use cuda::Kernels;
 pub use cuzk_ffi::{CudaError, CudaErrorKind};
 pub use device::budget::{Budget, Reservation};
+pub use device::choice::{DeviceChoice, PciAddress};
 pub use device::compute_pool::ComputePool;
 #[doc(hidden)]
 pub use device::faults;
@@ -31,7 +31,7 @@ pub use device::interface::{
     ScalarField, StageTimes,
 };
 pub use device::job_token::{JobToken, QueueOrder};
-pub use device::limits::{GpuMemoryLimits, STAGING_BYTES_PER_GPU};
+pub use device::limits::{GpuMemoryLimits, Imitation, STAGING_BYTES_PER_GPU};
 pub use device::priority::Priority;
 pub use device::reference::Reference;
 pub use device::shared_chunks::SharedChunks;
@@ -43,40 +43,13 @@ pub use math::ntt::derived_scalars;
 pub use math::points::{identities, normalize, read_points};
 pub use math::roots::{root_of_unity, Direction};
 #[doc(hidden)]
-pub use plan::examples;
+pub use plan::{cards, examples};
 pub use plan::{
-    ArenaSize, Demand, DeviceLimits, Forecast, GpuProfile, KeyDimensions, KeyLayout, KeyPlan,
-    Machine, MachinePlan, Placement, PlannedKey, ProofPart, Shortage, DEVICE_MEMORY,
-    HOST_MEMORY_FOR_KEYS, MAX_BATCHED_WITNESSES,
+    ArenaSize, BaseForm, ByKernel, Demand, DeviceLimits, Forecast, GpuProfile, KeyDimensions,
+    KeyLayout, KeyPlan, Machine, MachinePlan, Placement, PlannedKey, ProofPart, Shortage, Timing,
+    TimingHistory, DEVICE_MEMORY, HOST_MEMORY_FOR_KEYS, MAX_BATCHED_WITNESSES,
 };
 pub use shape::{KeyForm, KeyShape, KeySource, Query};
-
-/// Which device to prove on, written `auto`, `cpu`, `cuda` or `cuda:N`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum DeviceChoice {
-    /// Every GPU or, if there is none, the CPU. A GPU that cannot be used is an error.
-    #[default]
-    Auto,
-    /// The CPU.
-    Cpu,
-    /// The GPU with this CUDA ordinal.
-    Cuda(u32),
-}
-
-impl FromStr for DeviceChoice {
-    type Err = DeviceError;
-
-    fn from_str(text: &str) -> Result<Self, DeviceError> {
-        match text {
-            "auto" => Some(Self::Auto),
-            "cpu" => Some(Self::Cpu),
-            "cuda" => Some(Self::Cuda(0)),
-            _ => (text.strip_prefix("cuda:")).and_then(|n| n.parse().ok().map(Self::Cuda)),
-        }
-        .ok_or_else(|| DeviceError::UnknownDevice(text.into()))
-    }
-}
 
 /// The host's processors.
 pub fn cpu() -> Arc<dyn Device> {
@@ -88,20 +61,46 @@ pub fn gpu_count() -> Result<u32, GpuProblem> {
     cuda::count()
 }
 
-/// Opens a GPU by its CUDA ordinal. If it cannot be used, the error is [`DeviceError::Unavailable`].
-pub fn open_gpu(ordinal: u32, memory: GpuMemoryLimits) -> Result<Arc<dyn Device>, DeviceError> {
-    cuda::open(ordinal, memory).map_err(|reason| DeviceError::Unavailable { ordinal, reason })
+/// The CUDA ordinal of the GPU at a PCI address. No GPU is opened.
+pub fn gpu_at(address: PciAddress) -> Result<u32, DeviceError> {
+    let visible =
+        cuda::pci_addresses().map_err(|reason| DeviceError::Unavailable { ordinal: 0, reason })?;
+    let ordinal = (0..)
+        .zip(&visible)
+        .find(|(_, own)| PciAddress::parse(own) == Some(address));
+    let ordinal = ordinal.map(|(ordinal, _)| ordinal);
+    let address = address.to_string();
+    ordinal.ok_or(DeviceError::NoGpuAt { address, visible })
+}
+
+/// Opens a GPU by its CUDA ordinal. If it cannot be used, the error is [`DeviceError::Unavailable`], and
+/// none of its memory stays taken.
+pub fn open_gpu(
+    ordinal: u32,
+    memory: GpuMemoryLimits,
+    imitation: Option<Imitation>,
+) -> Result<Arc<dyn Device>, DeviceError> {
+    cuda::open(ordinal, memory, imitation)
+        .map_err(|reason| DeviceError::Unavailable { ordinal, reason })
 }
 
 #[cfg(not(feature = "cuda"))]
 mod cuda {
-    use super::{Arc, Device, GpuMemoryLimits, GpuProblem};
+    use super::{Arc, Device, GpuMemoryLimits, GpuProblem, Imitation};
 
     pub fn count() -> Result<u32, GpuProblem> {
         Err(GpuProblem::NotBuilt)
     }
 
-    pub fn open(_: u32, _: GpuMemoryLimits) -> Result<Arc<dyn Device>, GpuProblem> {
+    pub fn pci_addresses() -> Result<Vec<String>, GpuProblem> {
+        Err(GpuProblem::NotBuilt)
+    }
+
+    pub fn open(
+        _: u32,
+        _: GpuMemoryLimits,
+        _: Option<Imitation>,
+    ) -> Result<Arc<dyn Device>, GpuProblem> {
         Err(GpuProblem::NotBuilt)
     }
 }

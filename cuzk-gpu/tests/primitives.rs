@@ -46,7 +46,7 @@ on_both_devices!(
 );
 
 fn open_gpu() -> Arc<dyn Device> {
-    cuzk_gpu::open_gpu(0, Default::default()).unwrap()
+    cuzk_gpu::open_gpu(0, Default::default(), None).unwrap()
 }
 
 fn rng() -> ChaCha8Rng {

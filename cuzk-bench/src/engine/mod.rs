@@ -1,6 +1,7 @@
 //! The benchmarks and checks of whole proofs, on an engine in this process.
 
 pub mod ablate;
+pub mod choice;
 pub mod conformance;
 pub mod library;
 pub mod load;

@@ -15,6 +15,8 @@ use crate::support::urgent::{circuit_and_count, UrgentClient};
 
 /// With a second request in flight, one is decoded and checked while the other is proved.
 pub const IN_FLIGHT: usize = 2;
+/// The proof of one partition.
+const PROOF_BYTES: usize = 192;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -132,7 +134,17 @@ fn time_circuit(
     let urgent_proofs = urgent.map(|mut urgent| urgent.report("", &mut table));
 
     harness.runtime.block_on(local.engine.shutdown());
-    add_stages(&proofs, &mut table);
+    let kernel_seconds = add_stages(&proofs, &mut table);
+    if let Some(proof) = proofs.first() {
+        let (name, partitions) = (circuit.to_string(), proof.bytes.len() / PROOF_BYTES);
+        (harness.card_options).add_path(
+            &local.engine,
+            &name,
+            partitions,
+            kernel_seconds,
+            &mut table,
+        );
+    }
     add_placement(&local.engine, circuit, "key at the end, ", &mut table);
     for &other in others.iter().filter(|&&other| other != circuit) {
         let prefix = format!("{other} at the end, ");
@@ -210,7 +222,8 @@ async fn send_urgent(
     urgent.prove_all(&local.target(), || ended.get()).await
 }
 
-fn add_stages(proofs: &[CompletedProof], table: &mut Table) {
+/// Returns the mean time of a proof's kernels.
+fn add_stages(proofs: &[CompletedProof], table: &mut Table) -> f64 {
     let mut spent = Timings::default();
     proofs.iter().for_each(|proof| spent += proof.timings);
     for (name, total) in [
@@ -224,4 +237,5 @@ fn add_stages(proofs: &[CompletedProof], table: &mut Table) {
     ] {
         table.add(name, total.as_secs_f64() / proofs.len().max(1) as f64, "s");
     }
+    spent.device.total().as_secs_f64() / proofs.len().max(1) as f64
 }

@@ -17,8 +17,9 @@ use cuzk_daemon::engine::preload;
 use cuzk_filecoin::{sample_with_data, SectorData};
 use rayon::prelude::*;
 
+use super::card::CardOptions;
 use super::key_directory::KeyDirectory;
-use super::memory_holder::{self, CardMemory, ImitatedCard, MemoryLeft};
+use super::memory_holder::{self, ImitatedCard, MemoryLeft};
 use super::programs;
 use super::target::{CompletedProof, LocalEngine, RequestJson};
 use crate::engine::conformance::check_key_size;
@@ -43,7 +44,7 @@ pub struct Options {
     #[command(flatten)]
     memory: MemoryLimits,
     #[command(flatten)]
-    card: CardMemory,
+    card: CardOptions,
 }
 
 #[derive(clap::ValueEnum, Clone, Copy)]
@@ -64,6 +65,7 @@ pub struct Harness {
     pub runtime: tokio::runtime::Runtime,
     pub device: String,
     pub device_choice: DeviceChoice,
+    pub card_options: CardOptions,
     keys: KeyDirectory,
     derived: Option<KeyDirectory>,
     sector: Sector,
@@ -110,12 +112,16 @@ impl Harness {
         // The stock verifier finds its keys through this variable.
         std::env::set_var("FIL_PROOFS_PARAMETER_CACHE", params.path());
         let device_choice = options.device.parse()?;
-        let card = (options.card.card_memory).map(|size| ImitatedCard::new(device_choice, size.0));
+        let card = (options.card.free_bytes()).map(|bytes| ImitatedCard::new(device_choice, bytes));
         let mut config = Config::default()
             .device(device_choice)
             .params(params.clone());
         if let Some(directory) = &derived {
             config = config.derived_keys(directory.path());
+        }
+        if let Some(imitation) = options.card.imitation() {
+            memory_holder::only_gpu(device_choice, "imitating a card")?;
+            config = config.imitate(imitation);
         }
         if options.no_shared_passes {
             config = config.without_shared_passes();
@@ -127,6 +133,7 @@ impl Harness {
             runtime: runtime.worker_threads(2).enable_all().build()?,
             device: options.device.clone(),
             device_choice,
+            card_options: options.card,
             keys,
             derived,
             sector: options.sector,
@@ -164,7 +171,7 @@ impl Harness {
     }
 
     pub fn imitates_card(&self) -> bool {
-        self.card.is_some()
+        self.card.is_some() || self.card_options.imitation().is_some()
     }
 
     /// The named circuit, or else the largest PoRep that suits the device.

@@ -18,13 +18,6 @@ pub use cuda::{gpu_count, hold};
 /// The allocator's granularity keeps the free memory from being met exactly.
 const TOLERANCE: u64 = 16 << 20;
 
-#[derive(clap::Args, Clone, Copy)]
-pub struct CardMemory {
-    /// Imitate a card with this much free memory, like 9.5GiB: another process takes the rest
-    #[arg(long, global = true, value_name = "SIZE")]
-    pub card_memory: Option<ByteSize>,
-}
-
 /// A GPU's memory once the holder has taken its share.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct MemoryLeft {
@@ -84,7 +77,7 @@ pub struct ImitatedCard {
 impl ImitatedCard {
     pub fn new(device: DeviceChoice, free_bytes: u64) -> Result<Self> {
         Ok(Self {
-            ordinal: only_gpu(device, "--card-memory")?,
+            ordinal: only_gpu(device, "imitating a card")?,
             leave: Cell::new(free_bytes),
             holder: RefCell::default(),
             at_start: OnceCell::new(),
@@ -124,6 +117,7 @@ pub fn only_gpu(device: DeviceChoice, purpose: &str) -> Result<u32> {
     match (device, gpu_count()) {
         (DeviceChoice::Cpu, _) | (_, 0) => bail!("{purpose} needs a GPU"),
         (DeviceChoice::Cuda(ordinal), _) => Ok(ordinal),
+        (DeviceChoice::Pci(address), _) => Ok(cuzk_gpu::gpu_at(address)?),
         (_, 1) => Ok(0),
         (_, count) => bail!("{purpose} needs one of the {count} GPUs: give --device cuda:N"),
     }

@@ -1,5 +1,6 @@
 //! What the benchmarks share: engines, keys, requests, clients and other processes.
 
+pub mod card;
 pub mod clients;
 pub mod harness;
 pub mod heap;

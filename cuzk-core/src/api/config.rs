@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cuzk_gpu::Device;
+use cuzk_gpu::{Device, Imitation};
 use parking_lot::Mutex;
 
 use crate::api::timeline::{Event, Timeline};
@@ -55,6 +55,7 @@ pub struct Config {
     pub(crate) timeline: Option<Timeline>,
     observer: Option<Observer>,
     pub(crate) device_wrapper: Option<DeviceWrapper>,
+    pub(crate) imitation: Option<Imitation>,
     #[cfg(feature = "filecoin")]
     pub(crate) params: crate::keys::params_dir::ParamsDir,
 }
@@ -70,6 +71,8 @@ pub(crate) struct Intervals {
     pub stall: Duration,
     /// From one measurement of the free memory to the next.
     pub memory: Duration,
+    /// From one timing of a GPU's kernels to the next.
+    pub timing: Duration,
     /// How long a job waits for memory that other programs hold.
     pub memory_wait: Duration,
 }
@@ -91,12 +94,14 @@ impl Default for Config {
                 files: Duration::from_secs(1),
                 stall: Duration::from_secs(10),
                 memory: Duration::from_secs(5),
+                timing: Duration::from_secs(10 * 60),
                 memory_wait: Duration::from_secs(10 * 60),
             },
             shares_passes: true,
             timeline: None,
             observer: None,
             device_wrapper: None,
+            imitation: None,
             #[cfg(feature = "filecoin")]
             params: Default::default(),
         }
@@ -110,6 +115,13 @@ impl Config {
         if !self.devices.contains(&device) {
             self.devices.push(device);
         }
+        self
+    }
+
+    /// Has every GPU stand in for a lesser card, for benchmarks.
+    #[doc(hidden)]
+    pub fn imitate(mut self, imitation: Imitation) -> Self {
+        self.imitation = Some(imitation);
         self
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{DeviceMemory, GpuProblem, GpuProfile, JobStatus, KeyForm, Placement};
+use crate::{DeviceMemory, Forecast, GpuProblem, GpuProfile, JobStatus, KeyForm, Placement};
 
 /// What an engine holds and does at one moment.
 #[derive(Clone, Debug)]
@@ -78,6 +78,8 @@ pub struct KeyStatus {
     pub device: usize,
     /// Where its points are.
     pub placement: Placement,
+    /// What the plan expects a partition to take, if the key is in the plan.
+    pub forecast: Option<Forecast>,
     /// Whether a job uses it or waits to.
     pub in_use: bool,
     /// The time since it was loaded, or since a use of it last ended.

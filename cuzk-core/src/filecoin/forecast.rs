@@ -26,6 +26,8 @@ const USUAL_FILE_BYTES_PER_SECOND: f64 = 500e6;
 pub struct MachineForecast {
     /// In the order in which they were named.
     pub circuits: Vec<CircuitForecast>,
+    /// For each device, what the plan assumes of it; `None` for the CPU.
+    pub profiles: Vec<Option<GpuProfile>>,
     /// For each device, the bytes of its own memory that the engine would take.
     pub device_bytes: Vec<u64>,
     /// The host memory for pinned chunks of keys and for spilled vectors.
@@ -53,7 +55,7 @@ pub struct CircuitForecast {
 impl Config {
     /// What proving a circuit would take on each device of a new engine, or why that device could
     /// not prove it. This is for the derived key if there is a good one, and needs no key file
-    /// otherwise. Blocks the thread while the circuit is compiled.
+    /// otherwise. Blocks the thread while the circuit is compiled and the GPUs' kernels are timed.
     ///
     /// A lack of memory is a [`DeviceError::OutOfMemory`](crate::DeviceError::OutOfMemory). Its
     /// `memory` is `"host memory"` or `"device memory"`, and its `needed` is a value for
@@ -76,7 +78,14 @@ impl Config {
             Some(gpus) => (Vec::new(), gpus.iter().copied().map(Some).collect()),
             None => {
                 let devices = open_devices(self)?.devices;
-                let profiles = devices.iter().map(|device| device.profile());
+                // A GPU that has no room for a timing is planned for by its data sheet.
+                let profiles =
+                    devices
+                        .iter()
+                        .map(|device| match device.time_kernels(&JobToken::default()) {
+                            Ok(_) | Err(DeviceError::OutOfMemory { .. }) => device.profile(),
+                            Err(error) => Err(error),
+                        });
                 let profiles = profiles.collect::<Result<_, _>>()?;
                 (devices, profiles)
             }
@@ -103,6 +112,7 @@ impl Config {
                 .map(|&bytes| bytes as u64)
                 .collect(),
             host_bytes: plan.host_bytes as u64,
+            profiles: forecaster.profiles,
         })
     }
 }

@@ -1,8 +1,9 @@
 //! An engine's devices, with their workers and their health.
 
 use std::ops::Deref;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use cuzk_gpu::{Device, GpuProfile, JobToken};
 use parking_lot::Mutex;
@@ -35,7 +36,7 @@ impl DevicePool {
                 [workers, workers, workers + 1, workers + 2],
             ),
             idle_worker_numbers: Mutex::new((0..workers + 2).rev().collect()),
-            assigned: AtomicUsize::new(0),
+            assigned_nanoseconds: AtomicU64::new(0),
         };
         Self(
             devices
@@ -52,21 +53,26 @@ impl DevicePool {
         (0..self.len()).filter(|&index| self[index].is_in_service())
     }
 
-    /// Waits for a worker on whichever of the candidates has the fewest partitions assigned. Those to
-    /// `avoid` come last. There is none if there are no candidates.
+    /// Waits for a worker on whichever of the candidates would end a partition first, given the time that
+    /// it takes on each. Those to `avoid` come last. There is none if there are no candidates.
     pub async fn acquire_worker(
         &self,
-        candidates: &[usize],
+        candidates: &[(usize, Duration)],
         avoid: &[usize],
         token: &JobToken,
     ) -> Result<Option<WorkerSeat>, Error> {
-        let load = |index: usize| self[index].assigned.load(Ordering::Relaxed);
-        let best = (candidates.iter()).min_by_key(|&&index| (avoid.contains(&index), load(index)));
-        let Some(state) = best.map(|&index| self[index].clone()) else {
+        let end = |&&(index, time): &&(usize, Duration)| {
+            let assigned = self[index].assigned_nanoseconds.load(Ordering::Relaxed);
+            (
+                avoid.contains(&index),
+                Duration::from_nanos(assigned) + time,
+            )
+        };
+        let Some(&(index, time)) = candidates.iter().min_by_key(end) else {
             return Ok(None);
         };
-        state.assigned.fetch_add(1, Ordering::Relaxed);
-        let assignment = Assignment(state);
+        let assignment = Assignment(self[index].clone(), time.as_nanos() as u64);
+        (assignment.0.assigned_nanoseconds).fetch_add(assignment.1, Ordering::Relaxed);
         let permit = assignment.0.workers.acquire(1, token).await?;
         let number = assignment.0.idle_worker_numbers.lock().pop();
         Ok(Some(WorkerSeat {
@@ -85,8 +91,8 @@ pub(crate) struct DeviceState {
     fault: OnceLock<DeviceFault>,
     workers: PrioritySemaphore,
     idle_worker_numbers: Mutex<Vec<usize>>,
-    /// The partitions that run on this device or wait for it.
-    assigned: AtomicUsize,
+    /// The expected time of the partitions that run on this device or wait for it.
+    assigned_nanoseconds: AtomicU64,
 }
 
 impl DeviceState {
@@ -120,12 +126,14 @@ impl DeviceState {
     }
 }
 
-/// Counts a partition as assigned to a device until it is dropped.
-struct Assignment(Arc<DeviceState>);
+/// Counts a partition's nanoseconds as assigned to a device until it is dropped.
+struct Assignment(Arc<DeviceState>, u64);
 
 impl Drop for Assignment {
     fn drop(&mut self) {
-        self.0.assigned.fetch_sub(1, Ordering::Relaxed);
+        self.0
+            .assigned_nanoseconds
+            .fetch_sub(self.1, Ordering::Relaxed);
     }
 }
 
@@ -142,5 +150,30 @@ impl Drop for WorkerSeat {
     fn drop(&mut self) {
         let idle_numbers = &self.assignment.0.idle_worker_numbers;
         idle_numbers.lock().push(self.number);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn each_partition_goes_to_the_device_that_would_end_it_first() {
+        let pool = DevicePool::new(vec![cuzk_gpu::cpu(), cuzk_gpu::cpu()], 16);
+        let candidates = [
+            (0, Duration::from_millis(2500)),
+            (1, Duration::from_millis(800)),
+        ];
+        let token = JobToken::default();
+        let mut seats = Vec::new();
+        for _ in 0..10 {
+            seats.extend(pool.acquire_worker(&candidates, &[], &token).await.unwrap());
+        }
+        let devices = Vec::from_iter(seats.drain(..).map(|seat| seat.device));
+        assert_eq!(devices, [1, 1, 1, 0, 1, 1, 1, 0, 1, 1]);
+        for (avoid, device) in [(0, 1), (1, 0)] {
+            let seat = pool.acquire_worker(&candidates, &[avoid], &token).await;
+            assert_eq!(seat.unwrap().unwrap().device, device);
+        }
     }
 }

@@ -24,24 +24,33 @@ pub fn check_for_gpus() -> Result<(), DeviceError> {
     Err(DeviceError::Unavailable { ordinal: 0, reason })
 }
 
-/// A GPU that was asked for by its ordinal must be usable. Of those that `auto` finds, one must be.
+/// A GPU that was asked for by name must be usable. Of those that `auto` finds, one must be.
 pub(crate) fn open_devices(config: &Config) -> Result<Discovered, DeviceError> {
     let memory = GpuMemoryLimits {
         cap: config.device_memory.unwrap_or(usize::MAX),
         reserve: config.device_memory_reserve.unwrap_or(0),
     };
-    let open_gpu = |ordinal| cuzk_gpu::open_gpu(ordinal, memory);
+    let open_gpu = |ordinal| cuzk_gpu::open_gpu(ordinal, memory, config.imitation);
     if config.devices.is_empty() || config.devices.contains(&DeviceChoice::Auto) {
         // CUDA gives the same error for a driver that is too old and for none at all.
         let has_driver = Path::new("/dev/nvidiactl").exists();
         return open_usable(cuzk_gpu::gpu_count(), has_driver, open_gpu);
     }
-    let open = |choice: &DeviceChoice| match *choice {
-        DeviceChoice::Cuda(ordinal) => open_gpu(ordinal),
-        _ => Ok(cuzk_gpu::cpu()),
-    };
+    // A GPU may have been named twice, by its ordinal and by its address.
+    let mut ordinals = Vec::new();
+    for choice in &config.devices {
+        let ordinal = match *choice {
+            DeviceChoice::Cuda(ordinal) => Some(ordinal),
+            DeviceChoice::Pci(address) => Some(cuzk_gpu::gpu_at(address)?),
+            _ => None,
+        };
+        if !ordinals.contains(&ordinal) {
+            ordinals.push(ordinal);
+        }
+    }
+    let open = |ordinal: Option<u32>| ordinal.map_or_else(|| Ok(cuzk_gpu::cpu()), open_gpu);
     Ok(Discovered {
-        devices: config.devices.iter().map(open).collect::<Result<_, _>>()?,
+        devices: ordinals.into_iter().map(open).collect::<Result<_, _>>()?,
         skipped: Vec::new(),
     })
 }

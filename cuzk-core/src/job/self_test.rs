@@ -33,7 +33,8 @@ fn gives_known_answers(device: &dyn Device, token: &JobToken) -> Result<bool, De
     let scalars: Vec<Scalar> = (0..1 << 10).map(|_| Scalar::random(OsRng)).collect();
     Ok(ntt_is_right(device, token, &scalars)?
         && msm_is_right::<G1Affine>(device, token, &scalars)?
-        && msm_is_right::<G2Affine>(device, token, &scalars)?)
+        && msm_is_right::<G2Affine>(device, token, &scalars)?
+        && device.has_sound_kernels(token)?)
 }
 
 fn ntt_is_right(

@@ -21,6 +21,8 @@ use crate::{CircuitStatus, Config, Error, KeyProblem, KeyStatus, Priority};
 
 /// A key is read from its file again once one of its copies has made this many proofs that did not verify.
 const MOST_REJECTIONS: u32 = 2;
+/// The plan has no time for the CPU. With this one it gets a partition only when the GPUs are far behind.
+const CPU_PARTITION_TIME: Duration = Duration::from_secs(60);
 /// How long an engine that is dropped waits for its moves to stop. One may hang on its disk.
 const STOP_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -111,7 +113,11 @@ impl KeyManager {
             .map(|circuit| circuit.status(&self.shared.config));
         (
             statuses.collect(),
-            circuits.flat_map(Circuit::key_statuses).collect(),
+            circuits
+                .flat_map(|circuit| {
+                    circuit.key_statuses(|points, device| state.forecast(points, device))
+                })
+                .collect(),
         )
     }
 
@@ -165,7 +171,10 @@ impl Drop for KeyManager {
         slots
             .flat_map(|slot| &slot.mover.running)
             .for_each(|(_, token)| token.cancel());
-        (self.shared.wake).wait_while_for(&mut state, |state| state.is_moving(), STOP_PATIENCE);
+        state.running_timings().for_each(JobToken::cancel);
+        let is_busy =
+            |state: &mut KeysState| state.is_moving() || state.running_timings().count() > 0;
+        (self.shared.wake).wait_while_for(&mut state, is_busy, STOP_PATIENCE);
         let slots = state
             .circuits
             .values_mut()
@@ -284,11 +293,21 @@ impl CircuitHandle {
         self.shared.until(is_unloaded).await && was_loaded
     }
 
-    /// The devices that can prove with this key now.
-    pub fn devices_with(&self, key: &Arc<ProvingKey>) -> Vec<usize> {
-        let devices = self.shared.devices.in_service();
-        devices
-            .filter(|&device| self.copy(key, device).is_some())
+    /// The devices that can prove with this key now, each with the time that the plan expects a partition
+    /// to take there.
+    pub fn devices_with(&self, key: &Arc<ProvingKey>) -> Vec<(usize, Duration)> {
+        let with_time = |device| {
+            let copy = self.copy(key, device)?;
+            let forecast = self.shared.state.lock().forecast(&copy.points, device)?;
+            Some((
+                device,
+                forecast.time_per_partition.unwrap_or(CPU_PARTITION_TIME),
+            ))
+        };
+        self.shared
+            .devices
+            .in_service()
+            .filter_map(with_time)
             .collect()
     }
 

@@ -7,7 +7,7 @@ use super::proving_key::ProvingKey;
 use super::slot::{KeyPoints, LoadedCopy, Slot};
 use super::usage::Usage;
 use super::watch::{warn_of_derived, KeyFiles, KeyOrigin};
-use crate::{CircuitStatus, Config, Error, KeyStatus, Priority};
+use crate::{CircuitStatus, Config, Error, Forecast, KeyStatus, Priority};
 
 pub(super) struct Circuit {
     pub name: String,
@@ -141,13 +141,17 @@ impl Circuit {
         }
     }
 
-    pub fn key_statuses(&self) -> impl Iterator<Item = KeyStatus> + '_ {
-        let status = |(device, slot): (usize, &Slot)| {
+    pub fn key_statuses<'a>(
+        &'a self,
+        forecast: impl Fn(&Arc<KeyPoints>, usize) -> Option<Forecast> + 'a,
+    ) -> impl Iterator<Item = KeyStatus> + 'a {
+        let status = move |(device, slot): (usize, &Slot)| {
             slot.serving().map(|copy| KeyStatus {
                 name: self.name.clone(),
                 form: copy.points.key.form(),
                 device,
                 placement: copy.on_device.placement(),
+                forecast: forecast(&copy.points, device),
                 in_use: !self.usage.jobs.is_empty(),
                 idle: self.usage.last_used.elapsed(),
                 kept: self.usage.is_kept,

@@ -2,14 +2,14 @@
 //!
 //! One thread goes round: it starts looks at the files that are due, makes a new plan if anything that
 //! the plan rests on has changed, and starts a thread for each slot and arena that is not where the plan
-//! says. It waits for none of them. Giving memory up always succeeds, and a move that needs memory
+//! says, and for each timing of a GPU's kernels that is due. It waits for none of them. Giving memory up always succeeds, and a move that needs memory
 //! which has not been given up yet fails and is started again, so moves need no order among them.
 
 use std::panic::{catch_unwind, AssertUnwindSafe};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cuzk_gpu::{ArenaSize, GpuProfile, JobToken, KeyLayout, LoadRequest, Machine};
+use cuzk_gpu::{ArenaSize, DeviceLimits, GpuProfile, JobToken, KeyLayout, LoadRequest, Machine};
 use parking_lot::MutexGuard;
 
 use super::circuit::Circuit;
@@ -77,7 +77,8 @@ impl Manager {
         let Shared { config, memory, .. } = &*self.shared;
         let devices: Vec<_> = self.shared.devices.in_service().collect();
         let assumed = |&device: &usize| {
-            let measured = self.profiles[device]?;
+            let mut measured = self.profiles[device]?;
+            measured.limits = state.arenas[device].timer.limits.unwrap_or(measured.limits);
             let plan = state.plan.as_ref();
             Some(plan.map_or(measured, |plan| plan.profile_to_assume(device, measured)))
         };
@@ -148,6 +149,12 @@ impl Manager {
                     resize_arena(shared, device, size, &token)
                 });
             }
+            let interval = self.shared.config.intervals.timing;
+            if let Some(token) = arena.timer.start_if_due(arena.size, interval) {
+                self.spawn("cuzk-timing", move |shared| {
+                    time_kernels(shared, device, &token)
+                });
+            }
         }
 
         // A key that loads has the disk before the less urgent ones that have not started to.
@@ -161,6 +168,12 @@ impl Manager {
                     |points| Some((points, &plan.key(points, device)?.as_ref().ok()?.layout));
                 let target = points.as_ref().and_then(planned);
                 if slot.is_empty() && circuit.priority < most_urgent_load {
+                    continue;
+                }
+                // The first timing may change the key's form, and only a PoSt has no time for it.
+                let awaits_timing = (plan.arena(device))
+                    .is_some_and(|arena| state.arenas[device].timer.is_awaited(arena));
+                if slot.is_empty() && circuit.priority < Priority::High && awaits_timing {
                     continue;
                 }
                 let token = || JobToken::new(circuit.priority);
@@ -282,6 +295,20 @@ fn resize_arena(shared: &Shared, device: usize, size: ArenaSize, token: &JobToke
         Some(Err(error)) => state.arenas[device].failure = Some((size, error)),
         None => state.doubts_free_memory = true,
     });
+}
+
+fn time_kernels(shared: &Shared, device: usize, token: &JobToken) {
+    let outcome = without_panic(|| Ok(shared.devices[device].device.time_kernels(token)?));
+    let limits = outcome.as_ref().ok().copied().flatten();
+    match &outcome {
+        Ok(_) => {
+            tracing::debug!(device, timing = ?limits.map(DeviceLimits::timing), "timed the kernels")
+        }
+        Err(Error::Device(DeviceError::Cancelled)) => {}
+        Err(error) => tracing::warn!(device, "cannot time the kernels: {error}"),
+    }
+    test_if_failed(shared, device, &outcome.map(drop));
+    shared.change(|state| state.arenas[device].timer.finish(limits));
 }
 
 /// Frees a copy here and not on a worker, because that takes seconds.

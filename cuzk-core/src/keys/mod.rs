@@ -23,6 +23,7 @@ mod slot;
 mod source;
 mod stamp;
 mod state;
+mod timing;
 mod usage;
 mod watch;
 

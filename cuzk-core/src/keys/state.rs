@@ -12,10 +12,11 @@ use tokio::sync::watch;
 
 use super::circuit::Circuit;
 use super::planning::Plan;
-use super::slot::{LoadedCopy, Mover};
+use super::slot::{KeyPoints, LoadedCopy, Mover};
+use super::timing::KernelTimer;
 use crate::job::devices::DevicePool;
 use crate::job::host_memory::HostMemory;
-use crate::{Config, Error};
+use crate::{Config, Error, Forecast};
 
 /// A move that has lacked memory for this long no longer waits for another move, but for a neighbour.
 const LASTING_SHORTAGE: Duration = Duration::from_secs(30);
@@ -56,6 +57,8 @@ pub(super) struct Arena {
     pub mover: Mover<ArenaSize>,
     /// The size that the device could not be given, for a reason other than a lack of memory.
     pub failure: Option<(ArenaSize, Error)>,
+    /// The device's kernels are timed in it.
+    pub timer: KernelTimer,
 }
 
 /// What a job can expect of its key on one device, from the best to the worst.
@@ -117,6 +120,22 @@ impl KeysState {
         let mut slots = self.circuits.values().flat_map(|circuit| &circuit.slots);
         slots.any(|slot| slot.mover.is_running())
             || self.arenas.iter().any(|arena| arena.mover.is_running())
+    }
+
+    pub fn running_timings(&self) -> impl Iterator<Item = &JobToken> {
+        self.arenas.iter().flat_map(|arena| &arena.timer.running)
+    }
+
+    /// What the plan expects of a key on a device.
+    pub fn forecast(&self, points: &Arc<KeyPoints>, device: usize) -> Option<Forecast> {
+        Some(
+            self.plan
+                .as_ref()?
+                .key(points, device)?
+                .as_ref()
+                .ok()?
+                .forecast,
+        )
     }
 
     /// A circuit's copy on a device, if the arena there is large enough for it.

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::Arc;
 
-use cuzk_gpu::examples::{card, RTX_3080};
+use cuzk_gpu::cards::RTX_3080;
+use cuzk_gpu::examples::card;
 use cuzk_gpu::{
     ArenaSize, Budget, GpuProfile, KeyDimensions, KeyLayout, LoadRequest, Reservation,
     SharedChunks, DEVICE_MEMORY,

@@ -89,6 +89,18 @@ async fn a_broken_device_is_taken_out_and_its_work_moves() {
 }
 
 #[tokio::test]
+async fn a_device_that_fails_only_in_the_kernels_of_large_proofs_is_taken_out() {
+    let harness = Harness::new(2, Config::default()).await;
+    let prover = harness.register().await.unwrap();
+    harness.devices[0].has_unsound_kernels.store(true, SeqCst);
+    harness.devices[0].bit_flips.store(1, SeqCst);
+    prover.prove(circuit(1)).await.unwrap();
+    harness
+        .until(|harness| in_service(harness) == [false, true])
+        .await;
+}
+
+#[tokio::test]
 async fn a_hundred_bad_witnesses_get_no_retry_and_leave_the_device_in_service() {
     let harness = Harness::new(1, Config::default()).await;
     let prover = harness.register().await.unwrap();

@@ -23,8 +23,8 @@ use crate::keys::{CircuitHandle, KeyFile, ProvingKey};
 use crate::prove::{groth16, preload, prove_partitions, WitnessSource};
 use crate::test_circuit::Squares;
 use crate::{
-    Config, DeviceError, Direction, Engine, Error, Event, Group, Placement, Priority, Prover,
-    Stage, StageTimes,
+    Config, DeviceError, DeviceLimits, Direction, Engine, Error, Event, Group, Placement, Priority,
+    Prover, Stage, StageTimes,
 };
 
 #[derive(Default)]
@@ -60,6 +60,14 @@ pub struct DeviceControls {
     pub shared: Mutex<Vec<Arc<SharedChunks>>>,
     /// Whether a job of each priority has been in the queue for the lease.
     pub has_queued: [AtomicBool; 4],
+    /// For each timing of its kernels, its priority and the number of loads before it.
+    pub timings: Mutex<Vec<(Priority, usize)>>,
+    /// What those timings find.
+    pub timed_limits: Mutex<Option<DeviceLimits>>,
+    /// While set, a timing does not end.
+    pub timing_paused: AtomicBool,
+    /// While set, the kernels of large proofs fail their self-test.
+    pub has_unsound_kernels: AtomicBool,
     pub moves: AtomicUsize,
     pub loads: AtomicUsize,
     pub proofs: AtomicUsize,
@@ -138,6 +146,22 @@ impl Device for TestDevice {
 
     fn profile(&self) -> Result<Option<GpuProfile>, DeviceError> {
         Ok(self.controls.card.as_ref().map(|card| card.profile()))
+    }
+
+    fn time_kernels(&self, token: &JobToken) -> Result<Option<DeviceLimits>, DeviceError> {
+        let loads = self.controls.loads.load(SeqCst);
+        self.controls
+            .timings
+            .lock()
+            .unwrap()
+            .push((token.priority(), loads));
+        wait_while(|| self.controls.timing_paused.load(SeqCst), token);
+        let limits = *self.controls.timed_limits.lock().unwrap();
+        Ok(limits)
+    }
+
+    fn has_sound_kernels(&self, _: &JobToken) -> Result<bool, DeviceError> {
+        Ok(!self.controls.has_unsound_kernels.load(SeqCst))
     }
 
     fn set_arena(&self, size: ArenaSize, host: &Budget, _: &JobToken) -> Result<(), DeviceError> {

@@ -14,6 +14,7 @@ mod placement;
 mod post_first;
 mod random;
 mod shared_gpus;
+mod timing;
 
 use std::sync::atomic::Ordering::SeqCst;
 

@@ -43,7 +43,7 @@ pub struct Options {
     /// Admit keys whose digests are not in Filecoin's manifest
     #[arg(long, global = true)]
     pub insecure_params: bool,
-    /// cpu, cuda or cuda:N; auto takes every GPU or, if there is none, the CPU
+    /// cpu, cuda, cuda:N or a PCI address; auto takes every GPU or, if there is none, the CPU
     #[arg(long, global = true, default_value = "auto")]
     pub device: DeviceChoice,
     #[command(flatten)]

@@ -1,6 +1,5 @@
 //! Every key of the configuration file.
 
-use cuzk_core::DeviceChoice;
 use toml_edit::Value;
 
 use super::values::*;
@@ -56,7 +55,7 @@ pub const KEYS: &[SettingKey] = &keys! {
     "memory.eviction_min_idle" => key_idle = duration;
     "memory.reuse_buffers" => contention.reuse_buffers = switch;
     "memory.reaper" => contention.reaper = switch;
-    "gpus.devices" => devices = |v| list(v, |v| Ok(DeviceChoice::Cuda(count(v, 0..=1023)? as u32)));
+    "gpus.devices" => devices = |v| list(v, gpu);
     "gpus.gpu_workers_per_device" => workers = |v| count(v, 1..=64);
     "gpus.g2_on_cpu" => contention.g2_on_cpu = switch;
     "gpus.gpu_threads" => contention.g2_threads = |v| count(v, 0..=MOST_THREADS);

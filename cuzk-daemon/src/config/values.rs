@@ -9,6 +9,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use cuzk_client::address::Address;
 use cuzk_core::filecoin::CircuitId;
+use cuzk_core::DeviceChoice;
 use ipnet::IpNet;
 use toml_edit::Value;
 use tracing::level_filters::LevelFilter;
@@ -63,6 +64,16 @@ pub fn count(value: &Value, range: RangeInclusive<usize>) -> Parsed<usize> {
             range.end()
         )
     })
+}
+
+/// A GPU, by its CUDA ordinal or its PCI address.
+pub fn gpu(value: &Value) -> Parsed<DeviceChoice> {
+    match text_or_number(value).parse() {
+        Ok(choice @ DeviceChoice::Pci(_)) => Ok(choice),
+        _ => count(value, 0..=1023)
+            .map(|ordinal| DeviceChoice::Cuda(ordinal as u32))
+            .map_err(|problem| format!(r#"{problem}, or a PCI address like "0000:3B:00.0""#)),
+    }
 }
 
 pub fn size(value: &Value) -> Parsed<ByteSize> {

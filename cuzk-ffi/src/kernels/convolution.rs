@@ -30,7 +30,7 @@ impl TwiddleMatrices {
         })
     }
 
-    /// [`Stream::interpolate`] on the domain, and then [`Stream::evaluate_on_coset`].
+    /// Like [`Stream::extend_to_coset`].
     pub fn extend_to_coset(
         &self,
         stream: &Stream,
@@ -40,7 +40,7 @@ impl TwiddleMatrices {
         self.convolve(stream, vector, roots, false)
     }
 
-    /// [`Stream::interpolate`] on the domain, and then [`Stream::evaluate_derivative`].
+    /// Like [`Stream::differentiate`].
     pub fn differentiate(
         &self,
         stream: &Stream,

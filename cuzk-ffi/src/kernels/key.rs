@@ -5,7 +5,8 @@ use crate::{CudaError, Curve, DeviceSlice, Stream};
 
 impl Stream {
     /// Decodes a key file's points in place. Lowers `first_bad`, 32 bits, to the index of any point
-    /// that is not on the curve, or is the identity where that is not admitted.
+    /// that is not on the curve, is the identity where that is not admitted, or has no Hessian form
+    /// where that is asked for.
     pub fn decode_points(
         &self,
         curve: Curve,

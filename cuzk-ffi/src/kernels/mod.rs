@@ -8,6 +8,7 @@ mod msm;
 mod ntt;
 mod rows;
 mod sparse;
+mod traffic;
 
 pub use columns::{ColumnRange, ColumnSet, DeviceWitness};
 pub use convolution::TwiddleMatrices;

@@ -124,7 +124,7 @@ impl Msm<'_> {
     }
 
     /// Uses up the buckets, and writes Jacobian points: one for each witness, or else the partial sums that
-    /// `window_sums_kernel` and `halved_window_sums_kernel` describe.
+    /// `window_sums_kernel` describes.
     pub fn reduce(&self, out: DeviceSlice<'_>) -> Result<(), CudaError> {
         Ok(ffi::reduce_buckets(
             &self.stream.0,

@@ -46,23 +46,22 @@ impl Stream {
         )?)
     }
 
-    /// Turns coefficients in bit-reversed order into the values on the coset.
-    pub fn evaluate_on_coset(
+    /// Turns a polynomial's values on the domain into n times those on the coset.
+    pub fn extend_to_coset(
         &self,
         data: DeviceSlice<'_>,
         roots: DeviceSlice<'_>,
     ) -> Result<(), CudaError> {
-        Ok(ffi::evaluate(&self.0, data.0, roots.0, true)?)
+        Ok(ffi::convolve_plainly(&self.0, data.0, roots.0, true)?)
     }
 
-    /// Turns the coefficients of p, at least two and in bit-reversed order, into the values of
-    /// `X·p′(X) / 2^32` on the domain.
-    pub fn evaluate_derivative(
+    /// Turns the values of p on the domain, at least two, into those of `n·X·p′(X) / 2^32`.
+    pub fn differentiate(
         &self,
         data: DeviceSlice<'_>,
         roots: DeviceSlice<'_>,
     ) -> Result<(), CudaError> {
-        Ok(ffi::evaluate(&self.0, data.0, roots.0, false)?)
+        Ok(ffi::convolve_plainly(&self.0, data.0, roots.0, false)?)
     }
 
     /// Writes `d·d_scale − c·c_scale`, where `d` was interpolated on the coset. `out` may be either.

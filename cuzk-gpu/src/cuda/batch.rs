@@ -7,7 +7,7 @@ use cuzk_synth::Witness;
 
 use super::context::{PendingSums, ProveContext, UnfinishedSums};
 use super::msm::PlannedMsm;
-use super::plain::{bytes_of, curve_of};
+use super::plain::bytes_of;
 use super::prefetch::{Prefetcher, ReadyStep};
 use super::queue::Timed;
 use super::witness::upload_set;
@@ -75,7 +75,7 @@ fn sum_patterns_and_gather<'a>(
     batch: &Batch<'_>,
 ) -> Result<(), DeviceError> {
     let query = plan.steps.query;
-    let curve = curve_of(query);
+    let curve = context.curve(query);
     let scratch = context.locate(plan.scratch)?;
     let gathered = plan.gathered.iter().map(|&region| context.locate(region));
     let gathered = gathered.collect::<Result<Vec<_>, _>>()?;
@@ -142,6 +142,7 @@ fn multiply_gathered<'a>(
         words: 0..context.bases.reader.dimensions.words(),
         first_base: 0,
     };
+    let curve = context.curve(query);
     let bases = context.bases.reader.shape.points(query);
 
     for (position, ((witness, on_device), &gathered)) in
@@ -157,13 +158,7 @@ fn multiply_gathered<'a>(
             MOST_PARTIAL_SUMS * query.jacobian_bytes(),
         )?;
         let queue = &mut context.queue;
-        let msm = PlannedMsm::begin(
-            queue,
-            Timed::MsmWitness,
-            curve_of(query),
-            &plan.wide,
-            scratch,
-        )?;
+        let msm = PlannedMsm::begin(queue, Timed::MsmWitness, curve, &plan.wide, scratch)?;
         msm.add_listed(queue, 0, gathered, |kernels| {
             kernels.recode_witness(on_device, &all_columns, bases, true)
         })?;

@@ -1,12 +1,13 @@
 //! What any work with a key has while it holds a lane, and the results that it leaves.
 
 use blstrs::{G1Affine, G2Affine};
-use cuzk_ffi::{ColumnRange, CudaError, DeviceSlice, Stream, TwiddleMatrices};
+use cuzk_ffi::{ColumnRange, CudaError, Curve, DeviceSlice, Stream, TwiddleMatrices};
 
 use super::circuit::DeviceCircuit;
 use super::lane::locate;
 use super::memory::SpillBuffer;
 use super::msm::PartialSums;
+use super::plain::curve_of;
 use super::prefetch::BaseSource;
 use super::queue::KernelQueue;
 use crate::plan::{MsmStep, Region};
@@ -57,6 +58,11 @@ impl<'a> ProveContext<'a> {
     /// The memory of a plan's region.
     pub fn locate(&self, region: Region) -> Result<DeviceSlice<'a>, CudaError> {
         locate(self.bases.arena, region)
+    }
+
+    /// The kernels' name for a query's bases, in the form that they have now.
+    pub fn curve(&self, query: Query) -> Curve {
+        curve_of(query, self.bases.storage.form)
     }
 
     /// The columns of one of a query's steps.

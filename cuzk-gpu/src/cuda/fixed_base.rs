@@ -51,7 +51,7 @@ impl FixedBase for DeviceTables {
                 let input = input.get(0..scalars.len())?;
                 lane.compute.upload(input, scalars)?;
                 lane.compute.multiply_generator(
-                    curve_of(query),
+                    curve_of(query, crate::BaseForm::Weierstrass),
                     output,
                     input,
                     table.slice(),

@@ -6,7 +6,9 @@ use std::time::Instant;
 
 use blstrs::Scalar;
 use cuzk_ffi::geometry::STACK_BYTES;
-use cuzk_ffi::{reserve_stacks, DeviceBuffer, DeviceInfo, Stream, TwiddleMatrices};
+use cuzk_ffi::{
+    imitate_shared_memory, reserve_stacks, DeviceBuffer, DeviceInfo, Stream, TwiddleMatrices,
+};
 use parking_lot::Mutex;
 
 use super::lane::Lane;
@@ -14,19 +16,20 @@ use super::memory::{Allocation, GpuMemory, HostBuffer};
 use super::staging::UploadStaging;
 use crate::device::lease::Leased;
 use crate::plan::{ArenaSize, DeviceLimits, FixedMemory, GpuProfile};
-use crate::{Budget, DeviceError, GpuMemoryLimits, JobToken};
+use crate::{Budget, DeviceError, GpuMemoryLimits, Imitation, JobToken};
 
 /// About what the CUDA context takes besides the stacks.
 const CONTEXT_BYTES: usize = 256 << 20;
 
 pub(super) struct Gpu {
-    pub limits: DeviceLimits,
+    /// Its speeds change when its kernels are timed.
+    limits: Mutex<DeviceLimits>,
     pub fixed: FixedMemory,
     pub memory: GpuMemory,
     pub main: Leased<Lane>,
     /// For small critical proofs. Its kernels overtake the main lane's as blocks of those end.
     pub express: Leased<Lane>,
-    /// Present if the device has fast convolutions. Both lanes read them.
+    /// Present if the device can convolve on its tensor cores. Both lanes read them.
     pub twiddle_matrices: Option<TwiddleMatrices>,
     /// For small copies; no kernel runs on it.
     pub copies: Stream,
@@ -44,6 +47,7 @@ impl Gpu {
         ordinal: u32,
         info: &DeviceInfo,
         allowed: GpuMemoryLimits,
+        imitation: Option<Imitation>,
     ) -> Result<Self, DeviceError> {
         reserve_stacks(ordinal, STACK_BYTES)?;
         let threads = (info.multiprocessors * info.resident_threads) as usize;
@@ -51,12 +55,18 @@ impl Gpu {
             .cap
             .min(info.total_bytes.saturating_sub(allowed.reserve));
         let memory = GpuMemory::new(ordinal, budget, CONTEXT_BYTES + threads * STACK_BYTES)?;
-        let limits = DeviceLimits {
+        let mut limits = DeviceLimits {
             multiprocessors: info.multiprocessors as usize,
             shared_bytes: info.shared_bytes,
             hertz: 1e3 * f64::from(info.kilohertz),
             bus_bytes_per_second: measure_bus(ordinal)?,
+            memory_bytes_per_second: info.memory_bytes_per_second * DeviceLimits::USABLE_BANDWIDTH,
+            slowdowns: None,
         };
+        if let Some(imitation) = imitation {
+            limits = imitation.applied_to(limits);
+            imitate_shared_memory(ordinal, limits.shared_bytes)?;
+        }
         Self::new(limits, FixedMemory::for_budget(memory.available()?), memory)
     }
 
@@ -84,7 +94,7 @@ impl Gpu {
         let upload_buffers: Result<_, DeviceError> =
             (0..fixed.upload_buffers).map(upload_buffer).collect();
         let main = lane(Stream::new(ordinal)?)?;
-        let twiddle_matrices = limits.has_fast_convolutions().then(|| {
+        let twiddle_matrices = limits.has_tensor_convolutions().then(|| {
             let roots = main.roots.get::<Scalar>();
             TwiddleMatrices::new(ordinal, &main.compute, roots, limits.multiprocessors as u32)
         });
@@ -97,7 +107,7 @@ impl Gpu {
             upload_buffers: Mutex::new(upload_buffers?),
             arena_bytes: fixed.small_arena_bytes.into(),
             fixed_bytes: memory.used() - fixed.small_arena_bytes,
-            limits,
+            limits: Mutex::new(limits),
             fixed,
             memory,
         })
@@ -105,6 +115,14 @@ impl Gpu {
 
     pub fn ordinal(&self) -> u32 {
         self.memory.ordinal
+    }
+
+    pub fn limits(&self) -> DeviceLimits {
+        *self.limits.lock()
+    }
+
+    pub fn set_limits(&self, limits: DeviceLimits) {
+        *self.limits.lock() = limits;
     }
 
     pub fn arena_bytes(&self) -> usize {
@@ -115,7 +133,7 @@ impl Gpu {
     pub fn profile(&self) -> Result<GpuProfile, DeviceError> {
         self.memory.available()?;
         Ok(GpuProfile {
-            limits: self.limits,
+            limits: self.limits(),
             fixed_bytes: self.fixed_bytes,
             small_arena_bytes: self.fixed.small_arena_bytes,
             allowed_bytes: self.memory.allowed(),

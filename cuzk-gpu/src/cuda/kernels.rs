@@ -1,17 +1,20 @@
 //! The kernels alone, on data that stays on the GPU, for benchmarks.
 
 use blstrs::{G1Affine, G1Projective, Scalar};
-use cuzk_ffi::{device_info, CudaError, Curve, DeviceBuffer, DeviceInfo, DeviceSlice, RowOutput};
+use cuzk_ffi::{
+    device_info, CudaError, Curve, DeviceBuffer, DeviceInfo, DeviceSlice, RowOutput, Stream,
+};
 use cuzk_synth::{CompiledCircuit, Side, Witness};
 
 use super::circuit::DeviceCircuit;
 use super::gpu::Gpu;
-use super::lane::Lane;
+use super::lane::{upload_new, Lane};
 use super::msm::{multiply, Terms};
 use super::plain::{bytes_of, bytes_of_mut};
+use super::timing::time_kernels;
 use super::witness::{locate_witness, upload_witness};
 use crate::plan::{ArenaSize, ArenaTooSmall, WitnessRegions};
-use crate::{Budget, DeviceError, GpuMemoryLimits, JobToken};
+use crate::{Budget, DeviceError, DeviceLimits, GpuMemoryLimits, JobToken, Timing};
 
 /// A GPU without keys. Each operation waits for its result.
 pub struct Kernels {
@@ -24,7 +27,7 @@ impl Kernels {
     /// Opens a GPU by its CUDA ordinal.
     pub fn new(ordinal: u32) -> Result<Self, DeviceError> {
         let info = device_info(ordinal)?;
-        let gpu = Gpu::open(ordinal, &info, GpuMemoryLimits::default())?;
+        let gpu = Gpu::open(ordinal, &info, GpuMemoryLimits::default(), None)?;
         // A quarter of the GPU's memory, so that no MSM's time includes an allocation.
         let size = ArenaSize {
             bytes: gpu.memory.available()? / 4,
@@ -126,6 +129,37 @@ impl Kernels {
                     })
             })
         })
+    }
+
+    /// Times the competing kernels as an engine does, but on only `own` of the multiprocessors. A
+    /// neighbour has the others, and either idles or takes the memory's time. Returns the limits that follow.
+    pub fn time_beside(
+        &self,
+        own: usize,
+        takes_bandwidth: bool,
+    ) -> Result<DeviceLimits, DeviceError> {
+        let (gpu, token) = (&self.gpu, JobToken::default());
+        // Loading a kernel would wait for the neighbour to end.
+        time_kernels(gpu, &token)?;
+        let neighbour = Stream::new(gpu.ordinal())?;
+        let stop = upload_new(gpu.ordinal(), &gpu.copies, &[0; 4])?;
+        let memory = DeviceBuffer::new(
+            gpu.ordinal(),
+            usize::from(takes_bandwidth) * Timing::ARENA_BYTES,
+        )?;
+        let whole = gpu.limits();
+        let part = DeviceLimits {
+            multiprocessors: own,
+            ..whole
+        };
+        let others = whole.multiprocessors.saturating_sub(own) as u32;
+        neighbour.occupy(others, stop.slice(), memory.slice())?;
+        gpu.set_limits(part);
+        let timing = time_kernels(gpu, &token);
+        gpu.set_limits(whole);
+        gpu.copies.upload(stop.slice(), &[1; 4])?;
+        neighbour.spin()?;
+        Ok(part.corrected_by(timing?))
     }
 
     fn run(&self, submit: impl FnOnce(&Lane) -> Result<(), CudaError>) -> Result<(), DeviceError> {

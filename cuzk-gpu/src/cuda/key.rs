@@ -20,6 +20,7 @@ use super::reader::{ChunkCopy, KeyReader};
 use super::storage::KeyStorage;
 use super::witness::upload_witness;
 use crate::device::budget::Reservation;
+use crate::device::trial::Trial;
 use crate::plan::{
     ArenaTooSmall, BatchPlan, FixedMemory, KeyLayout, Location, PlacedKey, ProofPlan,
     WitnessRegions,
@@ -36,6 +37,8 @@ pub(super) struct CudaKey {
     storage: RwLock<KeyStorage>,
     /// Where the storage has the chunks. It changes only while that is locked for writing.
     layout: Mutex<Arc<KeyLayout>>,
+    /// What a self-test has its plans assume, in place of what is true of the GPU.
+    trial: Option<Trial>,
     _circuit_memory: Reservation,
 }
 
@@ -48,6 +51,7 @@ impl CudaKey {
             circuit: DeviceCircuit::new(gpu.ordinal(), &gpu.copies, request.shape)?,
             storage: RwLock::new(KeyStorage::new(dimensions)),
             layout: Mutex::new(Arc::new(KeyLayout::uniform(dimensions, Location::File))),
+            trial: None,
             reader: KeyReader {
                 gpu,
                 shape: request.shape.clone(),
@@ -59,6 +63,26 @@ impl CudaKey {
         })
     }
 
+    /// A key for a self-test. It stays in its file.
+    pub fn on_trial(
+        gpu: Arc<Gpu>,
+        request: LoadRequest<'_>,
+        trial: Trial,
+    ) -> Result<Self, DeviceError> {
+        let mut key = Self::new(gpu, request)?;
+        key.trial = Some(trial);
+        key.change_storage(&key.layout(), |storage| storage.form = trial.form);
+        Ok(key)
+    }
+
+    /// The part of the main lane's arena that plans may count on.
+    fn arena_bytes(&self) -> usize {
+        let most = self
+            .trial
+            .map_or(usize::MAX, |trial| trial.most_arena_bytes);
+        self.gpu().arena_bytes().min(most)
+    }
+
     pub fn gpu(&self) -> &Gpu {
         &self.reader.gpu
     }
@@ -68,7 +92,8 @@ impl CudaKey {
     }
 
     pub fn placed<'a>(&'a self, layout: &'a KeyLayout) -> PlacedKey<'a> {
-        layout.on(&self.reader.dimensions, self.gpu().limits)
+        let limits = self.trial.map_or(self.gpu().limits(), |trial| trial.limits);
+        layout.on(&self.reader.dimensions, limits)
     }
 
     fn change_storage<T>(
@@ -80,6 +105,7 @@ impl CudaKey {
         let result = change(&mut storage);
         *self.layout.lock() = Arc::new(KeyLayout {
             locations: storage.locations(),
+            form: storage.form,
             file_bytes_per_second: wanted.file_bytes_per_second,
         });
         result
@@ -118,11 +144,7 @@ impl LoadedKey for CudaKey {
     }
 
     fn best_batch_size(&self, most_wide: usize) -> NonZeroUsize {
-        BatchPlan::best_size(
-            self.placed(&self.layout()),
-            most_wide,
-            self.gpu().arena_bytes(),
-        )
+        BatchPlan::best_size(self.placed(&self.layout()), most_wide, self.arena_bytes())
     }
 
     fn placement(&self) -> Placement {
@@ -200,7 +222,7 @@ impl ProveCall<'_> {
             plan.map_err(|ArenaTooSmall(bytes)| gpu.memory.shortage(bytes))
         };
         let planned_layout = key.layout();
-        let mut plan = plan_for(&planned_layout, gpu.arena_bytes())?;
+        let mut plan = plan_for(&planned_layout, key.arena_bytes())?;
         gpu.on_main_lane(0, self.token, |lane| {
             let storage = key.storage.read();
             let layout = key.layout();
@@ -225,7 +247,7 @@ impl ProveCall<'_> {
             BatchPlan::first(key.placed(layout), &wide_counts, arena_bytes)
         };
         let planned_layout = key.layout();
-        let Some(plan) = plan_for(&planned_layout, key.gpu().arena_bytes()) else {
+        let Some(plan) = plan_for(&planned_layout, key.arena_bytes()) else {
             return Ok(None);
         };
         key.gpu().on_main_lane(0, self.token, |lane| {

@@ -23,12 +23,16 @@ mod staging;
 mod storage;
 #[cfg(test)]
 mod tests;
+mod timing;
 mod witness;
 
 use std::sync::Arc;
 
-use cuzk_ffi::{device_count, device_info, CudaErrorKind, DeviceInfo, ARCHITECTURES};
+use cuzk_ffi::{
+    device_count, device_info, open_or_leave, pci_address, CudaErrorKind, DeviceInfo, ARCHITECTURES,
+};
 use ff::Field;
+use parking_lot::Mutex;
 
 use self::fixed_base::DeviceTables;
 use self::gpu::Gpu;
@@ -36,11 +40,13 @@ pub use self::kernels::Kernels;
 use self::key::CudaKey;
 use self::msm::{multiply, Terms};
 use self::plain::{bytes_of, bytes_of_mut, CudaGroup};
+use crate::device::trial::{self, Trial};
 use crate::error::{check_lengths, log_size};
 use crate::math::roots::inverse_power_of_two;
 use crate::{
-    ArenaSize, Budget, Compute, Device, DeviceError, DeviceMemory, Direction, FixedBase, G1Ntt,
-    GpuMemoryLimits, GpuProblem, GpuProfile, JobToken, KeyShape, LoadRequest, LoadedKey,
+    ArenaSize, Budget, Compute, Device, DeviceError, DeviceLimits, DeviceMemory, Direction,
+    FixedBase, G1Ntt, GpuMemoryLimits, GpuProblem, GpuProfile, Imitation, JobToken, KeyForm,
+    KeyShape, LoadRequest, LoadedKey, TimingHistory,
 };
 
 pub(crate) fn count() -> Result<u32, GpuProblem> {
@@ -49,25 +55,43 @@ pub(crate) fn count() -> Result<u32, GpuProblem> {
     device_count().map_err(problem)
 }
 
-pub(crate) fn open(ordinal: u32, memory: GpuMemoryLimits) -> Result<Arc<dyn Device>, GpuProblem> {
+pub(crate) fn pci_addresses() -> Result<Vec<String>, GpuProblem> {
+    let address = |ordinal| pci_address(ordinal).map_err(|error| problem(&error.into(), ""));
+    (0..count()?).map(address).collect()
+}
+
+pub(crate) fn open(
+    ordinal: u32,
+    memory: GpuMemoryLimits,
+    imitation: Option<Imitation>,
+) -> Result<Arc<dyn Device>, GpuProblem> {
     let count = count()?;
     if ordinal >= count {
         return Err(GpuProblem::Absent { count });
     }
-    let info = device_info(ordinal).map_err(|error| problem(&error.into(), ""))?;
-    let description = describe(&info);
-    if !info.supported {
-        return Err(GpuProblem::NoCode {
+    let address = pci_address(ordinal).map_err(|error| problem(&error.into(), ""))?;
+    open_or_leave(ordinal, || {
+        let info = device_info(ordinal)
+            .map_err(|error| problem(&error.into(), &format!("the GPU at {address}: ")))?;
+        let description = describe(&info, &address);
+        if !info.supported {
+            return Err(GpuProblem::NoCode {
+                description,
+                architecture: info.architecture,
+            });
+        }
+        let gpu = Gpu::open(ordinal, &info, memory, imitation)
+            .map_err(|error| problem(&error, &format!("{description}: ")))?;
+        Ok(Arc::new(Cuda {
+            gpu: Arc::new(gpu),
+            info,
             description,
-            architecture: info.architecture,
-        });
-    }
-    let gpu = Gpu::open(ordinal, &info, memory)
-        .map_err(|error| problem(&error, &format!("{description}: ")))?;
-    Ok(Arc::new(Cuda {
-        gpu: Arc::new(gpu),
-        info,
-    }))
+            timings: match imitation {
+                Some(Imitation::Card(_)) => None,
+                _ => Some(Mutex::default()),
+            },
+        }) as _)
+    })
 }
 
 /// What an error means while a GPU is opened. Even the CUDA context may find no room.
@@ -82,9 +106,9 @@ fn problem(error: &DeviceError, prefix: &str) -> GpuProblem {
     }
 }
 
-fn describe(info: &DeviceInfo) -> String {
+fn describe(info: &DeviceInfo, address: &str) -> String {
     format!(
-        "{} (sm_{}, {} GiB, driver for CUDA {}.{}; built for {ARCHITECTURES})",
+        "{} at {address} (sm_{}, {} GiB, driver for CUDA {}.{}; built for {ARCHITECTURES})",
         info.name,
         info.architecture,
         info.total_bytes >> 30,
@@ -96,11 +120,14 @@ fn describe(info: &DeviceInfo) -> String {
 struct Cuda {
     gpu: Arc<Gpu>,
     info: DeviceInfo,
+    description: String,
+    /// A GPU that imitates a card has none, since its kernels' times are not that card's.
+    timings: Option<Mutex<TimingHistory>>,
 }
 
 impl Device for Cuda {
     fn description(&self) -> String {
-        format!("cuda:{}, {}", self.gpu.ordinal(), describe(&self.info))
+        format!("cuda:{}, {}", self.gpu.ordinal(), self.description)
     }
 
     fn memory_in_use(&self) -> Option<u64> {
@@ -123,6 +150,29 @@ impl Device for Cuda {
 
     fn profile(&self) -> Result<Option<GpuProfile>, DeviceError> {
         self.gpu.profile().map(Some)
+    }
+
+    fn time_kernels(&self, token: &JobToken) -> Result<Option<DeviceLimits>, DeviceError> {
+        if let Some(history) = &self.timings {
+            let timing = timing::time_kernels(&self.gpu, token)?;
+            let mut history = history.lock();
+            self.gpu.set_limits(history.add(timing, self.gpu.limits()));
+        }
+        Ok(Some(self.gpu.limits()))
+    }
+
+    fn has_sound_kernels(&self, token: &JobToken) -> Result<bool, DeviceError> {
+        for form in [KeyForm::Stock, KeyForm::Derived] {
+            let sample = trial::sample(&crate::host::Host::default(), form)?;
+            for trial in Trial::all(self.gpu.limits()) {
+                let load =
+                    |request: LoadRequest<'_>| CudaKey::on_trial(self.gpu.clone(), request, trial);
+                if !trial::gives_known_answer(&sample, &sample.with_request(token, load)?, token)? {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
     }
 
     fn set_arena(

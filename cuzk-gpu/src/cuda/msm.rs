@@ -22,8 +22,8 @@ pub(super) struct PlannedMsm<'a> {
 
 impl<'a> PlannedMsm<'a> {
     /// Empties the buckets.
-    pub fn begin(
-        queue: &mut KernelQueue<'a>,
+    pub fn begin<'q: 'a>(
+        queue: &mut KernelQueue<'q>,
         timed: Timed,
         curve: Curve,
         plan: &'a MsmPlan,
@@ -37,13 +37,14 @@ impl<'a> PlannedMsm<'a> {
             windows: plan.windows.count as u32,
             log_strip: plan.log_strip() as u32,
             step_terms: plan.demand.step_terms,
-            affine_blocks: plan.shape.multiprocessors as u32,
+            multiprocessors: plan.shape.limits.multiprocessors as u32,
             run_threads: plan.run_threads() as u32,
             counters: extent(parts.counters),
             planes: extent(parts.planes),
             listed_bases: extent(parts.listed_bases),
             entries: extent(parts.entries),
             sort: extent(parts.sort),
+            bucket_ends: extent(parts.bucket_ends),
             head_sums: extent(parts.head_sums),
             head_keys: extent(parts.head_keys),
             buckets: extent(parts.buckets),
@@ -126,8 +127,8 @@ impl<'a> PlannedMsm<'a> {
         Accumulation {
             runs: planned.runs as u32,
             run_length: planned.run_length as u32,
-            segment: planned.segment as u32,
-            sort_threads: planned.sort_threads as u32,
+            segments: planned.segments as u32,
+            sort_tile: planned.sort_tile as u32,
             has_content,
         }
     }
@@ -204,10 +205,10 @@ pub(super) fn multiply<G: CudaGroup>(
     .map(aligned);
     let taken = results_bytes + bases_bytes + scalars_bytes;
     let demand = MsmDemand::in_one_step(size_of::<G>() / 2, count);
-    let mut plan = MsmPlan::new(demand, gpu.limits, usize::MAX);
+    let mut plan = MsmPlan::new(demand, gpu.limits(), usize::MAX);
     if taken + plan.scratch().bytes > gpu.arena_bytes() {
         let room = gpu.arena_bytes() + gpu.memory.available()? / 2;
-        plan = MsmPlan::new(demand, gpu.limits, room.saturating_sub(taken));
+        plan = MsmPlan::new(demand, gpu.limits(), room.saturating_sub(taken));
     }
 
     let sums = gpu.on_main_lane(taken + plan.scratch().bytes, token, |lane| {

@@ -9,7 +9,7 @@ use blstrs::{G1Affine, G1Projective, G2Affine, G2Projective};
 use cuzk_ffi::Curve;
 use pasta_curves::{pallas, vesta};
 
-use crate::{Group, Query};
+use crate::{BaseForm, Group, Query};
 
 /// # Safety
 ///
@@ -60,10 +60,11 @@ impl CudaGroup for vesta::Affine {
     const CURVE: Curve = Curve::Vesta;
 }
 
-/// The group of a query's points.
-pub(super) fn curve_of(query: Query) -> Curve {
-    match query {
-        Query::BG2 => Curve::G2,
-        _ => Curve::G1,
+/// The group of a query's points, in a key of this form.
+pub(super) fn curve_of(query: Query, form: BaseForm) -> Curve {
+    match (query, form.of(query)) {
+        (Query::BG2, _) => Curve::G2,
+        (_, BaseForm::Weierstrass) => Curve::G1,
+        (_, BaseForm::Hessian) => Curve::HessianG1,
     }
 }

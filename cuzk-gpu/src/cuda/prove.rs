@@ -6,7 +6,7 @@ use cuzk_synth::Witness;
 
 use super::context::{PendingSums, ProveContext, UnfinishedSums};
 use super::msm::PlannedMsm;
-use super::plain::{bytes_of, curve_of};
+use super::plain::bytes_of;
 use super::prefetch::{Prefetcher, ReadyStep};
 use super::queue::Timed;
 use super::quotient::{compute_h_scalars, derivative_scale};
@@ -71,7 +71,7 @@ fn multiply_witness<'a>(
     witness: &DeviceWitness<'_>,
 ) -> Result<(), DeviceError> {
     let query = plan.steps.query;
-    let curve = curve_of(query);
+    let curve = context.curve(query);
     let scratch = context.locate(plan.scratch)?;
     let block_sums = context.locate(plan.block_sums)?;
     let (partial_sums, bit_sums) = context
@@ -149,9 +149,10 @@ fn multiply_h<'a>(
     let log_n = dimensions.domain_size.ilog2();
     let scratch = context.locate(plan.scratch)?;
     let points = context.locate(plan.results)?;
+    let curve = context.curve(Query::H);
     let queue = &mut context.queue;
 
-    let msm = PlannedMsm::begin(queue, Timed::MsmH, curve_of(Query::H), &plan.msm, scratch)?;
+    let msm = PlannedMsm::begin(queue, Timed::MsmH, curve, &plan.msm, scratch)?;
     prefetcher.for_each_step(
         |number, ReadyStep { step, bases, .. }| match dimensions.form {
             KeyForm::Stock => {

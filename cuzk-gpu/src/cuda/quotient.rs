@@ -94,10 +94,9 @@ pub(super) fn convolve(
             Convolution::Derivative => matrices.differentiate(stream, vector, roots),
         };
     }
-    stream.interpolate(vector, vector, None, roots, false)?;
     match convolution {
-        Convolution::ToCoset => stream.evaluate_on_coset(vector, roots),
-        Convolution::Derivative => stream.evaluate_derivative(vector, roots),
+        Convolution::ToCoset => stream.extend_to_coset(vector, roots),
+        Convolution::Derivative => stream.differentiate(vector, roots),
     }
 }
 

@@ -12,7 +12,7 @@ use super::plain::curve_of;
 use super::staging::{on_threads, PIECE_BYTES};
 use super::storage::KeyStorage;
 use crate::device::shared_chunks::PinnedChunk;
-use crate::plan::{ByQuery, KeyDimensions, KeyLayout, Location};
+use crate::plan::{BaseForm, ByQuery, KeyDimensions, KeyLayout, Location};
 use crate::{Budget, DeviceError, JobToken, KeyShape, KeySource, Query, SharedChunks};
 
 /// One thread copies from the page cache far more slowly than the bus carries.
@@ -28,7 +28,7 @@ pub(super) struct KeyReader {
     pub shared: Arc<SharedChunks>,
 }
 
-/// What a proof copies chunks to the device with.
+/// What a proof or a loader copies chunks to the device with.
 #[derive(Clone, Copy)]
 pub(super) struct ChunkCopy<'a> {
     pub stream: &'a Stream,
@@ -61,45 +61,36 @@ impl KeyReader {
             to = rest;
             match &storage.pinned[query][index] {
                 Some(chunk) => copy.stream.upload(own, chunk.buffer.bytes())?,
-                None => self.read_for_proof(copy, query, points, own)?,
+                None => self.read(copy, query, storage.form, points, own)?,
             }
         }
         Ok(())
     }
 
-    /// Reads a chunk on several threads, and decodes it in `to`.
-    fn read_for_proof(
+    /// Reads points into `to`, on several threads if they are many. Decodes them there for a key of this
+    /// form, and waits for the verdict.
+    fn read(
         &self,
         copy: ChunkCopy<'_>,
         query: Query,
+        form: BaseForm,
         points: Range<usize>,
         to: DeviceSlice<'_>,
     ) -> Result<(), DeviceError> {
+        let (stream, verdict) = (copy.stream, copy.first_bad_point);
         let read = |offset: usize, piece: &mut [u8]| {
             let first = points.start + offset / query.point_bytes();
             Ok(self.source.read(query, first, piece)?)
         };
-        self.gpu.staging.fill(copy.stream, to, &read)?;
-        self.decode(copy.stream, query, points.start, to, copy.first_bad_point)
-    }
-
-    /// Decodes a query's points from index `first` in place, and waits for the verdict.
-    fn decode(
-        &self,
-        stream: &Stream,
-        query: Query,
-        first: usize,
-        points: DeviceSlice<'_>,
-        verdict: DeviceSlice<'_>,
-    ) -> Result<(), DeviceError> {
+        self.gpu.staging.fill(stream, to, &read)?;
         stream.fill(verdict, 0xff)?;
         let admits_identity = self.shape.admits_identity(query);
-        stream.decode_points(curve_of(query), points, admits_identity, verdict)?;
+        stream.decode_points(curve_of(query, form), to, admits_identity, verdict)?;
         match stream.download_word(verdict)? {
             u32::MAX => Ok(()),
             bad => Err(DeviceError::BadPoint {
                 query,
-                index: first + bad as usize,
+                index: points.start + bad as usize,
             }),
         }
     }
@@ -128,7 +119,7 @@ impl KeyReader {
         let threads = (points * Query::H.point_bytes()).div_ceil(2 * PIECE_BYTES);
         let pinned = Mutex::new(&mut read.pinned);
         on_threads(threads.min(READERS), reads.into_iter(), |next| {
-            let loader = Loader::new(self, token)?;
+            let loader = Loader::new(self, wanted.form, token)?;
             while let Some(chunk) = next() {
                 let ChunkRead { query, index, .. } = chunk;
                 let bases = resident[query].as_ref().map(|(_, bases)| bases.slice());
@@ -177,6 +168,7 @@ impl KeyReader {
 /// The stream and the buffers of one thread that loads a key.
 struct Loader<'a> {
     reader: &'a KeyReader,
+    form: BaseForm,
     token: &'a JobToken,
     stream: Stream,
     /// Where points that do not stay on the device are decoded.
@@ -185,10 +177,15 @@ struct Loader<'a> {
 }
 
 impl<'a> Loader<'a> {
-    fn new(reader: &'a KeyReader, token: &'a JobToken) -> Result<Self, DeviceError> {
+    fn new(
+        reader: &'a KeyReader,
+        form: BaseForm,
+        token: &'a JobToken,
+    ) -> Result<Self, DeviceError> {
         let ordinal = reader.gpu.ordinal();
         Ok(Self {
             reader,
+            form,
             token,
             stream: Stream::new(ordinal)?,
             decoded: DeviceBuffer::new(ordinal, PIECE_BYTES)?,
@@ -204,7 +201,10 @@ impl<'a> Loader<'a> {
         bases: DeviceSlice<'_>,
     ) -> Result<Option<Arc<PinnedChunk>>, DeviceError> {
         let ChunkRead { query, points, .. } = chunk;
-        let shared = self.reader.shared.get(query, chunk.index);
+        let shared = self
+            .reader
+            .shared
+            .get(query, self.form.of(query), chunk.index);
         if chunk.destination == Location::Device {
             let own = bases.elements(points.clone(), query.point_bytes())?;
             self.read(query, points, Some(own), None)?;
@@ -233,7 +233,7 @@ impl<'a> Loader<'a> {
         Ok((pinned.map(Arc::new)).inspect(|chunk| shared.pinned = Arc::downgrade(chunk)))
     }
 
-    /// Reads and checks points, and keeps them on the device or the host where a place is given.
+    /// Reads and checks points a piece at a time, and keeps them on the device or the host where a place is given.
     fn read(
         &self,
         query: Query,
@@ -241,26 +241,25 @@ impl<'a> Loader<'a> {
         on_device: Option<DeviceSlice<'_>>,
         mut on_host: Option<&mut [u8]>,
     ) -> Result<(), DeviceError> {
-        let Self { reader, stream, .. } = self;
-        let total = points.len() * query.point_bytes();
-        reader.gpu.staging.with_buffer(|buffer| {
-            for offset in (0..total).step_by(PIECE_BYTES) {
-                self.token.check()?;
-                let part = offset..total.min(offset + PIECE_BYTES);
-                let first = points.start + offset / query.point_bytes();
-                let encoded = &mut buffer[..part.len()];
-                reader.source.read(query, first, encoded)?;
-                let decoded = match on_device {
-                    Some(all) => all.get(part.clone())?,
-                    None => self.decoded.slice().get(0..part.len())?,
-                };
-                stream.upload(decoded, encoded)?;
-                reader.decode(stream, query, first, decoded, self.first_bad_point.slice())?;
-                if let Some(all) = &mut on_host {
-                    stream.download(&mut all[part], decoded)?;
-                }
+        let copy = ChunkCopy {
+            stream: &self.stream,
+            first_bad_point: self.first_bad_point.slice(),
+            token: self.token,
+        };
+        let size = query.point_bytes();
+        for first in points.clone().step_by(PIECE_BYTES / size) {
+            self.token.check()?;
+            let piece = first..points.end.min(first + PIECE_BYTES / size);
+            let bytes = (piece.start - points.start) * size..(piece.end - points.start) * size;
+            let decoded = match on_device {
+                Some(all) => all.get(bytes.clone())?,
+                None => self.decoded.slice().get(0..bytes.len())?,
+            };
+            self.reader.read(copy, query, self.form, piece, decoded)?;
+            if let Some(all) = &mut on_host {
+                self.stream.download(&mut all[bytes], decoded)?;
             }
-            Ok(())
-        })
+        }
+        Ok(())
     }
 }

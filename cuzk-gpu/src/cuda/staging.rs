@@ -84,7 +84,7 @@ impl UploadStaging {
 
     /// Lends a buffer for one piece. If all are in use it is an ordinary one, because their holders
     /// may be making way for this very caller.
-    pub fn with_buffer(
+    fn with_buffer(
         &self,
         work: impl FnOnce(&mut [u8]) -> Result<(), DeviceError>,
     ) -> Result<(), DeviceError> {

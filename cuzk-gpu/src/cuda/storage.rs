@@ -9,11 +9,13 @@ use cuzk_ffi::DeviceSlice;
 
 use super::memory::Allocation;
 use crate::device::shared_chunks::PinnedChunk;
-use crate::plan::{ByQuery, KeyDimensions, KeyLayout, Location};
+use crate::plan::{BaseForm, ByQuery, KeyDimensions, KeyLayout, Location};
 use crate::Query;
 
 /// The decoded chunks of a key. A move also holds those that it has taken out or will put in as this.
 pub(super) struct KeyStorage {
+    /// That of all chunks in memory, and the one that those from the file are given.
+    pub form: BaseForm,
     /// How many of each query's first chunks are on the device, and their bases.
     pub resident: ByQuery<Option<(usize, Allocation)>>,
     pub pinned: ByQuery<Vec<Option<Arc<PinnedChunk>>>>,
@@ -23,6 +25,7 @@ impl KeyStorage {
     /// A key that is only in its file.
     pub fn new(key: &KeyDimensions) -> Self {
         Self {
+            form: BaseForm::default(),
             resident: ByQuery::new(|_| None),
             pinned: ByQuery::new(|query| vec![None; key.chunks[query].len()]),
         }
@@ -53,20 +56,22 @@ impl KeyStorage {
         resident.map(|(_, bases)| bases.slice()).unwrap_or_default()
     }
 
-    /// Takes out all that is not where it is wanted. A query's resident chunks are one allocation, so
+    /// Takes out all that is not where it is wanted, or not in the wanted form. A query's resident chunks are one allocation, so
     /// all of them go if their number is to change.
     pub fn take_surplus(&mut self, key: &KeyDimensions, wanted: &KeyLayout) -> Self {
         let mut surplus = Self::new(key);
         for query in Query::PROVING {
-            if self.resident_chunks(query) != wanted.resident_chunks(query) {
+            let changes_form = self.form.of(query) != wanted.form.of(query);
+            if changes_form || self.resident_chunks(query) != wanted.resident_chunks(query) {
                 surplus.resident[query] = self.resident[query].take();
             }
             for (index, &location) in wanted.locations[query].iter().enumerate() {
-                if location != Location::Pinned {
+                if changes_form || location != Location::Pinned {
                     surplus.pinned[query][index] = self.pinned[query][index].take();
                 }
             }
         }
+        self.form = wanted.form;
         surplus
     }
 

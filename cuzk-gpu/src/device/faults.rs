@@ -10,9 +10,9 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use crate::{
-    ArenaSize, Budget, Compute, Device, DeviceError, DeviceMemory, Direction, FixedBase, G1Ntt,
-    GpuProfile, Group, JobToken, KeyLayout, KeyShape, LoadRequest, LoadedKey, Placement, ProofPart,
-    QuerySums, StageTimes,
+    ArenaSize, Budget, Compute, Device, DeviceError, DeviceLimits, DeviceMemory, Direction,
+    FixedBase, G1Ntt, GpuProfile, Group, JobToken, KeyLayout, KeyShape, LoadRequest, LoadedKey,
+    Placement, ProofPart, QuerySums, StageTimes,
 };
 
 /// A fault that passes.
@@ -139,6 +139,14 @@ impl Device for FaultyDevice {
 
     fn profile(&self) -> Result<Option<GpuProfile>, DeviceError> {
         self.inner.profile()
+    }
+
+    fn time_kernels(&self, token: &JobToken) -> Result<Option<DeviceLimits>, DeviceError> {
+        self.inner.time_kernels(token)
+    }
+
+    fn has_sound_kernels(&self, token: &JobToken) -> Result<bool, DeviceError> {
+        self.inner.has_sound_kernels(token)
     }
 
     fn set_arena(

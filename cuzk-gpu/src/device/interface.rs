@@ -12,7 +12,7 @@ use group::Group as _;
 use pasta_curves::{pallas, vesta};
 
 use crate::math::curves::AffinePoint;
-use crate::plan::{ArenaSize, GpuProfile, KeyDimensions, KeyLayout};
+use crate::plan::{ArenaSize, DeviceLimits, GpuProfile, KeyDimensions, KeyLayout};
 use crate::{
     Budget, DeviceError, Direction, G1Ntt, JobToken, KeyShape, KeySource, Placement, ProofPart,
     Query, SharedChunks,
@@ -37,6 +37,14 @@ pub trait Device:
     /// What a plan needs to know of a GPU, or `None` for the host's processors. Asking stalls a GPU
     /// for a moment.
     fn profile(&self) -> Result<Option<GpuProfile>, DeviceError>;
+
+    /// Times the kernels that compete, and returns the limits that its plans follow from now on. That
+    /// takes an arena of [`Timing::ARENA_BYTES`](crate::Timing::ARENA_BYTES), and several short leases that
+    /// add up to at most about two seconds. There are none for the host's processors.
+    fn time_kernels(&self, token: &JobToken) -> Result<Option<DeviceLimits>, DeviceError>;
+
+    /// Whether every kind of kernel that large proofs use gives a known answer.
+    fn has_sound_kernels(&self, token: &JobToken) -> Result<bool, DeviceError>;
 
     /// Gives the device the working memory that all keys share. This waits for the running proof.
     fn set_arena(

@@ -1,6 +1,7 @@
 //! What every device can do (`interface`), and what jobs share devices and memory by.
 
 pub(crate) mod budget;
+pub(crate) mod choice;
 pub(crate) mod compute_pool;
 pub mod faults;
 pub(crate) mod g1_ntt;
@@ -10,4 +11,8 @@ pub(crate) mod lease;
 pub(crate) mod limits;
 pub(crate) mod priority;
 pub(crate) mod reference;
+#[cfg(any(feature = "cuda", test))]
+pub(crate) mod sample;
 pub(crate) mod shared_chunks;
+#[cfg(any(feature = "cuda", test))]
+pub(crate) mod trial;

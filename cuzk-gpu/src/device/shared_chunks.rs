@@ -2,7 +2,7 @@
 
 #[cfg(feature = "cuda")]
 use {
-    crate::{Query, Reservation},
+    crate::{BaseForm, Query, Reservation},
     parking_lot::Mutex,
     std::collections::HashMap,
     std::sync::{Arc, Weak},
@@ -13,7 +13,7 @@ use {
 #[derive(Debug, Default)]
 pub struct SharedChunks {
     #[cfg(feature = "cuda")]
-    chunks: Mutex<HashMap<(Query, usize), Entry>>,
+    chunks: Mutex<HashMap<(Query, BaseForm, usize), Entry>>,
 }
 
 /// It is locked while its chunk is read, so that a second GPU waits for that and reads nothing.
@@ -37,8 +37,8 @@ pub(crate) struct PinnedChunk {
 
 #[cfg(feature = "cuda")]
 impl SharedChunks {
-    pub(crate) fn get(&self, query: Query, index: usize) -> Entry {
+    pub(crate) fn get(&self, query: Query, form: BaseForm, index: usize) -> Entry {
         let mut chunks = self.chunks.lock();
-        chunks.entry((query, index)).or_default().clone()
+        chunks.entry((query, form, index)).or_default().clone()
     }
 }

@@ -14,8 +14,8 @@ use crate::error::{check_lengths, log_size};
 use crate::math::msm::{self, Parallelism};
 use crate::math::ntt;
 use crate::{
-    ArenaSize, Budget, Compute, Device, DeviceError, DeviceMemory, Direction, FixedBase, G1Ntt,
-    GpuProfile, Group, JobToken, KeyShape, LoadRequest, LoadedKey,
+    ArenaSize, Budget, Compute, Device, DeviceError, DeviceLimits, DeviceMemory, Direction,
+    FixedBase, G1Ntt, GpuProfile, Group, JobToken, KeyShape, LoadRequest, LoadedKey,
 };
 
 #[derive(Default)]
@@ -45,6 +45,15 @@ impl Device for Host {
 
     fn profile(&self) -> Result<Option<GpuProfile>, DeviceError> {
         Ok(None)
+    }
+
+    fn time_kernels(&self, _: &JobToken) -> Result<Option<DeviceLimits>, DeviceError> {
+        Ok(None)
+    }
+
+    /// Its proofs use the same MSM and NTT as [`Compute`] does.
+    fn has_sound_kernels(&self, _: &JobToken) -> Result<bool, DeviceError> {
+        Ok(true)
     }
 
     /// Each proof allocates its own working memory.

@@ -163,7 +163,9 @@ impl BatchedQuery {
             let mut layout = layout.clone();
             let steps = SlotSteps::new(key, query, length, None, &mut layout, lifetime.clone());
             let room = layout.room(lifetime.clone());
+            let form = key.form.of(query);
             let patterns = MsmDemand {
+                form,
                 steps: steps.steps.len(),
                 step_terms: steps
                     .steps
@@ -175,6 +177,7 @@ impl BatchedQuery {
                 ..MsmDemand::in_one_step(query.coordinate_bytes(), steps.points())
             };
             let wide = MsmDemand {
+                form,
                 lists_terms: true,
                 ..MsmDemand::in_one_step(query.coordinate_bytes(), most_wide.min(steps.points()))
             };
@@ -182,8 +185,7 @@ impl BatchedQuery {
                 [patterns, wide].map(|demand| MsmPlan::new(demand, key.limits, room));
             let scratch_bytes = patterns.scratch().bytes.max(wide.scratch().bytes);
             let plan = Self {
-                cost: steps.cost(patterns.seconds, 0.0)
-                    + Cost::of_kernels(wide.seconds) * wide_counts.len(),
+                cost: steps.cost(patterns.cost, 0.0) + wide.cost * wide_counts.len(),
                 scratch: layout.place("MSM scratch", scratch_bytes, lifetime.clone()),
                 gathered: gathered.clone(),
                 steps,

@@ -1,30 +1,8 @@
-//! Cards and Filecoin's keys as numbers, for the tests of the planner and of what follows its plans.
+//! Filecoin's keys and a card's memory as numbers, for the tests of the planner and of what follows its plans.
 
 use super::dimensions::Chunk;
 use super::{ByQuery, DeviceLimits, FixedMemory, GpuProfile, KeyDimensions};
 use crate::{KeyForm, Query};
-
-/// A data-centre card.
-pub const H100: DeviceLimits = DeviceLimits {
-    multiprocessors: 132,
-    shared_bytes: 227 << 10,
-    hertz: 1.98e9,
-    bus_bytes_per_second: 45e9,
-};
-/// A consumer card on PCIe 4.
-pub const RTX_3080: DeviceLimits = DeviceLimits {
-    multiprocessors: 68,
-    shared_bytes: 99 << 10,
-    hertz: 1.71e9,
-    bus_bytes_per_second: 24e9,
-};
-/// A Turing card on PCIe 3.
-pub const RTX_2080_TI: DeviceLimits = DeviceLimits {
-    multiprocessors: 68,
-    shared_bytes: 64 << 10,
-    hertz: 1.545e9,
-    bus_bytes_per_second: 12e9,
-};
 
 /// A circuit with about as many rows as columns, whose queries are spread evenly over those.
 pub(super) struct Circuit {

@@ -1,7 +1,7 @@
 //! Where a key's chunks lie for one GPU, and what proving with it then takes.
 
 use super::dimensions::{ByQuery, KeyDimensions, Location};
-use super::limits::{Cost, DeviceLimits};
+use super::limits::{BaseForm, Cost, DeviceLimits};
 use super::proof::ProofPlan;
 use super::query::PlacedKey;
 use super::{ArenaTooSmall, BatchPlan, SCALAR_BYTES};
@@ -15,6 +15,8 @@ const UNLIMITED: usize = 1 << 50;
 #[derive(Clone, Debug, PartialEq)]
 pub struct KeyLayout {
     pub(crate) locations: ByQuery<Vec<Location>>,
+    /// It is the same on all GPUs, which share the pinned chunks.
+    pub(crate) form: BaseForm,
     pub(crate) file_bytes_per_second: f64,
 }
 
@@ -38,6 +40,7 @@ impl KeyLayout {
         });
         Self {
             locations,
+            form: BaseForm::default(),
             file_bytes_per_second,
         }
     }
@@ -46,17 +49,22 @@ impl KeyLayout {
     pub(crate) fn uniform(key: &KeyDimensions, location: Location) -> Self {
         Self {
             locations: ByQuery::new(|query| vec![location; key.chunks[query].len()]),
+            form: BaseForm::default(),
             file_bytes_per_second: f64::INFINITY,
         }
+    }
+
+    pub(crate) fn in_form(self, form: BaseForm) -> Self {
+        Self { form, ..self }
     }
 
     pub(crate) fn resident_chunks(&self, query: Query) -> usize {
         self.locations[query].partition_point(|&location| location == Location::Device)
     }
 
-    /// Whether both put every chunk in the same place.
+    /// Whether both put every chunk in the same place, and in the same form.
     pub fn has_same_places(&self, other: &Self) -> bool {
-        self.locations == other.locations
+        self.locations == other.locations && self.form == other.form
     }
 
     /// Adds up the chunks in each place.
@@ -78,6 +86,7 @@ impl KeyLayout {
         PlacedKey {
             dimensions: key,
             locations: &self.locations,
+            form: self.form,
             file_bytes_per_second: self.file_bytes_per_second,
             limits,
         }
@@ -110,6 +119,7 @@ impl ProofFootprint {
             let share = Cost {
                 seconds: batch.seconds_per_witness(),
                 bus_bytes: batch.cost.bus_bytes / batch.witnesses.len(),
+                memory_bytes: batch.cost.memory_bytes / batch.witnesses.len(),
             };
             footprint.arena_bytes = footprint.arena_bytes.max(batch.arena_bytes());
             footprint.cost = plan(ProofPart::Quotient)?.cost + share;
@@ -118,17 +128,20 @@ impl ProofFootprint {
     }
 
     /// With the whole key on the device, and an arena as large as pays.
-    pub fn ideal(key: &KeyDimensions, limits: DeviceLimits) -> Self {
-        let layout = KeyLayout::uniform(key, Location::Device);
+    pub fn ideal(key: &KeyDimensions, form: BaseForm, limits: DeviceLimits) -> Self {
+        let layout = KeyLayout::uniform(key, Location::Device).in_form(form);
         Self::new(layout.on(key, limits), UNLIMITED).expect("every plan fits an unlimited arena")
     }
 }
 
-/// The smallest arena in which a key proves, wherever its chunks are.
+/// The smallest arena in which a key proves, wherever its chunks are and whatever their form.
 pub(crate) fn least_arena_bytes(key: &KeyDimensions, limits: DeviceLimits) -> usize {
-    let layout = KeyLayout::uniform(key, Location::File);
-    let plan = ProofPlan::new(layout.on(key, limits), ProofPart::Whole, key, None, 0);
-    plan.map_or_else(|ArenaTooSmall(bytes)| bytes, |_| 0)
+    let [one, other] = BaseForm::ALL.map(|form| {
+        let layout = KeyLayout::uniform(key, Location::File).in_form(form);
+        let plan = ProofPlan::new(layout.on(key, limits), ProofPart::Whole, key, None, 0);
+        plan.map_or_else(|ArenaTooSmall(bytes)| bytes, |_| 0)
+    });
+    one.max(other)
 }
 
 /// The most pinned memory that a spilled vector takes with this arena, for any witness of the key.

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::limits::BaseForm;
+
 /// Where the bytes of a loaded key's points are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -26,9 +28,13 @@ pub struct Forecast {
     pub working_host_bytes: u64,
     /// The bytes that would cross the bus for each partition.
     pub bus_bytes_per_partition: u64,
+    /// The bytes that kernels would read from the GPU's memory and write to it, for each partition.
+    pub memory_bytes_per_partition: u64,
+    /// The coordinates of the key's points, which decide the kernels that add them.
+    pub base_form: BaseForm,
     /// The speed of the bus, as measured when the GPU was opened.
     pub bus_bytes_per_second: u64,
-    /// An estimate from that speed and the GPU's multipliers. There is none for the CPU.
+    /// An estimate from that speed and those of the GPU's kernels. There is none for the CPU.
     pub time_per_partition: Option<Duration>,
 }
 

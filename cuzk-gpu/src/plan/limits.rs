@@ -3,12 +3,14 @@
 use std::iter::Sum;
 use std::ops::{Add, Mul};
 
-use cuzk_ffi::geometry::{LOWEST_PASS_BITS, STRIDED_PASS_BITS};
+use serde::{Deserialize, Serialize};
+
+use crate::Query;
 
 const MIB: usize = 1 << 20;
 
 /// What the planner knows of a GPU, besides its memory.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DeviceLimits {
     /// The number of streaming multiprocessors.
     pub multiprocessors: usize,
@@ -18,30 +20,104 @@ pub struct DeviceLimits {
     pub hertz: f64,
     /// The speed of copies from pinned memory.
     pub bus_bytes_per_second: f64,
+    /// The bytes that a copy within its own memory reads and writes in a second. A daemon that does not report
+    /// them plans as if traffic were free.
+    #[serde(default = "unlimited")]
+    pub memory_bytes_per_second: f64,
+    /// Once the kernels have been timed on it, their times over those that the numbers above predict.
+    pub slowdowns: Option<ByKernel>,
+}
+
+fn unlimited() -> f64 {
+    f64::MAX
+}
+
+/// A number for each of the kernels that compete: two fill an MSM's buckets, and two convolve.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ByKernel {
+    /// Sums in affine coordinates, which take the fewest products but lie in memory.
+    pub affine: f64,
+    /// Sums in projective coordinates, which stay in registers.
+    pub projective: f64,
+    /// Two plain NTTs, which make the fewest passes over memory.
+    pub plain_ntts: f64,
+    /// NTTs on the tensor cores, which take the fewest products.
+    pub tensor_ntts: f64,
+}
+
+impl ByKernel {
+    pub(crate) const ONES: Self = Self {
+        affine: 1.0,
+        projective: 1.0,
+        plain_ntts: 1.0,
+        tensor_ntts: 1.0,
+    };
+
+    pub(crate) fn zip(self, other: Self, combine: impl Fn(f64, f64) -> f64) -> Self {
+        Self {
+            affine: combine(self.affine, other.affine),
+            projective: combine(self.projective, other.projective),
+            plain_ntts: combine(self.plain_ntts, other.plain_ntts),
+            tensor_ntts: combine(self.tensor_ntts, other.tensor_ntts),
+        }
+    }
+}
+
+/// The coordinates in which a key's points of G1 are kept in memory. Its file always has the first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum BaseForm {
+    /// Those of `y² = x³ + 4`. Sums are affine, or in XYZZ coordinates where an MSM is small.
+    #[default]
+    Weierstrass,
+    /// Twisted Hessian ones. Sums are projective, and take a fifth fewer products than in XYZZ.
+    Hessian,
+}
+
+impl BaseForm {
+    pub(crate) const ALL: [Self; 2] = [Self::Weierstrass, Self::Hessian];
+
+    /// The form of a query in a key of this form.
+    pub(crate) fn of(self, query: Query) -> Self {
+        match query {
+            Query::BG1 | Query::BG2 => Self::Weierstrass,
+            _ => self,
+        }
+    }
 }
 
 impl DeviceLimits {
     /// The speed of copies from ordinary memory, which a few cores stage through pinned memory.
     const PAGEABLE_BYTES_PER_SECOND: f64 = 10e9;
 
+    /// The share of its memory's peak speed that a copy reaches, until that has been measured.
+    pub const USABLE_BANDWIDTH: f64 = 0.9;
+
+    /// A multiprocessor multiplies 32 pairs of limbs a cycle.
+    pub fn limb_products_per_second(&self) -> f64 {
+        32.0 * self.multiprocessors as f64 * self.hertz
+    }
+
     /// The time of one Montgomery product of elements of this size, when the device is full of them.
-    /// A multiprocessor multiplies 32 pairs of limbs a cycle, and N limbs take 2N² + N such products.
+    /// N limbs take 2N² + N products of limbs.
     pub(crate) fn product_seconds(&self, element_bytes: usize) -> f64 {
         let limbs = (element_bytes / 4) as f64;
-        (2.0 * limbs * limbs + limbs) / (32.0 * self.multiprocessors as f64 * self.hertz)
+        (2.0 * limbs * limbs + limbs) / self.limb_products_per_second()
     }
 
-    /// Whether convolutions on the tensor cores pay. Their kernels need a tile of 96 KiB and as much
-    /// cache for its twiddles. The data-centre cards that have both also have the fast memory that
-    /// nine passes over the vector need, where plain NTTs make six.
-    pub(crate) fn has_fast_convolutions(&self) -> bool {
-        self.shared_bytes >= 160 << 10
+    /// A kernel whose arithmetic alone takes this long, and which moves this many bytes. The two overlap,
+    /// but not fully where they are about equal, so the time is their 4-norm.
+    pub(crate) fn kernel(&self, arithmetic_seconds: f64, memory_bytes: usize) -> Cost {
+        let traffic_seconds = memory_bytes as f64 / self.memory_bytes_per_second;
+        let fourth_powers = arithmetic_seconds.powi(4) + traffic_seconds.powi(4);
+        Cost {
+            seconds: fourth_powers.sqrt().sqrt(),
+            bus_bytes: 0,
+            memory_bytes,
+        }
     }
 
-    /// Whether the convolutions of a domain run on the tensor cores. Kernels exist for 2^20 and 2^27 rows.
-    pub(crate) fn convolves_on_tensor_cores(&self, domain_size: usize) -> bool {
-        let sizes = [2, 3].map(|passes| 1 << (LOWEST_PASS_BITS + passes * STRIDED_PASS_BITS));
-        self.has_fast_convolutions() && sizes.contains(&domain_size)
+    pub(crate) fn slowdowns(&self) -> ByKernel {
+        self.slowdowns.unwrap_or(ByKernel::ONES)
     }
 
     /// A copy between the device and pinned memory.
@@ -69,19 +145,32 @@ pub(crate) struct Cost {
     pub seconds: f64,
     /// The bytes that cross the bus, in either direction.
     pub bus_bytes: usize,
+    /// The bytes that kernels read from the device's memory and write to it.
+    pub memory_bytes: usize,
 }
 
 impl Cost {
     pub fn of_kernels(seconds: f64) -> Self {
         Self {
             seconds,
-            bus_bytes: 0,
+            ..Self::default()
+        }
+    }
+
+    /// The same work, by a kernel that takes this many times as long.
+    pub fn slowed(self, factor: f64) -> Self {
+        Self {
+            seconds: self.seconds * factor,
+            ..self
         }
     }
 
     fn of_copy(bus_bytes: usize, bytes_per_second: f64) -> Self {
-        let seconds = bus_bytes as f64 / bytes_per_second;
-        Self { seconds, bus_bytes }
+        Self {
+            seconds: bus_bytes as f64 / bytes_per_second,
+            bus_bytes,
+            memory_bytes: 0,
+        }
     }
 }
 
@@ -92,6 +181,7 @@ impl Add for Cost {
         Self {
             seconds: self.seconds + other.seconds,
             bus_bytes: self.bus_bytes + other.bus_bytes,
+            memory_bytes: self.memory_bytes + other.memory_bytes,
         }
     }
 }
@@ -103,6 +193,7 @@ impl Mul<usize> for Cost {
         Self {
             seconds: self.seconds * times as f64,
             bus_bytes: self.bus_bytes * times,
+            memory_bytes: self.memory_bytes * times,
         }
     }
 }

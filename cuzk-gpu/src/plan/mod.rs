@@ -10,6 +10,8 @@
 
 mod arena;
 mod batch;
+#[doc(hidden)]
+pub mod cards;
 mod dimensions;
 #[doc(hidden)]
 pub mod examples;
@@ -18,12 +20,14 @@ mod forecast;
 mod limits;
 mod machine;
 mod msm;
+mod ntt;
 mod proof;
 mod query;
 mod quotient;
 mod spill;
 #[cfg(test)]
 mod tests;
+mod timing;
 
 pub(crate) use arena::{aligned, Region};
 pub use batch::MAX_BATCHED_WITNESSES;
@@ -32,8 +36,8 @@ pub use dimensions::KeyDimensions;
 pub(crate) use dimensions::{ByQuery, Location};
 pub use footprint::KeyLayout;
 pub use forecast::{Forecast, Placement, ProofPart};
-pub use limits::DeviceLimits;
 pub(crate) use limits::FixedMemory;
+pub use limits::{BaseForm, ByKernel, DeviceLimits};
 pub use machine::inputs::{
     ArenaSize, Demand, GpuProfile, Machine, PlannedKey, Shortage, DEVICE_MEMORY,
     HOST_MEMORY_FOR_KEYS,
@@ -44,6 +48,8 @@ pub(crate) use proof::{ProofPlan, QuotientPlan, WitnessRegions, WitnessSource};
 pub(crate) use query::{MsmStep, PlacedKey, QueryPlan, SlotSteps};
 pub(crate) use quotient::{Combination, Convolution, QuotientStep, RowEvaluation, RowMode, Vector};
 pub(crate) use spill::{Spill, BYTES_PER_INDEX_BYTE, SPILL_UNIT_BYTES};
+pub(crate) use timing::timed_msm;
+pub use timing::{Timing, TimingHistory};
 
 /// A refusal: the work does not fit, but would in this many bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use super::arena::{ArenaLayout, Choice, Lifetime, Phase, Region};
 use super::dimensions::{ByQuery, KeyDimensions, WideValues};
 use super::limits::Cost;
 use super::query::{PlacedKey, QueryPlan, Scalars};
-use super::quotient::{sequences, QuotientStep};
+use super::quotient::{sequences, QuotientStep, RowEvaluation, RowMode};
 use super::spill::Spill;
 use super::{ArenaTooSmall, SCALAR_BYTES};
 use crate::{ProofPart, Query};
@@ -16,10 +16,6 @@ const ROW_GROUPS: usize = 32;
 /// The products in Fr whose time it takes to write one row, and to add the terms with one wide value.
 const PRODUCTS_PER_ROW: f64 = 1.2;
 const PRODUCTS_PER_WIDE_VALUE: f64 = 10.0;
-/// The products in Fr for each element and level of an NTT, with all its overheads.
-const PRODUCTS_PER_NTT_LEVEL: f64 = 0.62;
-/// The same for each of the two NTTs of a convolution on the tensor cores.
-const PRODUCTS_PER_TENSOR_LEVEL: f64 = 0.33;
 
 /// Where a witness lies, in the arena or in an upload buffer.
 #[derive(Clone, Copy, Debug, Default)]
@@ -356,27 +352,37 @@ impl Planner<'_> {
     fn cost(&self, step: &QuotientStep, spill: Spill) -> Cost {
         let limits = self.key.limits;
         let n = self.key.dimensions.domain_size;
-        let products = |count: f64| Cost::of_kernels(count * limits.product_seconds(SCALAR_BYTES));
-        let ntt = |per_level: f64| products(per_level * n as f64 * f64::from(n.ilog2()));
+        let vector_bytes = self.key.dimensions.vector_bytes();
+        // A pass that takes this many products, and reads or writes this many vectors.
+        let pass = |products: f64, vectors: usize| {
+            limits.kernel(
+                products * limits.product_seconds(SCALAR_BYTES),
+                vectors * vector_bytes,
+            )
+        };
         let values = self.wide.count();
         match step {
             QuotientStep::Rows(evaluations) => {
                 let streamed = usize::from(self.is_streamed()) * values;
-                let each =
-                    products(PRODUCTS_PER_ROW * n as f64 + PRODUCTS_PER_WIDE_VALUE * values as f64);
-                each * evaluations.len() + limits.pageable_copy(streamed * SCALAR_BYTES)
+                let products =
+                    PRODUCTS_PER_ROW * n as f64 + PRODUCTS_PER_WIDE_VALUE * values as f64;
+                let each = evaluations
+                    .iter()
+                    .map(|RowEvaluation(_, mode, _)| match mode {
+                        RowMode::Write => pass(products, 1),
+                        RowMode::Multiply => pass(products, 2),
+                        RowMode::AddTimes(_) => pass(products, 3),
+                    });
+                each.sum::<Cost>() + limits.pageable_copy(streamed * SCALAR_BYTES)
             }
-            QuotientStep::DivideWith(_) => products(2.0 * n as f64),
+            QuotientStep::DivideWith(_) => pass(2.0 * n as f64, 3),
             QuotientStep::Spill | QuotientStep::Restore(_) => {
-                products(2.0 * n as f64) + limits.pinned_copy(spill.host_bytes)
+                pass(2.0 * n as f64, 2) + limits.pinned_copy(spill.host_bytes)
             }
-            QuotientStep::Convolve(..) if self.uses_tensor_cores() => {
-                ntt(PRODUCTS_PER_TENSOR_LEVEL) * 2
-            }
-            QuotientStep::Convolve(..) => ntt(PRODUCTS_PER_NTT_LEVEL) * 2,
+            QuotientStep::Convolve(..) => limits.convolution(n),
             QuotientStep::Interpolate(_)
             | QuotientStep::InterpolateProduct
-            | QuotientStep::InterpolateOnCoset(_) => ntt(PRODUCTS_PER_NTT_LEVEL),
+            | QuotientStep::InterpolateOnCoset(_) => limits.ntt(n),
         }
     }
 }

@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use super::arena::{aligned, ArenaLayout, Choice, Lifetime, Phase, Region, WHOLE_PROOF};
 use super::dimensions::{ByQuery, KeyDimensions, Location, WideValues};
-use super::limits::{Cost, DeviceLimits};
-use super::msm::{MsmDemand, MsmPlan, MOST_PARTIAL_SUMS};
+use super::limits::{BaseForm, Cost, DeviceLimits};
+use super::msm::{LaunchShape, MsmDemand, MsmPlan, MOST_PARTIAL_SUMS};
 use super::SCALAR_BYTES;
 use crate::{KeyForm, Query};
 
@@ -20,6 +20,7 @@ pub(super) const STEP_LENGTHS: [usize; 13] = [128, 64, 43, 32, 22, 16, 11, 8, 6,
 pub(crate) struct PlacedKey<'a> {
     pub dimensions: &'a KeyDimensions,
     pub locations: &'a ByQuery<Vec<Location>>,
+    pub form: BaseForm,
     pub file_bytes_per_second: f64,
     pub limits: DeviceLimits,
 }
@@ -133,10 +134,10 @@ impl SlotSteps {
         self.steps.iter().map(|step| step.points.len()).sum()
     }
 
-    /// The cost if the steps' kernels take `kernel_seconds` in all, and the transfers start
+    /// The cost if that of the steps' kernels is this in all, and the transfers start
     /// `head_start` seconds before the first may.
-    pub(super) fn cost(&self, kernel_seconds: f64, head_start: f64) -> Cost {
-        let seconds_per_point = kernel_seconds / self.points().max(1) as f64;
+    pub(super) fn cost(&self, kernels: Cost, head_start: f64) -> Cost {
+        let seconds_per_point = kernels.seconds / self.points().max(1) as f64;
         let mut bus_is_free = -head_start;
         let mut slots_are_free = [-head_start; 2];
         let mut now: f64 = 0.0;
@@ -153,6 +154,7 @@ impl SlotSteps {
         Cost {
             seconds: now,
             bus_bytes: self.steps.iter().map(|step| step.transfer.bus_bytes).sum(),
+            ..kernels
         }
     }
 }
@@ -279,6 +281,7 @@ impl QueryPlan {
         }
         let demand = MsmDemand {
             coordinate_bytes,
+            form: key.form.of(query),
             terms,
             steps: steps.steps.len(),
             step_terms: steps.steps.iter().map(most_terms).max().unwrap_or(0),
@@ -286,17 +289,16 @@ impl QueryPlan {
             witnesses: 0,
         };
 
-        let block_sums_bytes = witness.map_or(0, |_| {
-            MsmPlan::block_sums_bytes(key.limits, coordinate_bytes)
-        });
+        let shape = LaunchShape::new(key.limits, coordinate_bytes, demand.form);
+        let block_sums_bytes = witness.map_or(0, |_| shape.block_sums_bytes());
         let block_sums = layout.place("block sums", block_sums_bytes, phase..=phase);
         let msm = MsmPlan::new(demand, key.limits, layout.room(phase..=phase));
         let scratch = layout.place("MSM scratch", msm.scratch().bytes, phase..=phase);
         // Half of the bits are ones.
         let ones = witness.map_or(0, |_| (steps.points() - terms) / 2);
-        let bit_seconds = ones as f64 * MsmPlan::addition_seconds(key.limits, coordinate_bytes);
+        let bit_sum = shape.projective_cost(ones, 0);
         Self {
-            cost: steps.cost(msm.seconds + bit_seconds, head_start.unwrap_or(0.0)),
+            cost: steps.cost(msm.cost + bit_sum, head_start.unwrap_or(0.0)),
             steps,
             msm,
             scratch,

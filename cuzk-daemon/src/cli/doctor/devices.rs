@@ -13,6 +13,8 @@ use crate::serve;
 
 /// The oldest architecture that the kernels can be compiled for: Turing.
 const OLDEST_ARCHITECTURE: u32 = 75;
+const NAME_VISIBLE_GPUS: &str =
+    "name GPUs that exist in gpus.devices, and check CUDA_VISIBLE_DEVICES";
 const INSTALL_DRIVER: &str =
     "install NVIDIA's driver, 525 or later for a build with CUDA 12 and 580 or \
     later for one with CUDA 13, and give a container the GPU; `nvidia-smi` must list it";
@@ -31,6 +33,7 @@ pub fn open_and_check(
                 Error::Device(DeviceError::Unavailable { reason, .. }) => {
                     device_fix(limits, reason)
                 }
+                Error::Device(DeviceError::NoGpuAt { .. }) => NAME_VISIBLE_GPUS.into(),
                 _ => INSTALL_DRIVER.into(),
             };
             let failure = serve::opening_failure(settings, error);
@@ -73,7 +76,7 @@ pub fn as_reported(
     devices: &[Device],
 ) -> (Vec<PlannedDevice>, Vec<GpuProfile>) {
     let planned = |device: &Device| {
-        let (ordinal, mut profile) = (device.ordinal?, device.profile?.0);
+        let (ordinal, mut profile) = (device.ordinal?, device.profile?);
         let allowed = allowed_bytes(limits, device.memory_total) as usize;
         // Where the running daemon's own limit binds, nothing is known of other programs.
         if profile.peak_attainable_bytes >= profile.allowed_bytes {
@@ -180,7 +183,7 @@ fn device_fix(limits: MemoryLimits, reason: &GpuProblem) -> String {
         GpuProblem::NoCode { .. } => {
             "build without CUZK_CUDA_ARCH, or with this GPU's architecture in it; sm_120 needs CUDA 12.8"
         }
-        GpuProblem::Absent { .. } => "name GPUs that exist in gpus.devices, and check CUDA_VISIBLE_DEVICES",
+        GpuProblem::Absent { .. } => NAME_VISIBLE_GPUS,
         _ => INSTALL_DRIVER,
     };
     fix.into()

@@ -4,6 +4,7 @@ mod circuit;
 mod devices;
 mod findings;
 mod host_memory;
+mod kernels;
 mod miner;
 mod plan;
 mod running_daemon;

@@ -6,6 +6,7 @@ use cuzk_core::{Error, Forecast};
 use serde_json::json;
 
 use super::findings::{Findings, Level};
+use super::kernels;
 use crate::config::Settings;
 use crate::engine::key_directory::is_post;
 use crate::engine::placement::describe_placement;
@@ -37,6 +38,11 @@ impl PlanCheck<'_> {
                 return;
             }
         };
+        for (device, profile) in self.devices.iter().zip(&forecast.profiles) {
+            if let Some(profile) = profile {
+                kernels::report(findings, &device.name, profile.limits);
+            }
+        }
         let names: Vec<_> = self.circuits.iter().map(CircuitId::to_string).collect();
         let mut parts = vec![format!(
             "{} of host memory for keys",
@@ -139,6 +145,7 @@ fn add_plan(
     let seconds = seconds_per_proof(circuit, forecast);
     let bus_bytes = forecast.bus_bytes_per_partition * u64::from(usual_partitions(circuit));
 
+    let sums = kernels::sums_of(forecast.base_form);
     let mut place = describe_placement([key.device, key.host, key.file]);
     if let Some(speed) = all.file_bytes_per_second.filter(|_| key.file > 0) {
         place += &format!(" at {:.2} GB/s", speed / 1e9);
@@ -146,7 +153,7 @@ fn add_plan(
     let mut parts = vec![place, format!("{form} key, on {device}")];
     parts.extend(seconds.map(|seconds| {
         format!(
-            "an estimated {seconds:.2} s a proof, with {} over a bus of {:.1} GB/s",
+            "an estimated {seconds:.2} s a proof with {sums}, and {} over a bus of {:.1} GB/s",
             ByteSize(bus_bytes),
             forecast.bus_bytes_per_second as f64 / 1e9
         )
@@ -171,6 +178,7 @@ fn add_plan(
         ("bus_bytes_per_proof", json!(bus_bytes)),
         ("bus_bytes_per_second", json!(forecast.bus_bytes_per_second)),
         ("file_bytes_per_second", json!(all.file_bytes_per_second)),
+        ("sums", json!(seconds.map(|_| sums))),
         ("estimated_seconds", json!(seconds)),
     ];
     let finding = findings.add(level, format!("{circuit} plan"), parts.join("; "), &fix);

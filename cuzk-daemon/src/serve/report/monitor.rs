@@ -163,7 +163,7 @@ impl Monitor {
             .enumerate()
             .map(|(index, device)| snapshot::Device {
                 ordinal: device.memory.map(|memory| memory.ordinal),
-                profile: device.profile.map(snapshot::Profile),
+                profile: device.profile,
                 description: device.description,
                 fault: device.fault,
                 memory_total: device.memory.map_or(0, |memory| memory.total),

@@ -1,166 +1,42 @@
-//! A random circuit, witnesses and key, with the sums that the host device computes for them.
-//!
-//! A device never reads matrix C, so its sums are defined for any values and any points.
-
-use bellpepper_core::{Circuit, ConstraintSystem, LinearCombination, SynthesisError};
-use cuzk_synth::{CompiledCircuit, Repetition, Sink, Trace, Witness};
-use rand::Rng;
+//! A sample with the sums that the host device computes for it.
 
 use super::*;
+use crate::device::sample::Sample;
 use crate::plan::footprint::{least_arena_bytes, ProofFootprint};
 
 const INSTANCES: usize = 5;
 
-/// One input and one shared variable, then a block with as many rows as variables.
-struct RandomBlock(usize);
-
-impl Circuit<Scalar> for RandomBlock {
-    fn synthesize<CS: ConstraintSystem<Scalar>>(self, cs: &mut CS) -> Result<(), SynthesisError> {
-        let rng = &mut ChaCha8Rng::seed_from_u64(1);
-        let blank = || Ok(Scalar::ZERO);
-        let linked = [
-            CS::one(),
-            cs.alloc_input(|| "", blank)?,
-            cs.alloc(|| "", blank)?,
-        ];
-        let cs = &mut cs.namespace(|| "block");
-        let own = (0..self.0)
-            .map(|_| cs.alloc(|| "", blank))
-            .collect::<Result<Vec<_>, _>>()?;
-        let coefficients = [
-            Scalar::ONE,
-            -Scalar::ONE,
-            Scalar::from(2),
-            // Rows of bits with these are at the edges of what a signed byte holds.
-            Scalar::from(127),
-            -Scalar::from(127),
-            -Scalar::from(128),
-            Scalar::random(&mut *rng),
-        ];
-        for row in 0..self.0 {
-            // B has no base for the block's second half, and for only some columns of its first.
-            let [a, b] = [(self.0, 1), (self.0 / 2, 3)].map(|(columns, stride)| {
-                let terms = if row % 97 == 0 {
-                    70
-                } else {
-                    rng.gen_range(0..3)
-                };
-                (0..terms).fold(LinearCombination::zero(), |sum, _| {
-                    let variable = match rng.gen_ratio(1, 50) {
-                        true => linked[rng.gen_range(0..linked.len())],
-                        false => own[rng.gen_range(0..columns) / stride * stride],
-                    };
-                    sum + (coefficients[rng.gen_range(0..coefficients.len())], variable)
-                })
-            });
-            cs.enforce(|| "", |_| a, |_| b, |zero| zero);
-        }
-        Ok(())
-    }
-}
-
-/// Points from a small pool, so that equal ones meet in buckets.
-pub struct RandomKey {
-    pub shape: Arc<KeyShape>,
-    g1: Vec<u8>,
-    g2: Vec<u8>,
-}
-
-impl KeySource for RandomKey {
-    fn read(&self, query: Query, first: usize, bytes: &mut [u8]) -> std::io::Result<()> {
-        let size = query.point_bytes();
-        let pool = if query == Query::BG2 {
-            &self.g2
-        } else {
-            &self.g1
-        };
-        // The pool's first point is the identity.
-        let skipped = usize::from(!self.shape.admits_identity(query));
-        for (index, point) in (first..).zip(bytes.chunks_mut(size)) {
-            let pick = skipped + (index * index + query as usize) % (pool.len() / size - 1);
-            point.copy_from_slice(&pool[pick * size..][..size]);
-        }
-        Ok(())
-    }
-}
-
-/// A key with witnesses, and the host's sums for those.
-pub struct Case {
-    pub key: Arc<RandomKey>,
-    /// A dense one, one of bits alone, and sparse ones.
-    pub witnesses: Vec<Witness<Scalar>>,
+/// Its witnesses are a dense one, one of bits alone, and sparse ones.
+pub(super) struct Case {
+    pub sample: Sample,
     expected: Vec<QuerySums>,
-    pub host: Budget,
-    pub dimensions: Arc<KeyDimensions>,
-    pub shared: Arc<SharedChunks>,
     pub token: JobToken,
+}
+
+impl std::ops::Deref for Case {
+    type Target = Sample;
+
+    fn deref(&self) -> &Sample {
+        &self.sample
+    }
 }
 
 impl Case {
     pub fn new(block_rows: usize, form: KeyForm, witnesses: usize) -> Self {
-        let rng = &mut ChaCha8Rng::seed_from_u64(2);
-        let repetition = Repetition {
-            first: "block",
-            second: "none",
-            count: INSTANCES,
-            import: &|import| import.variable,
-        };
-        let circuit = CompiledCircuit::compile_repeated(RandomBlock(block_rows), &repetition);
-        let mut shape = KeyShape::new(circuit.unwrap());
-        if form == KeyForm::Derived {
-            let reference = Reference::from_fn(shape.circuit(), || {
-                [0, 0, 0, 1, -1, i8::MIN][rng.gen_range(0..6)]
-            });
-            shape = shape.derived(Arc::new(reference));
-        }
-        let mut scalars: Vec<Scalar> = (0..1010).map(|_| Scalar::random(&mut *rng)).collect();
-        scalars[0] = Scalar::ZERO;
-        let tables = cpu().fixed_base(scalars.len()).unwrap();
-        let [g1, g2] =
-            [Query::H, Query::BG2].map(|query| tables.multiply(query, &scalars).unwrap());
-
-        let witness = |number: usize| {
-            let wide_per_cent = [100, 0].get(number).copied().unwrap_or(2);
-            let mut trace = Trace::default();
-            trace.input(Scalar::random(&mut *rng));
-            for _ in 0..shape.circuit().aux() {
-                match rng.gen_ratio(wide_per_cent, 100) {
-                    true => trace.field(Scalar::random(&mut *rng)),
-                    false => trace.bits(rng.gen(), 1),
-                }
-            }
-            Witness::from_traces(vec![trace])
-        };
+        let wide_shares = [100, 0].into_iter().chain(std::iter::repeat(2));
+        let wide_shares = Vec::from_iter(wide_shares.take(witnesses));
         let mut case = Self {
-            witnesses: (0..witnesses).map(witness).collect(),
-            dimensions: Arc::new(KeyDimensions::new(&shape)),
-            key: Arc::new(RandomKey {
-                shape: Arc::new(shape),
-                g1,
-                g2,
-            }),
+            sample: Sample::new(&*cpu(), [INSTANCES, block_rows], form, &wide_shares).unwrap(),
             expected: Vec::new(),
-            host: Budget::new("host memory", usize::MAX / 2),
-            shared: Arc::default(),
             token: JobToken::default(),
         };
         case.expected = case.sums(&*case.load_on_host(), 0..witnesses, ProofPart::Whole);
         case
     }
 
-    fn with_request<T>(&self, load: impl FnOnce(LoadRequest<'_>) -> T) -> T {
-        load(LoadRequest {
-            shape: &self.key.shape,
-            dimensions: &self.dimensions,
-            source: &(self.key.clone() as _),
-            shared: &self.shared,
-            host: &self.host,
-            token: &self.token,
-        })
-    }
-
     pub fn load_on_host(&self) -> Box<dyn LoadedKey> {
-        self.with_request(|request| cpu().load(request)).unwrap()
+        self.with_request(&self.token, |request| cpu().load(request))
+            .unwrap()
     }
 
     /// This many sixths of each query are on the device, and this many are pinned.
@@ -172,10 +48,10 @@ impl Case {
 
     /// Loads the key with this layout, and gives the GPU the arena that is best for a resident key.
     pub fn load(&self, gpu: &Arc<Gpu>, layout: &KeyLayout) -> Result<CudaKey, DeviceError> {
-        let ideal = ProofFootprint::ideal(&self.dimensions, gpu.limits).arena_bytes;
-        let least = least_arena_bytes(&self.dimensions, gpu.limits);
+        let ideal = ProofFootprint::ideal(&self.dimensions, layout.form, gpu.limits()).arena_bytes;
+        let least = least_arena_bytes(&self.dimensions, gpu.limits());
         self.resize_arena(gpu, ideal.max(least).max(gpu.arena_bytes()))?;
-        let key = self.with_request(|request| CudaKey::new(gpu.clone(), request))?;
+        let key = self.with_request(&self.token, |request| CudaKey::new(gpu.clone(), request))?;
         key.place(layout, &self.token).map(|()| key)
     }
 

@@ -25,9 +25,9 @@ fn random_vector(log_n: u32) -> Vec<Words> {
 fn compare_with_plain_ntts(multiprocessors: usize, vectors: impl IntoIterator<Item = Vec<Words>>) {
     let _gpu = exclusive();
     let gpu = gpu_with(limits(multiprocessors, usize::MAX >> 10), 0, usize::MAX);
-    if gpu.limits.shared_bytes < 96 << 10 {
+    if gpu.limits().shared_bytes < 96 << 10 {
         // Turing cannot run these kernels, so no plan may ask for them.
-        return assert!(!gpu.limits.has_fast_convolutions());
+        return assert!(!gpu.limits().has_tensor_convolutions());
     }
     let matrices = gpu.on_main_lane(0, &JobToken::default(), |lane| {
         let roots = lane.roots.get::<Scalar>();
@@ -104,7 +104,7 @@ fn gpu_every_sequence_with_convolutions_equals_the_host() {
     for (form, sequences) in [(KeyForm::Stock, 3), (KeyForm::Derived, 2)] {
         let mut case = Case::new(200_000, form, 2);
         // A dense witness lies where the third vector will, and so never leads to a plan for two.
-        case.witnesses.remove(0);
+        case.sample.witnesses.remove(0);
         let expected = case.sums(&*case.load_on_host(), 0..1, ProofPart::Quotient);
         // With a resident key, a plan takes as many vectors as its arena holds.
         let key = case

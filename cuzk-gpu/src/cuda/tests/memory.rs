@@ -50,7 +50,7 @@ fn gpu_two_copies_share_their_pinned_chunks_and_a_key_proves_while_it_moves() {
 fn gpu_a_move_that_lacks_host_memory_keeps_what_it_has_pinned_and_goes_on_later() {
     let _gpu = exclusive();
     let mut case = Case::new(26_000, KeyForm::Stock, 3);
-    case.host = Budget::new("host memory", case.key_bytes() / 2);
+    case.sample.host = Budget::new("host memory", case.key_bytes() / 2);
     let key = case
         .load(&gpu(99, 0, usize::MAX), &case.layout(0, 0))
         .unwrap();

@@ -1,8 +1,9 @@
 //! Tests on a GPU whose limits they choose themselves.
 
-mod affine;
+mod buckets;
 mod case;
 mod convolutions;
+mod devices;
 mod memory;
 mod plans;
 
@@ -36,6 +37,8 @@ fn limits(multiprocessors: usize, shared_kib: usize) -> DeviceLimits {
         shared_bytes: device_info(0).unwrap().shared_bytes.min(shared_kib << 10),
         hertz: 2e9,
         bus_bytes_per_second: 1e9,
+        memory_bytes_per_second: 1e12,
+        slowdowns: None,
     }
 }
 

@@ -26,13 +26,13 @@ fn load_in_all_places(case: &Case) -> CudaKey {
 }
 
 /// Arenas from the smallest up, each with its plan for the quotient of a witness.
-pub fn plans_by_arena(
+pub(super) fn plans_by_arena(
     key: &CudaKey,
     case: &Case,
     witness: usize,
     part: ProofPart,
 ) -> Vec<(usize, QuotientPlan)> {
-    let least_bytes = least_arena_bytes(&case.dimensions, key.gpu().limits);
+    let least_bytes = least_arena_bytes(&case.dimensions, key.gpu().limits());
     let layout = key.layout();
     let plan = |step: usize| {
         let arena_bytes = least_bytes + step * step * case.key.shape.circuit().domain_size() / 8;
@@ -44,10 +44,12 @@ pub fn plans_by_arena(
 }
 
 /// Proves once for each kind of plan, in the smallest arena that leads to it.
-fn check_every_kind_of_plan(form: KeyForm, sequences: usize) {
+fn check_every_kind_of_plan(form: KeyForm, base_form: BaseForm, sequences: usize) {
     let _gpu = exclusive();
     let case = Case::new(26_000, form, 3);
     let key = load_in_all_places(&case);
+    key.place(&mixed_layout(&case).in_form(base_form), &case.token)
+        .unwrap();
     let Placement { device, host, file } = key.placement();
     assert!(device > 0 && host > 0 && file > 0, "{device} {host} {file}");
 
@@ -81,13 +83,17 @@ fn check_every_kind_of_plan(form: KeyForm, sequences: usize) {
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_stock_plans_equal_the_host() {
-    check_every_kind_of_plan(KeyForm::Stock, 3);
+    for base_form in BaseForm::ALL {
+        check_every_kind_of_plan(KeyForm::Stock, base_form, 3);
+    }
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_derived_plans_equal_the_host() {
-    check_every_kind_of_plan(KeyForm::Derived, 2);
+    for base_form in BaseForm::ALL {
+        check_every_kind_of_plan(KeyForm::Derived, base_form, 2);
+    }
 }
 
 /// The tests of every kind of plan launch too many kernels for the sanitizers. This one and the next
@@ -145,6 +151,33 @@ fn gpu_proofs_with_the_launch_shapes_for_each_size_of_shared_memory() {
             );
         }
         case.check_one(&key, 0);
+        let hessian = case.layout(6, 0).in_form(BaseForm::Hessian);
+        key.place(&hessian, &case.token).unwrap();
+        case.check_one(&key, 0);
+    }
+}
+
+/// Chunks in every place change their form, on two GPUs that share those in pinned memory.
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_small_keys_turn_hessian_and_back() {
+    let _gpu = exclusive();
+    for key_form in [KeyForm::Stock, KeyForm::Derived] {
+        let case = Case::new(3000, key_form, 4);
+        let layout = mixed_layout(&case);
+        let keys = [64, 99].map(|kib| case.load(&gpu(kib, 0, usize::MAX), &layout).unwrap());
+        let pinned_bytes = case.host.used();
+        for form in [BaseForm::Hessian, BaseForm::Weierstrass] {
+            for key in &keys {
+                key.place(&layout.clone().in_form(form), &case.token)
+                    .unwrap();
+                assert_eq!(key.layout().form, form);
+                keys.iter().for_each(|key| case.check_one(key, 2));
+            }
+            case.check_one(&keys[0], 0);
+            case.check_batched(&keys[1]);
+            assert_eq!(case.host.used(), pinned_bytes);
+        }
     }
 }
 

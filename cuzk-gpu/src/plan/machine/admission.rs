@@ -1,11 +1,12 @@
 //! Sets aside the least memory that each key needs, so that no key can keep another from loading.
 
+use super::forms::best_form;
 use super::inputs::{
     Demand, GpuProfile, Machine, PlannedKey, Shortage, DEVICE_MEMORY, HOST_MEMORY_FOR_KEYS,
 };
 use crate::plan::dimensions::Location;
 use crate::plan::footprint::{least_arena_bytes, most_spill_bytes, KeyLayout, ProofFootprint};
-use crate::plan::FixedMemory;
+use crate::plan::{BaseForm, FixedMemory};
 
 /// The time in which a deadline's partitions must be proved. It is a sixth of Filecoin's half hour,
 /// which leaves the rest for reading sectors, for a retry and for the chain.
@@ -16,6 +17,7 @@ const SECONDS_BETWEEN_DEADLINES: f64 = 1800.0;
 #[derive(Clone, Copy)]
 pub(super) struct KeyOnGpu {
     pub is_admitted: bool,
+    pub form: BaseForm,
     pub least_arena_bytes: usize,
     pub ideal: ProofFootprint,
     /// The partitions that this GPU is expected to prove in a second.
@@ -31,16 +33,17 @@ pub(super) struct Gpu {
 }
 
 impl Gpu {
-    fn new(profile: GpuProfile, keys: &[PlannedKey]) -> Self {
-        let needs = |key: &PlannedKey| KeyOnGpu {
+    fn new(profile: GpuProfile, keys: &[PlannedKey], forms: &[BaseForm]) -> Self {
+        let needs = |(key, &form): (&PlannedKey, _)| KeyOnGpu {
             is_admitted: false,
+            form,
             least_arena_bytes: least_arena_bytes(&key.dimensions, profile.limits),
-            ideal: ProofFootprint::ideal(&key.dimensions, profile.limits),
+            ideal: ProofFootprint::ideal(&key.dimensions, form, profile.limits),
             rate: 0.0,
         };
         Self {
             profile,
-            keys: keys.iter().map(needs).collect(),
+            keys: keys.iter().zip(forms).map(needs).collect(),
             least_spill_bytes: 0,
         }
     }
@@ -204,7 +207,9 @@ pub(super) struct Admission<'a> {
 
 impl<'a> Admission<'a> {
     pub fn new(machine: &Machine, keys: &'a [PlannedKey]) -> Self {
-        let gpu = |profile: &Option<GpuProfile>| profile.map(|profile| Gpu::new(profile, keys));
+        let forms: Vec<_> = keys.iter().map(|key| best_form(machine, key)).collect();
+        let gpu =
+            |profile: &Option<GpuProfile>| profile.map(|profile| Gpu::new(profile, keys, &forms));
         let mut admission = Self {
             keys,
             gpus: machine.devices.iter().map(gpu).collect(),
@@ -289,8 +294,9 @@ impl<'a> Admission<'a> {
         let Demand::Deadline { partitions } = key.demand else {
             return 0;
         };
-        let layout = KeyLayout::uniform(&key.dimensions, Location::Pinned);
         let slowest_seconds = |gpu: &Gpu| {
+            let layout =
+                KeyLayout::uniform(&key.dimensions, Location::Pinned).in_form(gpu.keys[index].form);
             let placed = layout.on(&key.dimensions, gpu.profile.limits);
             let footprint = ProofFootprint::new(placed, gpu.keys[index].least_arena_bytes);
             footprint.map_or(0.0, |footprint| footprint.cost.seconds)

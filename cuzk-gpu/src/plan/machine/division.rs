@@ -156,7 +156,9 @@ impl<'a> Search<'a> {
         let mut used_bytes = gpu.least_arena_bytes();
         for index in self.working_keys() {
             let dimensions = &keys[index].dimensions;
-            let layout = resident.layout(index, &keys[index], &pinned);
+            let layout = resident
+                .layout(index, &keys[index], &pinned)
+                .in_form(gpu.keys[index].form);
             let in_memory = dimensions.bytes() - layout.placement(dimensions).file as usize;
             late_bytes += deadline_bytes[index].saturating_sub(in_memory);
             let footprint =

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::plan::dimensions::KeyDimensions;
 use crate::plan::limits::DeviceLimits;
 use crate::DeviceError;
@@ -12,7 +14,7 @@ pub const DEVICE_MEMORY: &str = "device memory";
 pub const HOST_MEMORY_FOR_KEYS: &str = "the host memory for keys";
 
 /// A GPU as numbers. Its sizes count all that this process has of it, the CUDA context included.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GpuProfile {
     /// Its speed.
     pub limits: DeviceLimits,

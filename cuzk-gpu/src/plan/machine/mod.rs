@@ -1,17 +1,19 @@
 //! One plan for the machine: each GPU's arena, and the place of every chunk of every key.
 //!
 //! The plan is a pure function of the keys, their expected demand, the budgets and the speed of the
-//! files. It is made in three steps:
+//! files. It is made in four steps:
 //!
-//! 1. `admission` sets aside the least memory that each key needs on each device, then the memory
+//! 1. `forms` chooses the coordinates of each key, and with them the kernels that add its points.
+//! 2. `admission` sets aside the least memory that each key needs on each device, then the memory
 //!    that deadlines need, and then a loan for deriving a key.
-//! 2. `division` divides each GPU's memory between its arena, chunks and other programs, by
+//! 3. `division` divides each GPU's memory between its arena, chunks and other programs, by
 //!    estimating the time of the expected work for each division.
-//! 3. `ranking` gives the GPUs and then pinned memory to the chunks that save the most seconds for
+//! 4. `ranking` gives the GPUs and then pinned memory to the chunks that save the most seconds for
 //!    each byte.
 
 mod admission;
 mod division;
+mod forms;
 pub(super) mod inputs;
 mod ranking;
 
@@ -82,7 +84,10 @@ impl MachinePlan {
             let key = &keys[index];
             Ok(match (&admission.gpus[device], &divisions[device]) {
                 (Some(gpu), Some(division)) => {
-                    let layout = division.resident.layout(index, key, &pinned);
+                    let layout = division
+                        .resident
+                        .layout(index, key, &pinned)
+                        .in_form(gpu.keys[index].form);
                     let least = gpu.keys[index].least_arena_bytes;
                     KeyPlan::on_gpu(key, layout, gpu.profile.limits, division.arena, least)
                 }
@@ -170,6 +175,8 @@ impl KeyPlan {
             working_device_bytes: (arena.bytes + dimensions.circuit_bytes) as u64,
             working_host_bytes: arena.spill_bytes as u64,
             bus_bytes_per_partition: cost.bus_bytes as u64,
+            memory_bytes_per_partition: cost.memory_bytes as u64,
+            base_form: layout.form,
             bus_bytes_per_second: limits.bus_bytes_per_second as u64,
             time_per_partition: Duration::try_from_secs_f64(cost.seconds).ok(),
         };

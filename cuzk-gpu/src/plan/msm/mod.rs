@@ -1,9 +1,9 @@
 //! The dimensions of one multi-scalar multiplication (MSM).
 //!
 //! The terms arrive in *steps*. Each digit of a step's scalars is an *entry*; the entries of a *batch*
-//! of windows are sorted together and added to their buckets. A large MSM keeps its buckets in affine
-//! coordinates, and first sums *runs* of sorted entries. A small one cannot share enough inversions
-//! for that, and uses XYZZ coordinates. `cuda-src/kernels` describes each kernel.
+//! of windows are sorted together and added to their buckets. *Affine* buckets first sum *runs* of
+//! sorted entries, which takes the fewest products, but a large MSM and fast memory. *Projective* buckets
+//! have a thread add each *segment* of the entries in its registers. `cuda-src/kernels` describes each kernel.
 
 mod accumulation;
 mod scratch;
@@ -13,13 +13,14 @@ mod windows;
 use std::ops::Range;
 
 use cuzk_ffi::geometry::{
-    LARGE_SORT_TILE_THREADS, POINT_THREADS, RUN_BASE_BITS, SCALAR_BITS, SMALL_SORT_TILE_THREADS,
-    SORT_BINS, SORT_ENTRIES,
+    LARGE_SORT_TILE, MEDIUM_SORT_TILE, SCALAR_BITS, SMALL_SORT_TILE, SORT_BINS, SORT_TILE_THREADS,
 };
 
-use self::accumulation::{Accumulation, BatchSize, LaunchShape};
+pub(crate) use self::accumulation::LaunchShape;
+use self::accumulation::{Accumulation, BatchSize};
 use self::windows::Windows;
-use super::limits::DeviceLimits;
+use super::limits::{BaseForm, Cost};
+use super::SCALAR_BYTES;
 
 /// The counting sort cannot take wider windows. They would save little, and triple the buckets.
 const FEWEST_WINDOWS: usize = 12;
@@ -31,22 +32,22 @@ pub(crate) const MOST_PARTIAL_SUMS: usize = SCALAR_BITS + MOST_WINDOWS;
 
 const STRIP_WAVES: usize = 4;
 const SHORTEST_STRIP: usize = 8;
-const MOST_RUN_BASES: usize = (1 << RUN_BASE_BITS) - 1;
 /// The kernels count entries in 31 bits, and runs reach beyond the last.
 const MOST_BATCH_ENTRIES: usize = 1 << 30;
 
-/// The shared memory of `kernels/counting_sort.cuh`: for a thread's entries, and for a block's bins.
-/// An entry and a bin each take two words, and a scan over the bins takes less than 1 KiB.
-const SORT_BYTES_PER_THREAD: usize = SORT_ENTRIES * size_of::<[u32; 2]>();
-const SORT_BIN_BYTES: usize = SORT_BINS * size_of::<[u32; 2]>() + (1 << 10);
-/// With this many entries a bucket, that sort's counters fit in the radix sort's scratch memory.
-const LEAST_COUNTED_ENTRIES: usize = 16;
+/// The shared memory of `kernels/counting_sort.cuh`, where an entry and a bin each take two words. A scan
+/// over the bins takes less than 1 KiB.
+const SORT_ENTRY_BYTES: usize = size_of::<[u32; 2]>();
+const SORT_BIN_BYTES: usize = SORT_BINS * SORT_ENTRY_BYTES + (1 << 10);
+/// With fewer entries for each bucket, that sort's tiles would be mostly empty.
+const LEAST_COUNTED_ENTRIES: usize = 4;
 
-const PRODUCTS_PER_ADDITION: f64 = 10.7;
-/// The cost for each entry of one 8-bit pass of the sort, or of writing the entries, in additions in G1.
-const SORT_PASS_COST: f64 = 0.026;
+/// One 8-bit pass of the radix sort, or the writing of its entries: for each entry, the time of this many
+/// products of limbs, and this many bytes.
+const SORT_PASS_PRODUCTS: f64 = 80.0;
+const SORT_PASS_BYTES: usize = 20;
 /// The counting sort costs as much as this many.
-const COUNTING_SORT_PASSES: f64 = 2.0;
+const COUNTING_SORT_PASSES: usize = 2;
 /// The launches of a batch, and the latency of its smallest kernels.
 const BATCH_SECONDS: f64 = 150e-6;
 /// The same for bit patterns. Their few buckets take many levels to merge.
@@ -61,6 +62,7 @@ const LONGEST_BATCH_SECONDS: f64 = 0.16;
 pub(crate) struct MsmDemand {
     /// The size of a point's coordinate: 32 bytes for Pasta, 48 for G1 and 96 for G2.
     pub coordinate_bytes: usize,
+    pub form: BaseForm,
     /// The terms that are expected in all steps together.
     pub terms: usize,
     pub steps: usize,
@@ -78,6 +80,7 @@ impl MsmDemand {
     pub fn in_one_step(coordinate_bytes: usize, terms: usize) -> Self {
         Self {
             coordinate_bytes,
+            form: BaseForm::Weierstrass,
             terms,
             steps: 1,
             step_terms: terms,
@@ -98,41 +101,25 @@ pub(crate) struct MsmPlan {
     pub demand: MsmDemand,
     pub windows: Windows,
     pub shape: LaunchShape,
-    /// The estimated time of all steps and of the buckets' reduction.
-    pub seconds: f64,
-    limits: DeviceLimits,
+    /// That of all steps and of the buckets' reduction.
+    pub cost: Cost,
     /// The most windows in a batch.
     batch: usize,
-    /// The runs that there is memory for, or 0 if the buckets are in XYZZ coordinates.
+    /// The runs that there is memory for, or 0 if the buckets are projective.
     most_runs: usize,
 }
 
 impl MsmPlan {
-    /// The memory in which a sum of the bases of a witness's ones collects one point from each block.
-    pub(super) fn block_sums_bytes(limits: DeviceLimits, coordinate_bytes: usize) -> usize {
-        let threads = LaunchShape::new(limits, coordinate_bytes).resident_threads;
-        threads / POINT_THREADS * 4 * coordinate_bytes
-    }
-
-    /// The time of one mixed addition. A product in G2's field takes about three and a half in G1's.
-    pub(super) fn addition_seconds(limits: DeviceLimits, coordinate_bytes: usize) -> f64 {
-        let product = match coordinate_bytes {
-            ..=48 => limits.product_seconds(coordinate_bytes),
-            _ => 3.5 * limits.product_seconds(coordinate_bytes / 2),
-        };
-        PRODUCTS_PER_ADDITION * product
-    }
-
     pub fn has_affine_buckets(&self) -> bool {
         self.most_runs > 0
     }
 
-    /// The threads of a block that sums runs, or 0 if the buckets are in XYZZ coordinates.
+    /// The threads of a block that sums runs, or 0 if the buckets are projective.
     pub fn run_threads(&self) -> usize {
         usize::from(self.has_affine_buckets()) * self.shape.run_threads
     }
 
-    /// The logarithm of the number of XYZZ buckets that one thread reduces. The threads come in
+    /// The logarithm of the number of projective buckets that one thread reduces. The threads come in
     /// several waves, so that the last, which is not full, counts for little. Affine buckets are
     /// halved from the start.
     pub fn log_strip(&self) -> usize {
@@ -156,8 +143,7 @@ impl MsmPlan {
     /// Whether a batch takes so long that no other should be queued behind it, since an urgent proof
     /// would wait for both.
     pub fn is_long_batch(&self, entries: usize) -> bool {
-        let addition = Self::addition_seconds(self.limits, self.demand.coordinate_bytes);
-        entries as f64 * addition > LONGEST_BATCH_SECONDS / 3.0
+        entries as f64 * self.shape.addition_seconds > LONGEST_BATCH_SECONDS / 3.0
     }
 
     /// The reduction leaves a point for each of these; the MSM's result is `Σ 2^shift · point`.
@@ -181,12 +167,13 @@ impl MsmPlan {
         has_content: bool,
     ) -> Accumulation {
         let batch = self.batch_size(terms, windows, has_content);
-        if !self.has_affine_buckets() {
-            return self.shape.in_segments(batch.entries);
-        }
+        let once_sorted = match self.has_affine_buckets() {
+            true => self.shape.in_runs(batch, |runs| runs <= self.most_runs),
+            false => self.shape.in_segments(batch),
+        };
         Accumulation {
-            sort_threads: self.counting_sort_threads(),
-            ..self.shape.in_runs(batch, |runs| runs <= self.most_runs)
+            sort_tile: self.counting_sort_tile(),
+            ..once_sorted
         }
     }
 
@@ -198,73 +185,83 @@ impl MsmPlan {
         }
     }
 
-    /// The threads of the largest tile of the counting sort that fits in shared memory. It sorts only
-    /// digits, and needs a counter for each bucket.
-    fn counting_sort_threads(&self) -> usize {
+    /// The largest tile of the counting sort that fits in shared memory, if that sort serves.
+    fn counting_sort_tile(&self) -> usize {
         let has_full_buckets =
             self.demand.step_terms >= LEAST_COUNTED_ENTRIES * self.windows.buckets(0..1);
-        let fits = |&threads: &usize| {
-            threads * SORT_BYTES_PER_THREAD + SORT_BIN_BYTES <= self.limits.shared_bytes
+        let fits = |&tile: &usize| {
+            tile * SORT_TILE_THREADS * SORT_ENTRY_BYTES + SORT_BIN_BYTES
+                <= self.shape.limits.shared_bytes
         };
-        let threads = [LARGE_SORT_TILE_THREADS, SMALL_SORT_TILE_THREADS]
+        let tile = [LARGE_SORT_TILE, MEDIUM_SORT_TILE, SMALL_SORT_TILE]
             .into_iter()
             .find(fits);
-        threads
-            .filter(|_| self.demand.witnesses == 0 && has_full_buckets)
+        tile.filter(|_| self.demand.witnesses == 0 && has_full_buckets)
             .unwrap_or(0)
     }
 
-    fn estimate(&self) -> f64 {
+    /// The cost of sorting, which is proportional to the entries times their passes.
+    fn sort_cost(&self, entry_passes: usize) -> Cost {
+        let limits = self.shape.limits;
+        let seconds = entry_passes as f64 * SORT_PASS_PRODUCTS / limits.limb_products_per_second();
+        limits.kernel(seconds, entry_passes * SORT_PASS_BYTES)
+    }
+
+    fn estimate(&self) -> Cost {
         let MsmDemand {
-            coordinate_bytes,
             steps,
+            terms,
+            witnesses,
             ..
         } = self.demand;
-        let addition = Self::addition_seconds(self.limits, coordinate_bytes);
-        let sort_pass = SORT_PASS_COST * Self::addition_seconds(self.limits, 48);
         let step_terms = self.demand.expected_step_terms();
-        let latency = match self.demand.witnesses {
-            0 => BATCH_SECONDS,
-            _ => PATTERN_BATCH_SECONDS,
+        let (latency, recoded_bytes) = match witnesses {
+            0 => (BATCH_SECONDS, 2 * terms * SCALAR_BYTES),
+            _ => (PATTERN_BATCH_SECONDS, 0),
         };
-        let batch_seconds = |windows: Range<usize>, has_content| {
-            let entries = (step_terms * windows.len()) as f64;
+        let batch_cost = |windows: Range<usize>, has_content| {
+            let entries = step_terms * windows.len();
             let accumulation = self.accumulation(step_terms, windows.clone(), has_content);
-            let sort_passes = match accumulation.sort_threads {
-                0 => f64::from(2 + self.windows.buckets(windows).ilog2() / 8),
+            let sort_passes = match accumulation.sort_tile {
+                0 => 2 + self.windows.buckets(windows).ilog2() as usize / 8,
                 _ => COUNTING_SORT_PASSES,
             };
-            latency + accumulation.cost * addition + entries * sort_passes * sort_pass
+            Cost::of_kernels(latency) + accumulation.cost + self.sort_cost(entries * sort_passes)
         };
         // Most batches are like the one before, and the planner estimates very many of them.
-        let step_seconds = |has_content| {
-            let mut total = 0.0;
+        let step_cost = |has_content| {
+            let mut total = Cost::default();
             let mut last_shape = (0, 0);
-            let mut last_seconds = 0.0;
+            let mut last_cost = Cost::default();
             for windows in self.batches() {
                 let shape = (windows.len(), self.windows.buckets(windows.clone()));
                 if shape != last_shape {
                     last_shape = shape;
-                    last_seconds = batch_seconds(windows, has_content);
+                    last_cost = batch_cost(windows, has_content);
                 }
-                total += last_seconds;
+                total = total + last_cost;
             }
             total
         };
-        let later_steps = if steps > 1 {
-            (steps - 1) as f64 * step_seconds(true)
-        } else {
-            0.0
+        let later_steps = match steps {
+            2.. => step_cost(true) * (steps - 1),
+            _ => Cost::default(),
         };
-        step_seconds(false) + later_steps + self.reduction_cost() * addition
-    }
 
-    fn reduction_cost(&self) -> f64 {
         let buckets = self.windows.all_buckets();
         let levels = self.windows.narrow_width - 1;
-        match self.has_affine_buckets() {
-            true => self.shape.pairs_cost(2 * buckets, levels, self.most_runs),
-            false => self.shape.xyzz_reduction_cost(buckets, levels),
-        }
+        let (shape, slowdowns) = (self.shape, self.shape.limits.slowdowns());
+        let (reduction, slowdown) = match self.has_affine_buckets() {
+            true => (
+                shape.pairs_cost(2 * buckets, levels, self.most_runs),
+                slowdowns.affine,
+            ),
+            false => (
+                shape.projective_reduction_cost(buckets, levels),
+                slowdowns.projective,
+            ),
+        };
+        let recoding = shape.limits.kernel(0.0, recoded_bytes);
+        (recoding + step_cost(false) + later_steps + reduction).slowed(slowdown)
     }
 }

@@ -2,7 +2,6 @@
 
 use cuzk_ffi::geometry::{LONGEST_RUN, MOST_MERGE_LEVELS};
 
-use super::accumulation::{MOST_WAVES, SHORTEST_SEGMENT};
 use super::{MsmDemand, MsmPlan};
 use crate::plan::arena::{aligned, Region};
 
@@ -19,6 +18,7 @@ pub(crate) struct MsmScratch {
     pub listed_bases: Region,
     pub entries: Region,
     pub sort: Region,
+    pub bucket_ends: Region,
     pub head_sums: Region,
     pub head_keys: Region,
     pub buckets: Region,
@@ -41,24 +41,25 @@ impl MsmPlan {
             ..
         } = self.demand;
         let affine_bytes = 2 * coordinate_bytes;
-        let xyzz_bytes = 4 * coordinate_bytes;
+        let sum_bytes = self.shape.sum_bytes;
         let entries = step_terms * self.batch;
         // The last runs reach beyond the entries.
         let padded_entries = (entries + LONGEST_RUN * self.run_threads()).next_multiple_of(64);
         let buckets = self.windows.all_buckets();
+        let batch_buckets = self.windows.buckets(0..self.batch);
         let has_scalars = usize::from(witnesses == 0);
 
         // Each form of buckets has parts that the other leaves empty.
         let threads = self.shape.resident_threads;
         let (mut tails, mut numerators, mut segments, mut strips) = (0, 0, 0, 0);
         let bucket_bytes = if self.has_affine_buckets() {
-            tails = usize::from(steps > 1) * self.windows.buckets(0..self.batch);
+            tails = usize::from(steps > 1) * batch_buckets;
             numerators = self.most_runs.max(threads);
             affine_bytes
         } else {
-            segments = (MOST_WAVES * threads).min(entries.div_ceil(SHORTEST_SEGMENT));
+            segments = self.shape.segments(entries);
             strips = has_scalars * (buckets >> self.log_strip());
-            xyzz_bytes
+            sum_bytes
         };
 
         let mut end = 0;
@@ -74,10 +75,11 @@ impl MsmPlan {
             entries: next(4 * padded_entries * WORD),
             // CUB keeps 1 KiB of counters for each tile of at least 2,048 entries.
             sort: next(entries / 2 + (1 << 20)),
-            head_sums: next(segments * xyzz_bytes),
+            bucket_ends: next(batch_buckets * WORD),
+            head_sums: next(segments * sum_bytes),
             head_keys: next(segments * WORD),
             buckets: next(buckets * bucket_bytes),
-            strip_sums: next(2 * strips * xyzz_bytes),
+            strip_sums: next(2 * strips * sum_bytes),
             tails: next(tails * affine_bytes),
             run_sums: next(self.most_runs * affine_bytes),
             numerators: next(numerators * self.shape.numerator_bytes),

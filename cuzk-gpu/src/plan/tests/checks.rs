@@ -1,6 +1,6 @@
 //! What must hold for every plan.
 
-use cuzk_ffi::geometry::SORT_ENTRIES;
+use cuzk_ffi::geometry::SORT_TILE_THREADS;
 
 use crate::plan::arena::ArenaLayout;
 use crate::plan::dimensions::WideValues;
@@ -166,23 +166,21 @@ fn check_msm(msm: &MsmPlan, region: Region) {
             let entries = terms * windows.len();
             let has_content = has_content && msm.demand.steps > 1;
             let how = msm.accumulation(terms, windows.clone(), has_content);
-            if how.sort_threads > 0 {
-                // A word for each bucket, and five for each group of at least eight and for each tile.
-                let buckets = msm.windows.buckets(windows.clone());
-                let words =
-                    buckets + 5 * (buckets / 8 + entries / (SORT_ENTRIES * how.sort_threads));
-                assert!(
-                    msm.has_affine_buckets()
-                        && msm.demand.witnesses == 0
-                        && 4 * words <= scratch.sort.bytes
-                );
+            let buckets = msm.windows.buckets(windows.clone());
+            assert!(4 * buckets <= scratch.bucket_ends.bytes);
+            if how.sort_tile > 0 {
+                // Five words for each group of buckets and for each tile.
+                let groups = buckets >> (255 / msm.windows.count).div_ceil(2);
+                let words = 5 * (groups + entries / (SORT_TILE_THREADS * how.sort_tile));
+                assert!(msm.demand.witnesses == 0 && 4 * words <= scratch.sort.bytes);
             }
             assert!(16 * entries.max(how.runs * how.run_length) <= scratch.entries.bytes);
             if !msm.has_affine_buckets() {
-                let segments = entries.div_ceil(how.segment);
-                assert!(segments * 4 * coordinate_bytes <= scratch.head_sums.bytes);
+                assert!(how.segments > 0 || entries == 0);
+                assert!(how.segments * msm.shape.sum_bytes <= scratch.head_sums.bytes);
                 continue;
             }
+            assert_eq!(msm.demand.form, BaseForm::Weierstrass);
             let threads = msm.run_threads();
             assert!(how.runs * how.run_length >= entries && how.runs.is_multiple_of(threads));
             assert!(how.runs * 2 * coordinate_bytes <= scratch.run_sums.bytes);

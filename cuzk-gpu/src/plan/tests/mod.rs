@@ -1,6 +1,7 @@
 //! Seeded property tests of the planner, for the production circuits and for random ones.
 
 mod checks;
+mod choice;
 mod circuits;
 mod machine;
 mod sequences;
@@ -12,7 +13,8 @@ use rand_chacha::ChaCha8Rng;
 
 use self::checks::{check_batch_plan, check_key_plan, check_proof_plan};
 use self::circuits::{random_key, ClusteredWitness};
-use super::examples::{self, card, production, H100, RTX_2080_TI, RTX_3080};
+use super::cards::{H100, RTX_2080_TI, RTX_3080};
+use super::examples::{self, card, production};
 use super::*;
 use crate::{KeyForm, ProofPart, MAX_BATCHED_WITNESSES};
 
@@ -67,7 +69,7 @@ fn production_circuits_have_sound_plans_from_3_to_140_gib() {
     let rng = &mut ChaCha8Rng::seed_from_u64(1);
     for (_, key) in production() {
         for gib in [3, 6, 8, 11, 16, 24, 48, 80, 140] {
-            let limits = [H100, RTX_3080, RTX_2080_TI][rng.gen_range(0..3)];
+            let limits = cards::ALL[rng.gen_range(0..cards::ALL.len())].1;
             let host = [5, 48, 96][rng.gen_range(0..3)] * GIB;
             check_plan_or_refusal(&key, card(limits, gib * GIB - rng.gen_range(0..GIB)), host);
         }
@@ -82,7 +84,7 @@ fn random_circuits_have_sound_plans() {
         let mut some = |most: usize| rng.gen_range(0..=most) >> rng.gen_range(0..3);
         let scale = key.vector_bytes() + 32 * key.columns + 4 * MIB;
         let free_bytes = [GIB + some(8 * scale), 6 * GIB + some(134 * GIB)][seed as usize % 2];
-        let limits = [H100, RTX_3080, RTX_2080_TI][seed as usize % 3];
+        let limits = cards::ALL[seed as usize / 2 % cards::ALL.len()].1;
         let host_bytes = key.vector_bytes() + some(8 * scale);
         check_plan_or_refusal(&key, card(limits, free_bytes), host_bytes);
     }
@@ -95,7 +97,8 @@ fn any_witness_has_a_plan_in_the_arena_that_a_refusal_names() {
         let dimensions = &random_key(rng);
         let witness = ClusteredWitness::random(dimensions.columns, rng);
         let mut counts = || ByQuery::new(|query| rng.gen_range(0..=dimensions.chunks[query].len()));
-        let layout = KeyLayout::new(dimensions, &counts(), &counts(), 6e9);
+        let layout = KeyLayout::new(dimensions, &counts(), &counts(), 6e9)
+            .in_form(BaseForm::ALL[seed as usize % 2]);
         let key = layout.on(dimensions, RTX_3080);
         let uploaded = WitnessRegions::in_buffer(dimensions.columns, &witness, 128 * MIB).ok();
         let uploaded = uploaded.filter(|_| rng.gen());
@@ -165,7 +168,10 @@ fn the_best_batch_has_a_sound_plan_and_only_sparse_witnesses_share_one() {
             let [best, alone] = [size, 10].map(|count| plan(count).unwrap());
             assert_eq!(best.witnesses.len(), size, "{name}, {mib} MiB");
             if name.starts_with("porep") && mib > 7680 {
-                assert_eq!(size, MAX_BATCHED_WITNESSES, "{name}, {mib} MiB");
+                assert!(
+                    (11..=MAX_BATCHED_WITNESSES).contains(&size),
+                    "{name}, {mib} MiB"
+                );
             }
             assert!(best.seconds_per_witness() <= alone.seconds_per_witness());
             check_batch_plan(key, arena.bytes, &best);

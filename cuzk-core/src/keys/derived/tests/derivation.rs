@@ -141,7 +141,7 @@ fn a_circuit_of_bits_is_derived_like_the_trapdoors() {
 }
 
 fn derive_on_gpu(all_keys: impl IntoIterator<Item = Keys>) {
-    let gpu = cuzk_gpu::open_gpu(0, Default::default()).unwrap();
+    let gpu = cuzk_gpu::open_gpu(0, Default::default(), None).unwrap();
     for mut keys in all_keys {
         keys.device = gpu.clone();
         derive_on_device(&keys);
