@@ -18,6 +18,10 @@ constexpr int kG2PointBlocks = 2;
 // The bits of a recoded scalar.
 constexpr uint32_t kScalarBits = 255;
 
+// A thread that adds a segment reads this many of its entries at a time. They fill a burst of the
+// memory, which the cache would not keep while the thread adds them.
+constexpr uint32_t kStagedEntries = 16;
+
 // The length of a run is a power of two between these.
 constexpr uint32_t kShortestRun = 4;
 constexpr uint32_t kLongestRun = 32;

@@ -59,10 +59,6 @@ struct Heads {
   size_t count;
 };
 
-// A thread reads this many of its entries at a time. They fill a burst of the memory, which the
-// cache would not keep while the thread adds them.
-constexpr uint32_t kStagedEntries = 16;
-
 // What a warp adds next, on its way from global memory while the warp computes.
 template <class Base>
 struct Staged {

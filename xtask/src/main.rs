@@ -11,6 +11,7 @@ mod fuzz;
 #[path = "../../cuzk-ffi/kernel_sources.rs"]
 mod kernel_sources;
 mod kernels;
+mod launch_shapes;
 mod manual;
 mod old_processors;
 mod sandbox;
