@@ -5,8 +5,7 @@ use std::collections::HashSet;
 use group::{Curve as _, Group as _};
 
 use super::*;
-use crate::plan::footprint::least_arena_bytes;
-use crate::plan::{ProofPlan, QuotientPlan, QuotientStep};
+use crate::plan::{ArenaTooSmall, ProofPlan, QuotientPlan, QuotientStep};
 
 /// Half of A and of B lies on the device, and a third of each query is pinned. H and L stream from
 /// their first chunk, so that some plans prefetch.
@@ -32,8 +31,9 @@ pub(super) fn plans_by_arena(
     witness: usize,
     part: ProofPart,
 ) -> Vec<(usize, QuotientPlan)> {
-    let least_bytes = least_arena_bytes(&case.dimensions, key.gpu().limits());
     let layout = key.layout();
+    let in_no_arena = ProofPlan::new(key.placed(&layout), part, &case.witnesses[witness], None, 0);
+    let ArenaTooSmall(least_bytes) = in_no_arena.unwrap_err();
     let plan = |step: usize| {
         let arena_bytes = least_bytes + step * step * case.key.shape.circuit().domain_size() / 8;
         let placed = key.placed(&layout);
