@@ -17,8 +17,8 @@ use cuzk_bench::table::{print, Output, Table};
 use cuzk_core::{Config, DeviceChoice, Engine};
 
 use crate::engine::{
-    ablate, choice, conformance, library, load, neighbour, non_interactive, peers, proofs, sweep,
-    waterfall,
+    ablate, choice, conformance, headline, library, load, neighbour, non_interactive, peers,
+    proofs, sweep, waterfall,
 };
 use crate::report::saved_runs;
 use crate::support::card::CardOptions;
@@ -42,6 +42,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Give the README's figures: a 32 GiB PoRep with each key on a GPU, and otherwise `host`
+    Headline(headline::Arguments),
     /// Time warm proofs of different requests; PoRep on a GPU runs beside supraseal-c2
     Proofs(proofs::Arguments),
     /// The same, and then stock bellperson where it fits
@@ -70,7 +72,7 @@ enum Command {
     Admission(daemon::admission::Arguments),
     /// Time a request's passage through the adapters for damocles and Lotus, and watch their memory
     Adapters(daemon::adapters::Arguments),
-    /// Time cuzk-core on chained SHA-256, beside bellperson
+    /// Time cuzk-core on chains of SHA-256 and Poseidon, beside bellperson and supraseal-c2
     Library(library::Arguments),
     /// Write a Markdown page's tables from saved runs
     Tables(saved_runs::TablesArguments),
@@ -171,6 +173,7 @@ fn run(command: Command, no_peer: bool, card: &CardOptions) -> Result<Vec<Table>
             Command::Host
             | Command::Kernels(_)
             | Command::Choice(_)
+            | Command::Headline(_)
             | Command::Conformance(_)
             | Command::Admission(_)
             | Command::Adapters(_),
@@ -186,7 +189,8 @@ fn run(command: Command, no_peer: bool, card: &CardOptions) -> Result<Vec<Table>
         Command::Proofs(arguments) | Command::Peers(arguments) => {
             proofs::run(&arguments, &|_, _, _, _| Ok(()))?
         }
-        Command::Host => vec![peers::host()?],
+        Command::Headline(arguments) => headline::run(&arguments, !no_peer)?,
+        Command::Host => vec![peers::host(&std::env::temp_dir(), !no_peer)?],
         Command::NonInteractive(arguments) => vec![non_interactive::run(&arguments)?],
         Command::Sweep(arguments) => sweep::run(&arguments)?,
         Command::Waterfall(arguments) => vec![waterfall::run(&arguments)?],

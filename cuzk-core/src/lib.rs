@@ -39,7 +39,9 @@ mod test_log;
 #[cfg(test)]
 mod tests;
 
+pub use api::bases::Bases;
 pub use api::config::{Config, Progress};
+pub use api::constraint_name::constraint_name;
 pub use api::contention::Contention;
 pub use api::engine::Engine;
 pub use api::error::{Error, ErrorKind, KeyProblem};
@@ -57,3 +59,7 @@ pub use cuzk_synth::SynthError;
 pub use job::discovery::check_for_gpus;
 pub use job::host_memory::default_host_memory;
 pub use keys::Key;
+pub use tokio_util::sync::CancellationToken;
+// The crates whose types are in this one's signatures, in the versions that it needs.
+#[doc(no_inline)]
+pub use {bellpepper_core, bellperson, blstrs, ff, group, pasta_curves, rand};

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use cuzk_client::client::ClientError;
-use cuzk_core::{Error, ErrorKind, KeyProblem};
+use cuzk_core::{DeviceError, Error, ErrorKind, KeyProblem};
 
 use crate::engine::key_advice::Diagnosis;
 use crate::engine::limits::MemoryLimits;
@@ -32,6 +32,11 @@ impl Failure {
                 problem: KeyProblem::Unofficial { .. },
                 ..
             } => Self::BadInput(format!("{error}; --insecure-params admits a key for tests")),
+            // The operator mends these too, although they may pass.
+            Error::Key { .. }
+            | Error::Device(DeviceError::Unavailable { .. } | DeviceError::OutOfMemory { .. }) => {
+                Self::BadInput(limits.explain(&error))
+            }
             _ if error.kind() == ErrorKind::BadInput => Self::BadInput(limits.explain(&error)),
             _ => Self::Other(limits.explain(&error)),
         }

@@ -27,8 +27,8 @@ pub use device::compute_pool::ComputePool;
 pub use device::faults;
 pub use device::g1_ntt::{G1Ntt, G1Tile};
 pub use device::interface::{
-    Compute, Device, DeviceMemory, FixedBase, Group, LoadRequest, LoadedKey, QuerySums,
-    ScalarField, StageTimes,
+    Compute, Device, DeviceMemory, FixedBase, Group, LoadRequest, LoadedBases, LoadedKey,
+    QuerySums, ScalarField, StageTimes,
 };
 pub use device::job_token::{JobToken, QueueOrder};
 pub use device::limits::{GpuMemoryLimits, Imitation, STAGING_BYTES_PER_GPU};

@@ -12,6 +12,7 @@ pub mod gadgets;
 mod huge_pages;
 mod record;
 mod rows;
+mod synthesizer;
 mod trace;
 mod variables;
 mod witness;

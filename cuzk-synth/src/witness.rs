@@ -3,11 +3,12 @@
 use std::iter::{once, repeat_n};
 use std::mem::take;
 
-use bellpepper_core::Circuit;
+use bellpepper_core::{Circuit, ConstraintSystem};
 use ff::PrimeField;
 use rayon::prelude::*;
 
 use crate::huge_pages::reserve_in_huge_pages;
+use crate::synthesizer::Synthesizer;
 use crate::{BitVec, RankedSet, Sink, SynthError, Trace};
 
 /// A value for every column: 1 for those in `ones`, listed for the `wide` ones, else 0.
@@ -22,9 +23,9 @@ pub struct Witness<F> {
 impl<F: PrimeField> Witness<F> {
     /// Runs any circuit's own gadgets for their values.
     pub fn synthesize(circuit: impl Circuit<F>) -> Result<Self, SynthError> {
-        let mut trace = Trace::default();
-        circuit.synthesize(&mut trace)?;
-        Ok(Self::from_traces(vec![trace]))
+        let mut synthesizer = Synthesizer::new();
+        circuit.synthesize(&mut synthesizer)?;
+        Ok(Self::from_traces(vec![synthesizer.into_trace()]))
     }
 
     /// Joins the traces of consecutive parts of a circuit.

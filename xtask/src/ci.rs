@@ -128,7 +128,7 @@ const SMALL_RUNS: [&str; 16] = [
     "cuzk-bench daemon-soak wpost-2k:1 --jobs 40 --restarts 2 --reloads 3 --fault-percent 10",
     "cuzk-bench admission --size 2k --uploads 8",
     "cuzk-bench adapters --size 2k",
-    "cuzk-bench library --hashes 1 --proofs 2",
+    "cuzk-bench library --log-rows 12 --batch 2",
     "cuzk-bench compare first.json first.json",
 ];
 

@@ -94,14 +94,16 @@ fn bench(mut arguments: Vec<OsString>) -> Result<()> {
         .first()
         .is_none_or(|first| first.to_string_lossy().starts_with('-'))
     {
-        arguments.insert(0, "proofs".into());
+        arguments.insert(0, "headline".into());
     }
     tools::build_release()?;
-    let has_peers = ["proofs", "peers", "kernels", "msm"]
-        .map(OsString::from)
-        .contains(&arguments[0]);
-    if has_peers && Nvcc::find().is_some() && !arguments.contains(&"--no-peer".into()) {
-        tools::build_peers()?;
+    match arguments[0].to_str() {
+        _ if arguments.contains(&"--no-peer".into()) => {}
+        Some("library") => tools::build_library_peers()?,
+        Some("headline" | "proofs" | "peers" | "kernels" | "msm") if Nvcc::find().is_some() => {
+            tools::build_peers()?
+        }
+        _ => {}
     }
     run(release_program("cuzk-bench")?.args(arguments))
 }

@@ -138,14 +138,44 @@ pub fn build_release() -> Result<()> {
         .args(features()))
 }
 
-/// Builds the peers' programs beside the release programs. The peers' own build scripts emit no native
-/// code for some of our architectures, which would handicap them, so it is added.
-pub fn build_peers() -> Result<()> {
+/// The peers' own build scripts emit no native code for some of our architectures, which would handicap
+/// them, so these flags add it.
+fn flags_for_peers(own_architectures: &[u32]) -> Result<String> {
     let native = Nvcc::require()?.architectures()?.native;
-    let missing = native.into_iter().filter(|sm| ![80, 120].contains(sm));
+    let missing = native
+        .into_iter()
+        .filter(|sm| !own_architectures.contains(sm));
     let flags: Vec<_> = missing
         .map(|sm| format!("-gencode=arch=compute_{sm},code=sm_{sm}"))
         .collect();
+    Ok(flags.join(" "))
+}
+
+/// Builds bellperson with each of its provers that can be built here, beside the release programs.
+pub fn build_library_peers() -> Result<()> {
+    let build = || {
+        let mut command = cargo("build");
+        command.args(["--release", "-p", "cuzk-bellperson"]);
+        command
+    };
+    let program = target_directory()?.join("release/cuzk-bellperson");
+    if Nvcc::find().is_some() {
+        for (prover, architectures) in [("cuda", &[75, 80, 86][..]), ("supraseal", &[80, 120])] {
+            let flags = flags_for_peers(architectures)?;
+            run(build()
+                .args(["--features", prover])
+                .env("NVCC_APPEND_FLAGS", flags))?;
+            std::fs::copy(
+                &program,
+                program.with_file_name(format!("cuzk-bellperson-{prover}")),
+            )?;
+        }
+    }
+    run(&mut build())
+}
+
+/// Builds the other peers' programs beside the release programs.
+pub fn build_peers() -> Result<()> {
     let selection = [
         "--release",
         "-p",
@@ -156,5 +186,5 @@ pub fn build_peers() -> Result<()> {
     ];
     run(build_naming_commit()
         .args(selection)
-        .env("NVCC_APPEND_FLAGS", flags.join(" ")))
+        .env("NVCC_APPEND_FLAGS", flags_for_peers(&[80, 120])?))
 }

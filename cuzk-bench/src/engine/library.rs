@@ -1,137 +1,98 @@
-//! `cuzk-core` beside bellperson on a circuit that is not Filecoin's: a chain of SHA-256 hashes.
+//! `cuzk-core` beside its peers on circuits that are not Filecoin's: chains of hashes.
+//!
+//! Each peer is bellperson with one of its provers, in a process of its own and with the same key.
 
-use std::fs::File;
-use std::io::BufReader;
-use std::time::Instant;
+use std::path::Path;
 
-use anyhow::{ensure, Result};
-use bellperson::gadgets::boolean::{AllocatedBit, Boolean};
-use bellperson::gadgets::{multipack, sha256::sha256};
-use bellperson::groth16::{
-    create_random_proof, create_random_proof_batch, prepare_verifying_key, verify_proof,
-    Parameters, Proof,
-};
-use bellperson::{Circuit, ConstraintSystem, SynthesisError};
-use blstrs::{Bls12, Scalar};
+use anyhow::Result;
+use clap::ValueEnum;
+use cuzk_bellperson::{Chain, Hash, Task};
 use cuzk_bench::table::Table;
 use cuzk_core::{Config, DeviceChoice, Engine};
-use rand::rngs::OsRng;
-use sha2::{Digest, Sha256};
 
 use crate::support::harness::positive;
+use crate::support::programs;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The lengths of the chains. Each hash takes about 25,000 rows
-    #[arg(long, value_delimiter = ',', default_value = "1,4,16", value_parser = positive)]
-    hashes: Vec<usize>,
-    /// The proofs that each prover makes of each chain, first one at a time and then as a batch
-    #[arg(long, default_value_t = 4, value_parser = positive)]
-    proofs: usize,
-    /// auto, cpu, cuda or cuda:N; bellperson always has the CPU
+    /// The hashes
+    #[arg(value_enum, default_values = ["sha256", "poseidon"])]
+    hashes: Vec<Hash>,
+    /// The logarithms of the circuits' rows [default: 16,18,20,22,24 on a GPU, else 16,18]
+    #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(u32).range(8..=27))]
+    log_rows: Vec<u32>,
+    /// The circuits that each call proves together
+    #[arg(long, default_value_t = 1, value_parser = positive)]
+    batch: usize,
+    /// auto, cpu, cuda or cuda:N
     #[arg(long, default_value = "auto")]
     device: DeviceChoice,
 }
 
-/// Publishes what a secret becomes when it is hashed again and again.
-#[derive(Clone, Copy)]
-struct Chain {
-    secret: [u8; 32],
-    hashes: usize,
-}
-
-impl Chain {
-    fn inputs(self) -> Vec<Scalar> {
-        let end = (0..self.hashes).fold(self.secret, |value, _| Sha256::digest(value).into());
-        multipack::compute_multipacking(&multipack::bytes_to_bits(&end))
-    }
-}
-
-impl Circuit<Scalar> for Chain {
-    fn synthesize<CS: ConstraintSystem<Scalar>>(self, cs: &mut CS) -> Result<(), SynthesisError> {
-        let mut bits = Vec::new();
-        for value in multipack::bytes_to_bits(&self.secret) {
-            bits.push(Boolean::from(AllocatedBit::alloc(&mut *cs, Some(value))?));
-        }
-        for _ in 0..self.hashes {
-            bits = sha256(&mut *cs, &bits)?;
-        }
-        multipack::pack_into_inputs(cs, &bits)
-    }
-}
-
-type Prove<'a> = &'a dyn Fn(&[Chain]) -> Result<Vec<Proof<Bls12>>>;
-
-pub fn run(arguments: &Arguments, with_peer: bool) -> Result<Table> {
-    let engine = Engine::new(Config::default().device(arguments.device))?;
-    let mut table = Table::new(format!(
-        "chained SHA-256, per proof, on {}",
-        engine.device()
-    ));
+pub fn run(arguments: &Arguments, with_peers: bool) -> Result<Table> {
+    let open = || Engine::new(Config::default().device(arguments.device));
+    let (device, on_gpu) =
+        open().map(|engine| (engine.device(), engine.device_memory_in_use().is_some()))?;
+    let mut table = Table::new(format!("chains of hashes, per proof, on {device}"));
     table.context.key = Some("stock".into());
-    for &hashes in &arguments.hashes {
-        let chain = |_| Chain {
-            secret: rand::random(),
-            hashes,
-        };
-        let chains: Vec<_> = (0..arguments.proofs).map(chain).collect();
-        let parameters = generate(&engine, chains[0])?;
-        let prover = engine.register_blocking(chains[0], &parameters)?;
-        let key = prepare_verifying_key(&parameters.vk);
-        let time = |prove: Prove<'_>| {
-            let start = Instant::now();
-            let proofs = prove(&chains)?;
-            let seconds = start.elapsed().as_secs_f64() / chains.len() as f64;
-            for (index, chain) in chains.iter().enumerate() {
-                let holds = verify_proof(&key, &proofs[index], &chain.inputs())?;
-                ensure!(holds, "bellperson rejects a proof of {hashes} hashes");
-            }
-            Ok(seconds)
-        };
-
-        let ours_alone: Prove<'_> =
-            &|all| all.iter().map(|&c| Ok(prover.prove_blocking(c)?)).collect();
-        let theirs_alone: Prove<'_> = &|all| {
-            let prove = |&chain| Ok(create_random_proof(chain, &parameters, &mut OsRng)?);
-            all.iter().map(prove).collect()
-        };
-        let ours_batched: Prove<'_> = &|all| {
-            let results = prover.prove_many_blocking(all.to_vec())?;
-            Ok(results.into_iter().collect::<Result<_, _>>()?)
-        };
-        let theirs_batched: Prove<'_> = &|all| {
-            Ok(create_random_proof_batch(
-                all.to_vec(),
-                &parameters,
-                &mut OsRng,
-            )?)
-        };
-        for (manner, ours, theirs) in [
-            ("one at a time", ours_alone, theirs_alone),
-            ("in a batch", ours_batched, theirs_batched),
-        ] {
-            let ours = time(ours)?;
-            let count = chains.len();
-            table.add(
-                format!("chain of {hashes}, {count} proofs {manner}"),
-                ours,
-                "s",
-            );
-            if with_peer {
-                let theirs = time(theirs)?;
-                table.add("  bellperson", theirs, "s");
-                table.add("  speed-up", theirs / ours, "×");
+    let peers: &[_] = match (with_peers, on_gpu) {
+        (false, _) => &[],
+        (true, false) => &[("bellperson", "cuzk-bellperson")],
+        (true, true) => &[
+            ("bellperson with CUDA", "cuzk-bellperson-cuda"),
+            ("supraseal-c2", "cuzk-bellperson-supraseal"),
+        ],
+    };
+    let all_log_rows = match &arguments.log_rows[..] {
+        [] if on_gpu => &[16, 18, 20, 22, 24],
+        [] => &[16, 18][..],
+        named => named,
+    };
+    for &hash in &arguments.hashes {
+        let name = hash
+            .to_possible_value()
+            .map(|value| value.get_name().to_owned());
+        let name = name.unwrap_or_default();
+        for &log_rows in all_log_rows {
+            let batch = arguments.batch;
+            let task = Task {
+                hash,
+                log_rows,
+                batch,
+            };
+            let directory = tempfile::tempdir()?;
+            let key = directory.path().join("key");
+            // The engine ends before the peers start, and leaves them the GPU's memory.
+            let (ours, witness_share) = time_ours(open()?, task, &key)?;
+            table.add(format!("{name}, 2^{log_rows} rows"), 1e3 * ours, "ms");
+            table.add("  in the circuit's own gadgets", 100.0 * witness_share, "%");
+            for (peer, program) in peers {
+                let mut command = programs::sibling(program)?;
+                command.args([name.clone(), log_rows.to_string(), batch.to_string()]);
+                let theirs = programs::seconds(command.arg(&key))?;
+                table.add(format!("  {peer}, as a multiple"), theirs / ours, "×");
             }
         }
     }
     Ok(table)
 }
 
-/// bellperson's own generator would take longer than all the proofs.
-fn generate(engine: &Engine, blank: Chain) -> Result<Parameters<Bls12>> {
-    let directory = tempfile::tempdir()?;
-    let path = directory.path().join("key");
+/// Generates the key. Returns the seconds for a proof, and the share of its stages' time that its witness took.
+fn time_ours(engine: Engine, task: Task, key: &Path) -> Result<(f64, f64)> {
+    let blank = Chain::new(task.hash, task.log_rows, 0);
     let runtime = tokio::runtime::Builder::new_current_thread().build()?;
-    runtime.block_on(engine.generate_insecure_key(blank, &path))?;
-    Ok(Parameters::read(BufReader::new(File::open(path)?), false)?)
+    runtime.block_on(engine.generate_insecure_key(blank, key))?;
+    let (report, reports) = std::sync::mpsc::channel();
+    let prover = engine.register_blocking(blank, key)?;
+    let prover = prover.with_timings(move |timings| _ = report.send(timings));
+    let seconds = task.time(prover.verifying_key(), |chains| {
+        let results = prover.prove_many_blocking(chains)?;
+        Ok(results.into_iter().collect::<Result<_, _>>()?)
+    })?;
+    let last = reports.try_iter().last().unwrap_or_default();
+    Ok((
+        seconds,
+        last.witness
+            .div_duration_f64(last.witness + last.device.total() + last.finish),
+    ))
 }

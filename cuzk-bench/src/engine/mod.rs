@@ -3,6 +3,7 @@
 pub mod ablate;
 pub mod choice;
 pub mod conformance;
+pub mod headline;
 pub mod library;
 pub mod load;
 pub mod neighbour;

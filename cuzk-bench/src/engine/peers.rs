@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{ensure, Context, Result};
 use base64::engine::general_purpose::STANDARD;
 use base64::Engine;
 use cuzk_bench::table::Table;
@@ -62,9 +62,10 @@ pub fn all(
 }
 
 /// Both provers on the CPU, whatever else the machine has.
-pub fn host() -> Result<Table> {
+pub fn host(scratch: &Path, with_peer: bool) -> Result<Table> {
+    ensure!(with_peer, "without the peer, use `proofs porep-2k`");
     let circuit = "porep-2k".parse()?;
-    let params = tempfile::tempdir()?;
+    let params = tempfile::tempdir_in(scratch)?;
     programs::generate_key(circuit, params.path(), None, "auto")?;
     let cores = std::thread::available_parallelism()?;
     let mut table = Table::new(format!("{circuit} on {cores} cores, whole process"));

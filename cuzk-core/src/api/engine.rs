@@ -10,6 +10,7 @@ use cuzk_gpu::{Device, JobToken, KeyShape, Reference};
 use cuzk_synth::{CompiledCircuit, Witness};
 
 use super::background::Background;
+use super::bases::Bases;
 use crate::job::discovery::open_devices;
 use crate::job::{blocking, Job, Scheduler};
 use crate::keys::derived::{agrees_with_stock_key, lock_work_directory, Derivation};
@@ -21,6 +22,18 @@ use crate::{
 };
 
 /// Schedules proofs on its devices, by priority and within its memory budgets. Clones share it.
+///
+/// A process needs one. It [registers](Self::register) circuits, which gives a [`Prover`] for each.
+///
+/// ```
+/// use cuzk_core::{Config, DeviceChoice, Engine};
+///
+/// let config = Config::default().device(DeviceChoice::Cpu).host_memory(4 << 30);
+/// let engine = Engine::new(config)?;
+/// assert!(engine.device().starts_with("cpu"));
+/// assert_eq!(engine.status().jobs, 0);
+/// # Ok::<(), cuzk_core::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Engine {
     pub(crate) scheduler: Arc<Scheduler>,
@@ -268,14 +281,31 @@ impl Engine {
     }
 
     /// `Σ scalars[i] · bases[i]` over BLS12-381's G1 or G2, Pallas or Vesta. Blocks the thread.
+    /// [`Self::load_bases`] saves uploading the same bases again.
     pub fn msm<G: Group>(&self, bases: &[G], scalars: &[G::Scalar]) -> Result<G::Curve, Error> {
         Ok(G::on(self.first_device()?).msm(&JobToken::default(), bases, scalars)?)
+    }
+
+    /// Keeps bases on the GPU, for a caller that multiplies them many times. Keys do without their memory
+    /// from then on, but do not give up what they have, so load bases first. Blocks the thread.
+    pub fn load_bases<G: Group>(&self, bases: &[G]) -> Result<Bases<G>, Error> {
+        Ok(Bases(G::on(self.first_device()?).load_bases(bases)?))
     }
 
     /// The number-theoretic transform of a power-of-two number of scalars of BLS12-381, Pallas or
     /// Vesta, in place and in natural order. Blocks the thread.
     ///
     /// Its root is `ROOT_OF_UNITY`, squared until its order is the number of values.
+    ///
+    /// ```
+    /// use cuzk_core::{blstrs::Scalar, Config, Direction, Engine};
+    ///
+    /// let engine = Engine::new(Config::default())?;
+    /// let mut values = [5, 3].map(Scalar::from);
+    /// engine.ntt(&mut values, Direction::Forward)?;
+    /// assert_eq!(values, [5 + 3, 5 - 3].map(Scalar::from));
+    /// # Ok::<(), cuzk_core::Error>(())
+    /// ```
     pub fn ntt<F: ScalarField>(&self, values: &mut [F], direction: Direction) -> Result<(), Error> {
         Ok(F::Group::on(self.first_device()?).ntt(&JobToken::default(), values, direction)?)
     }

@@ -3,9 +3,10 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use bellpepper_core::SynthesisError;
 use cuzk_gpu::CudaErrorKind;
 
-use crate::{DeviceError, SynthError};
+use crate::{DeviceError, GpuProblem, SynthError};
 
 /// Why there is no proof. Each message is one line.
 #[derive(Debug, thiserror::Error)]
@@ -22,6 +23,7 @@ pub enum Error {
     #[error("the witness does not satisfy row {row} of the circuit")]
     Unsatisfied {
         /// The first failing constraint, counted from 0 in the order of `enforce`.
+        /// [`constraint_name`](crate::constraint_name) finds its name.
         row: usize,
     },
     /// No key can be made, because a variable occurs in no constraint.
@@ -103,11 +105,11 @@ pub enum Error {
 pub enum ErrorKind {
     /// The request, circuit, key or configuration is at fault. Trying again cannot help.
     BadInput,
-    /// The engine takes no more work for now. Try later, or elsewhere.
+    /// The engine takes no more work for now, or others hold what it needs. Try later, or elsewhere.
     Busy,
     /// A device failed. Try elsewhere.
     BrokenDevice,
-    /// Anything else.
+    /// Anything else, such as an I/O error or a cancellation.
     Other,
 }
 
@@ -115,7 +117,22 @@ impl Error {
     /// Classifies the error by what the caller can do about it.
     pub fn kind(&self) -> ErrorKind {
         match self {
-            Self::QueueFull { .. } | Self::ShuttingDown | Self::MemoryTaken(_) => ErrorKind::Busy,
+            Self::QueueFull { .. }
+            | Self::ShuttingDown
+            | Self::MemoryTaken(_)
+            | Self::Key {
+                problem: KeyProblem::BeingDerived,
+                ..
+            } => ErrorKind::Busy,
+            // What the budget allows is not free at present.
+            Self::Device(DeviceError::OutOfMemory { needed, total, .. }) if needed <= total => {
+                ErrorKind::Busy
+            }
+            Self::Device(DeviceError::Unavailable { reason, .. }) => match reason {
+                GpuProblem::TooLittleMemory(_) => ErrorKind::Busy,
+                GpuProblem::Driver(_) => ErrorKind::BrokenDevice,
+                _ => ErrorKind::BadInput,
+            },
             Self::Device(DeviceError::Cuda(error)) if error.kind() == CudaErrorKind::WrongCall => {
                 ErrorKind::Other
             }
@@ -126,7 +143,14 @@ impl Error {
             Self::Write { .. }
             | Self::DiskFull { .. }
             | Self::Aborted(_)
-            | Self::Device(DeviceError::Cancelled | DeviceError::Preempted) => ErrorKind::Other,
+            | Self::Key {
+                problem: KeyProblem::Unreadable(_),
+                ..
+            }
+            | Self::Circuit(SynthError::Synthesis(SynthesisError::IoError(_)))
+            | Self::Device(
+                DeviceError::Cancelled | DeviceError::Preempted | DeviceError::Read(_),
+            ) => ErrorKind::Other,
             _ => ErrorKind::BadInput,
         }
     }
@@ -323,6 +347,50 @@ impl KeyProblem {
         Error::Key {
             path: path.into(),
             problem: self,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_io_error_or_passing_state_is_bad_input() {
+        let io = || io::Error::from_raw_os_error(5);
+        let key = |problem: KeyProblem| problem.of("key".as_ref());
+        let gpu = |reason| DeviceError::Unavailable { ordinal: 0, reason }.into();
+        let memory = |needed| {
+            DeviceError::OutOfMemory {
+                memory: "memory",
+                needed,
+                free: 1,
+                total: 10,
+            }
+            .into()
+        };
+        for (error, kind) in [
+            (key(io().into()), ErrorKind::Other),
+            (DeviceError::Read(io()).into(), ErrorKind::Other),
+            (
+                SynthError::from(SynthesisError::IoError(io())).into(),
+                ErrorKind::Other,
+            ),
+            (key(KeyProblem::BeingDerived), ErrorKind::Busy),
+            (
+                gpu(GpuProblem::TooLittleMemory(String::new())),
+                ErrorKind::Busy,
+            ),
+            (
+                gpu(GpuProblem::Driver(String::new())),
+                ErrorKind::BrokenDevice,
+            ),
+            (memory(10), ErrorKind::Busy),
+            (memory(11), ErrorKind::BadInput),
+            (gpu(GpuProblem::Absent { count: 0 }), ErrorKind::BadInput),
+            (key(KeyProblem::Missing), ErrorKind::BadInput),
+        ] {
+            assert_eq!(error.kind(), kind, "{error}");
         }
     }
 }

@@ -1,7 +1,9 @@
 //! What a program that uses the library sees.
 
 mod background;
+pub(crate) mod bases;
 pub(crate) mod config;
+pub(crate) mod constraint_name;
 pub(crate) mod contention;
 pub(crate) mod engine;
 pub(crate) mod error;

@@ -88,8 +88,11 @@ impl Plan {
         let assumed = self.inputs.machine.devices[position].unwrap_or(measured);
         let has_gained = measured.attainable_bytes >= assumed.attainable_bytes + LEAST_GAIN_BYTES;
         if !has_gained && measured.attainable_bytes >= self.result.device_bytes[position] {
-            let limits = measured.limits;
-            return GpuProfile { limits, ..assumed };
+            return GpuProfile {
+                attainable_bytes: assumed.attainable_bytes,
+                peak_attainable_bytes: assumed.peak_attainable_bytes,
+                ..measured
+            };
         }
         let is_new_peak =
             measured.attainable_bytes >= assumed.peak_attainable_bytes + LEAST_GAIN_BYTES;

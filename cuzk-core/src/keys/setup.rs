@@ -10,6 +10,7 @@ use blstrs::Scalar;
 use cuzk_gpu::{root_of_unity, Device, FixedBase, KeyShape, Query};
 use cuzk_synth::{Instance, Side};
 use ff::{BatchInvert, Field};
+use rand::rngs::OsRng;
 use rayon::prelude::*;
 
 use super::layout::Layout;
@@ -58,12 +59,12 @@ pub(crate) fn generate(
 
 impl Trapdoor {
     pub fn random() -> Self {
-        let (gamma, over_gamma) = random_unit();
-        let (delta, over_delta) = random_unit();
+        let (gamma, over_gamma) = random_unit(OsRng);
+        let (delta, over_delta) = random_unit(OsRng);
         Self {
-            tau: random_unit().0,
-            alpha: random_unit().0,
-            beta: random_unit().0,
+            tau: random_unit(OsRng).0,
+            alpha: random_unit(OsRng).0,
+            beta: random_unit(OsRng).0,
             gamma,
             over_gamma,
             delta,

@@ -9,7 +9,7 @@ use cuzk_gpu::QuerySums;
 use ff::Field;
 use group::{Curve, Group as _};
 use pairing::{MillerLoopResult, MultiMillerLoop};
-use rand::rngs::OsRng;
+use rand::RngCore;
 
 /// The proof for r = s = 0. It reveals facts about the witness, so it never leaves the prover.
 pub(crate) fn assemble(key: &VerifyingKey<Bls12>, sums: &QuerySums) -> Proof<Bls12> {
@@ -21,9 +21,9 @@ pub(crate) fn assemble(key: &VerifyingKey<Bls12>, sums: &QuerySums) -> Proof<Bls
 }
 
 /// A uniformly random element that is not zero, and its inverse.
-pub(crate) fn random_unit() -> (Scalar, Scalar) {
+pub(crate) fn random_unit(mut rng: impl RngCore) -> (Scalar, Scalar) {
     loop {
-        let value = Scalar::random(OsRng);
+        let value = Scalar::random(&mut rng);
         if let Some(inverse) = value.invert().into() {
             return (value, inverse);
         }
@@ -32,9 +32,13 @@ pub(crate) fn random_unit() -> (Scalar, Scalar) {
 
 /// `(A/ρ, ρ(B + σδ), C + σA)`, which is distributed like a proof with random r and s and needs no
 /// B query in G1. See Baghery, Kohlweiss, Siim and Volkhov, <https://eprint.iacr.org/2020/811>.
-pub(crate) fn blind(key: &VerifyingKey<Bls12>, proof: &Proof<Bls12>) -> Proof<Bls12> {
-    let (rho, rho_inverse) = random_unit();
-    let (sigma, _) = random_unit();
+pub(crate) fn blind(
+    key: &VerifyingKey<Bls12>,
+    proof: &Proof<Bls12>,
+    mut rng: impl RngCore,
+) -> Proof<Bls12> {
+    let (rho, rho_inverse) = random_unit(&mut rng);
+    let (sigma, _) = random_unit(&mut rng);
     Proof {
         a: (proof.a * rho_inverse).to_affine(),
         b: ((key.delta_g2 * sigma + proof.b) * rho).to_affine(),

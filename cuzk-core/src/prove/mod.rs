@@ -19,4 +19,4 @@ pub(crate) use group::Proved;
 pub(crate) use recovery::{borrow, preload};
 #[cfg(feature = "filecoin")]
 pub(crate) use witness::{group_bytes, WitnessCopies};
-pub(crate) use witness::{ProofResult, WitnessAndInputs, WitnessSource};
+pub(crate) use witness::{BlindingSeed, ProofResult, WitnessAndInputs, WitnessSource};

@@ -14,6 +14,8 @@ pub(crate) type ProofResult = Result<Proof<Bls12>, Error>;
 /// A witness, and the public inputs that its proof must verify for.
 pub(crate) type WitnessAndInputs = (Arc<Witness<Scalar>>, Vec<Scalar>);
 
+pub(crate) type BlindingSeed = [u8; 32];
+
 type ComputeWitness =
     dyn Fn(usize, Option<Witness<Scalar>>) -> Result<WitnessAndInputs, Error> + Send + Sync;
 
@@ -26,6 +28,8 @@ pub(crate) struct WitnessSource {
     /// end the others, and dropping one frees no memory.
     pub(super) is_kept: bool,
     pub copies: WitnessCopies,
+    /// For each partition, what its blinding follows from. Without them it is the operating system's.
+    pub blinding_seeds: Option<Arc<[BlindingSeed]>>,
 }
 
 /// How often a witness's wide values are in host memory while it is computed.
@@ -50,6 +54,7 @@ impl WitnessSource {
             compute: Arc::new(compute),
             is_kept: false,
             copies: WitnessCopies::Two,
+            blinding_seeds: None,
         }
     }
 

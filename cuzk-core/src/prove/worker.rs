@@ -7,6 +7,9 @@ use std::time::Instant;
 use blstrs::Scalar;
 use cuzk_gpu::{JobToken, ProofPart, QuerySums};
 use cuzk_synth::Witness;
+use rand::rngs::OsRng;
+use rand::SeedableRng;
+use rand_chacha::ChaCha20Rng;
 use rayon::prelude::*;
 
 use super::batching::{GroupWitnesses, OfferedWitness};
@@ -180,13 +183,17 @@ impl Worker {
     /// Turns complete sums into proofs, and recycles the witnesses.
     fn finish(&self, proofs: Vec<PartialProof>, partition: Option<usize>) -> Vec<Finished> {
         let Admitted {
-            key, job, group, ..
+            key,
+            job,
+            group,
+            source,
+            ..
         } = &*self.admitted;
         let start = Instant::now();
         let _stage = job.record.start(self.event(Stage::Finish, partition));
         let finish = |proof: &PartialProof| Finished {
             partition: proof.partition,
-            result: blind_and_verify(key, proof),
+            result: blind_and_verify(key, proof, source),
             devices: proof.parts().map(|part| part.device).collect(),
         };
         let finished = job
@@ -204,11 +211,21 @@ impl Worker {
 
 /// Every proof that the engine returns comes from here, so it is blinded and it verifies. If it does
 /// not verify, the rows are evaluated to tell a bad witness from a bad key or device.
-fn blind_and_verify(key: &ProvingKey, partial: &PartialProof) -> ProofResult {
+fn blind_and_verify(
+    key: &ProvingKey,
+    partial: &PartialProof,
+    source: &WitnessSource,
+) -> ProofResult {
     let mut sums = QuerySums::default();
     partial.parts().for_each(|part| sums += part.sums);
     let unblinded = groth16::assemble(&key.verifying_key, &sums);
-    let proof = groth16::blind(&key.verifying_key, &unblinded);
+    let proof = match &source.blinding_seeds {
+        Some(seeds) => {
+            let rng = ChaCha20Rng::from_seed(seeds[partial.partition]);
+            groth16::blind(&key.verifying_key, &unblinded, rng)
+        }
+        None => groth16::blind(&key.verifying_key, &unblinded, OsRng),
+    };
     if groth16::verify(&key.verifying_key, &proof, &partial.inputs) {
         return Ok(proof);
     }

@@ -116,6 +116,10 @@ impl<G: Group> Compute<G> for TestDevice {
         })
     }
 
+    fn load_bases(&self, bases: &[G]) -> Result<Box<dyn cuzk_gpu::LoadedBases<G>>, DeviceError> {
+        G::on(&*self.inner).load_bases(bases)
+    }
+
     fn ntt(
         &self,
         job: &JobToken,

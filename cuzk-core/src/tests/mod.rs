@@ -12,6 +12,7 @@ mod order;
 mod placement;
 #[cfg(feature = "filecoin")]
 mod post_first;
+mod prover;
 mod random;
 mod shared_gpus;
 mod timing;

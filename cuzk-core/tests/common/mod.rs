@@ -37,7 +37,7 @@ impl Circuit<Scalar> for Squares {
         }
         let result = cs.alloc_input(|| "", || Ok(self.inputs()[1] + Scalar::from(self.error)))?;
         cs.enforce(
-            || "",
+            || "the last square is published",
             |lc| lc + x.get_variable(),
             |lc| lc + CS::one(),
             |lc| lc + result,

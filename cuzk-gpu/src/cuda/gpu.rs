@@ -38,8 +38,9 @@ pub(super) struct Gpu {
     upload_buffers: Mutex<Vec<(Stream, Allocation)>>,
     /// The size that the main lane's arena has between leases.
     arena_bytes: AtomicUsize,
-    /// The memory that is taken when the GPU is opened, without that arena.
-    fixed_bytes: usize,
+    /// The memory that no plan can divide: what is taken when the GPU is opened, without that arena, and
+    /// the bases that callers keep here.
+    pub fixed_bytes: AtomicUsize,
 }
 
 impl Gpu {
@@ -106,7 +107,7 @@ impl Gpu {
             staging: UploadStaging::new(ordinal),
             upload_buffers: Mutex::new(upload_buffers?),
             arena_bytes: fixed.small_arena_bytes.into(),
-            fixed_bytes: memory.used() - fixed.small_arena_bytes,
+            fixed_bytes: (memory.used() - fixed.small_arena_bytes).into(),
             limits: Mutex::new(limits),
             fixed,
             memory,
@@ -134,7 +135,7 @@ impl Gpu {
         self.memory.available()?;
         Ok(GpuProfile {
             limits: self.limits(),
-            fixed_bytes: self.fixed_bytes,
+            fixed_bytes: self.fixed_bytes.load(Ordering::Relaxed),
             small_arena_bytes: self.fixed.small_arena_bytes,
             allowed_bytes: self.memory.allowed(),
             attainable_bytes: self.memory.attainable(),

@@ -9,7 +9,7 @@ use cuzk_synth::{CompiledCircuit, Side, Witness};
 use super::circuit::DeviceCircuit;
 use super::gpu::Gpu;
 use super::lane::{upload_new, Lane};
-use super::msm::{multiply, Terms};
+use super::msm::{multiply, Operand};
 use super::plain::{bytes_of, bytes_of_mut};
 use super::timing::time_kernels;
 use super::witness::{locate_witness, upload_witness};
@@ -73,7 +73,8 @@ impl Kernels {
     ) -> Result<G1Projective, DeviceError> {
         multiply::<G1Affine>(
             &self.gpu,
-            Terms::OnDevice(bases, scalars),
+            Operand::OnDevice(bases),
+            Operand::OnDevice(scalars),
             &JobToken::default(),
         )
     }

@@ -1,6 +1,7 @@
 //! A GPU as a device. It follows the plans of `crate::plan`: circuits stay on it, with as much of each
 //! key as the plan says, and a proof sends its packed witness and the rest of the key.
 
+mod bases;
 mod batch;
 mod circuit;
 mod context;
@@ -34,11 +35,12 @@ use cuzk_ffi::{
 use ff::Field;
 use parking_lot::Mutex;
 
+use self::bases::DeviceBases;
 use self::fixed_base::DeviceTables;
 use self::gpu::Gpu;
 pub use self::kernels::Kernels;
 use self::key::CudaKey;
-use self::msm::{multiply, Terms};
+use self::msm::{multiply, Operand};
 use self::plain::{bytes_of, bytes_of_mut, CudaGroup};
 use crate::device::trial::{self, Trial};
 use crate::error::{check_lengths, log_size};
@@ -46,7 +48,7 @@ use crate::math::roots::inverse_power_of_two;
 use crate::{
     ArenaSize, Budget, Compute, Device, DeviceError, DeviceLimits, DeviceMemory, Direction,
     FixedBase, G1Ntt, GpuMemoryLimits, GpuProblem, GpuProfile, Imitation, JobToken, KeyForm,
-    KeyShape, LoadRequest, LoadedKey, TimingHistory,
+    KeyShape, LoadRequest, LoadedBases, LoadedKey, TimingHistory,
 };
 
 pub(crate) fn count() -> Result<u32, GpuProblem> {
@@ -208,7 +210,12 @@ impl<G: CudaGroup> Compute<G> for Cuda {
         scalars: &[G::Scalar],
     ) -> Result<G::Curve, DeviceError> {
         check_lengths(bases.len(), scalars.len())?;
-        multiply(&self.gpu, Terms::OnHost(bases, scalars), job)
+        let [bases, scalars] = [bytes_of(bases), bytes_of(scalars)].map(Operand::OnHost);
+        multiply::<G>(&self.gpu, bases, scalars, job)
+    }
+
+    fn load_bases(&self, bases: &[G]) -> Result<Box<dyn LoadedBases<G>>, DeviceError> {
+        Ok(Box::new(DeviceBases::new(self.gpu.clone(), bases)?))
     }
 
     fn ntt(

@@ -8,7 +8,7 @@ use cuzk_ffi::{
 use group::Group as _;
 
 use super::gpu::Gpu;
-use super::plain::{bytes_of, bytes_of_mut, CudaGroup};
+use super::plain::{bytes_of_mut, CudaGroup};
 use super::queue::{KernelQueue, Timed};
 use crate::plan::{aligned, MsmDemand, MsmPlan, Region, MOST_PARTIAL_SUMS};
 use crate::{DeviceError, JobToken};
@@ -180,29 +180,30 @@ impl<G: CudaGroup> PartialSums<G> {
     }
 }
 
-/// Bases and as many scalars.
+/// The bases or the scalars of an MSM.
 #[derive(Clone, Copy)]
-pub(super) enum Terms<'a, G: CudaGroup> {
-    OnHost(&'a [G], &'a [G::Scalar]),
-    OnDevice(DeviceSlice<'a>, DeviceSlice<'a>),
+pub(super) enum Operand<'a> {
+    OnHost(&'a [u8]),
+    OnDevice(DeviceSlice<'a>),
 }
 
-/// An MSM that is no part of a proof. It may borrow half of the memory that is free.
+/// An MSM that is no part of a proof, with as many scalars as bases. It may borrow half of the memory that
+/// is free.
 pub(super) fn multiply<G: CudaGroup>(
     gpu: &Gpu,
-    terms: Terms<'_, G>,
+    bases: Operand<'_>,
+    scalars: Operand<'_>,
     token: &JobToken,
 ) -> Result<G::Curve, DeviceError> {
-    let (count, [host_bases, host_scalars]) = match terms {
-        Terms::OnHost(bases, scalars) => (bases.len(), [bytes_of(bases), bytes_of(scalars)]),
-        Terms::OnDevice(bases, _) => (bases.bytes() / size_of::<G>(), [&[][..]; 2]),
-    };
-    let [results_bytes, bases_bytes, scalars_bytes] = [
-        MOST_PARTIAL_SUMS * size_of::<G::Curve>(),
-        host_bases.len(),
-        host_scalars.len(),
-    ]
-    .map(aligned);
+    let count = match bases {
+        Operand::OnHost(bytes) => bytes.len(),
+        Operand::OnDevice(slice) => slice.bytes(),
+    } / size_of::<G>();
+    let results_bytes = aligned(MOST_PARTIAL_SUMS * size_of::<G::Curve>());
+    let [bases_bytes, scalars_bytes] = [bases, scalars].map(|operand| match operand {
+        Operand::OnHost(bytes) => aligned(bytes.len()),
+        Operand::OnDevice(_) => 0,
+    });
     let taken = results_bytes + bases_bytes + scalars_bytes;
     let demand = MsmDemand::in_one_step(size_of::<G>() / 2, count);
     let mut plan = MsmPlan::new(demand, gpu.limits(), usize::MAX);
@@ -214,16 +215,14 @@ pub(super) fn multiply<G: CudaGroup>(
     let sums = gpu.on_main_lane(taken + plan.scratch().bytes, token, |lane| {
         let stream = &lane.compute;
         let (results, rest) = lane.arena.slice().split_at(results_bytes)?;
-        let (bases, rest) = rest.split_at(bases_bytes)?;
-        let (scalars, scratch) = rest.split_at(scalars_bytes)?;
-        let (bases, scalars) = match terms {
-            Terms::OnDevice(bases, scalars) => (bases, scalars),
-            Terms::OnHost(..) => {
-                stream.upload(bases, host_bases)?;
-                stream.upload(scalars, host_scalars)?;
-                (bases, scalars)
-            }
-        };
+        let (bases_room, rest) = rest.split_at(bases_bytes)?;
+        let (scalars_room, scratch) = rest.split_at(scalars_bytes)?;
+        let [bases, scalars] =
+            [(bases, bases_room), (scalars, scalars_room)].map(|(operand, room)| match operand {
+                Operand::OnHost(bytes) => gpu.staging.upload(stream, room, bytes).map(|()| room),
+                Operand::OnDevice(slice) => Ok(slice),
+            });
+        let (bases, scalars) = (bases?, scalars?);
         let mut queue = KernelQueue::new(stream, token, Some(&gpu.express));
         let msm = PlannedMsm::begin(&mut queue, Timed::MsmH, G::CURVE, &plan, scratch)?;
         msm.add_all(&mut queue, 0, bases, scalars, 0..count, 0)?;

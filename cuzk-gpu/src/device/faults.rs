@@ -110,6 +110,10 @@ impl<G: Group> Compute<G> for FaultyDevice {
         G::on(&*self.inner).msm(job, bases, scalars)
     }
 
+    fn load_bases(&self, bases: &[G]) -> Result<Box<dyn crate::LoadedBases<G>>, DeviceError> {
+        G::on(&*self.inner).load_bases(bases)
+    }
+
     fn ntt(
         &self,
         job: &JobToken,

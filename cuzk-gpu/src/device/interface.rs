@@ -130,7 +130,7 @@ impl ScalarField for vesta::Scalar {
     type Group = vesta::Affine;
 }
 
-/// A device's two primitives over one group. Each runs in the job's place in the device's queue.
+/// A device's primitives over one group. Each runs in the job's place in the device's queue.
 pub trait Compute<G: Group>: Send + Sync {
     /// `Σ scalars[i] · bases[i]`.
     fn msm(
@@ -140,6 +140,9 @@ pub trait Compute<G: Group>: Send + Sync {
         scalars: &[G::Scalar],
     ) -> Result<G::Curve, DeviceError>;
 
+    /// Copies bases to where the device multiplies them fastest.
+    fn load_bases(&self, bases: &[G]) -> Result<Box<dyn LoadedBases<G>>, DeviceError>;
+
     /// The number-theoretic transform, in place and in natural order.
     fn ntt(
         &self,
@@ -147,6 +150,12 @@ pub trait Compute<G: Group>: Send + Sync {
         values: &mut [G::Scalar],
         direction: Direction,
     ) -> Result<(), DeviceError>;
+}
+
+/// Bases that stay on their device.
+pub trait LoadedBases<G: Group>: Send + Sync {
+    /// `Σ scalars[i] · bases[i]`, over as many of the first bases as there are scalars.
+    fn msm(&self, job: &JobToken, scalars: &[G::Scalar]) -> Result<G::Curve, DeviceError>;
 }
 
 /// A key that is to be loaded.

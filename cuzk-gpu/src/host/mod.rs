@@ -15,7 +15,7 @@ use crate::math::msm::{self, Parallelism};
 use crate::math::ntt;
 use crate::{
     ArenaSize, Budget, Compute, Device, DeviceError, DeviceLimits, DeviceMemory, Direction,
-    FixedBase, G1Ntt, GpuProfile, Group, JobToken, KeyShape, LoadRequest, LoadedKey,
+    FixedBase, G1Ntt, GpuProfile, Group, JobToken, KeyShape, LoadRequest, LoadedBases, LoadedKey,
 };
 
 #[derive(Default)]
@@ -84,6 +84,10 @@ impl<G: Group> Compute<G> for Host {
         msm_on_cpu(bases, scalars)
     }
 
+    fn load_bases(&self, bases: &[G]) -> Result<Box<dyn LoadedBases<G>>, DeviceError> {
+        Ok(Box::new(bases.to_vec()))
+    }
+
     fn ntt(
         &self,
         _: &JobToken,
@@ -91,6 +95,12 @@ impl<G: Group> Compute<G> for Host {
         direction: Direction,
     ) -> Result<(), DeviceError> {
         ntt_on_cpu(values, direction)
+    }
+}
+
+impl<G: Group> LoadedBases<G> for Vec<G> {
+    fn msm(&self, _: &JobToken, scalars: &[G::Scalar]) -> Result<G::Curve, DeviceError> {
+        msm_on_cpu(&self[..scalars.len().min(self.len())], scalars)
     }
 }
 

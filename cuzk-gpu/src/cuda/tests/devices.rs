@@ -59,3 +59,28 @@ fn gpu_small_neighbour_and_scrambled_memory() {
         words.len()
     );
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_plans_do_without_the_memory_of_loaded_bases() {
+    use group::prime::PrimeCurveAffine;
+
+    let _gpu = exclusive();
+    let device = open_gpu(0, GpuMemoryLimits::default(), None).unwrap();
+    let fixed_bytes = || device.profile().unwrap().unwrap().fixed_bytes;
+    let (before, generator) = (fixed_bytes(), blstrs::G1Affine::generator());
+    let bases = blstrs::G1Affine::on(&*device)
+        .load_bases(&vec![generator; 1 << 18])
+        .unwrap();
+    assert_eq!(fixed_bytes() - before, 96 << 18);
+    for count in [0, 1, 1 << 18] {
+        let sum = bases
+            .msm(&JobToken::default(), &vec![-Scalar::ONE; count])
+            .unwrap();
+        assert_eq!(sum, generator * -Scalar::from(count as u64));
+    }
+    let too_many = bases.msm(&JobToken::default(), &vec![Scalar::ONE; (1 << 18) + 1]);
+    assert!(matches!(too_many, Err(DeviceError::LengthMismatch { .. })));
+    drop(bases);
+    assert_eq!(fixed_bytes(), before);
+}
