@@ -46,6 +46,8 @@ mod cuda {
         let built: Vec<_> = architectures.native.iter().map(u32::to_string).collect();
         let built = built.join(",");
         println!("cargo:rustc-env=CUZK_BUILT_ARCHITECTURES={built}");
+        let release = cuda_release(nvcc.get_compiler().path())?;
+        println!("cargo:rustc-env=CUZK_BUILT_CUDA={release}");
 
         // Clippy links nothing, and cargo keeps its build of this script apart from the real one.
         if cfg!(clippy) {
@@ -57,6 +59,15 @@ mod cuda {
             .try_compile("cuzk_bridge")?;
         let objects = compile_each(&nvcc, &crate::kernel_sources::find(root)?)?;
         Ok(nvcc.objects(objects).try_compile("cuzk_kernels")?)
+    }
+
+    /// The toolkit's version, like `12.9`.
+    fn cuda_release(nvcc: &Path) -> Result<String, Box<dyn Error>> {
+        let output = std::process::Command::new(nvcc).arg("--version").output()?;
+        let text = String::from_utf8(output.stdout)?;
+        let release = text.split_once("release ");
+        let release = release.and_then(|(_, rest)| rest.split(',').next());
+        Ok(release.ok_or("nvcc names no release of CUDA")?.into())
     }
 
     fn compiler(root: &Path) -> Result<cc::Build, Box<dyn Error>> {

@@ -53,7 +53,7 @@ pub use api::timings::Timings;
 pub use cuzk_gpu::{
     BaseForm, ByKernel, DeviceChoice, DeviceError, DeviceLimits, DeviceMemory, Direction, Forecast,
     GpuProblem, GpuProfile, Group, KeyForm, PciAddress, Placement, Priority, ScalarField,
-    StageTimes, Timing,
+    StageTimes, Timing, CUDA_ARCHITECTURES, CUDA_VERSION,
 };
 pub use cuzk_synth::SynthError;
 pub use job::discovery::check_for_gpus;

@@ -22,6 +22,11 @@ pub mod geometry {
     include!(concat!(env!("OUT_DIR"), "/geometry.rs"));
 }
 
+/// The version of the CUDA runtime that is linked in, like `12.9`; `None` without the `cuda` feature.
+pub const CUDA_VERSION: Option<&str> = option_env!("CUZK_BUILT_CUDA");
+/// The compute capabilities that have native code, like `75,80`; `None` without the `cuda` feature.
+pub const CUDA_ARCHITECTURES: Option<&str> = option_env!("CUZK_BUILT_ARCHITECTURES");
+
 pub use error::{CudaError, CudaErrorKind};
 #[cfg(feature = "cuda")]
 pub use {

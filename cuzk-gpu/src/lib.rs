@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 #[cfg(feature = "cuda")]
 pub use cuda::Kernels;
-pub use cuzk_ffi::{CudaError, CudaErrorKind};
+pub use cuzk_ffi::{CudaError, CudaErrorKind, CUDA_ARCHITECTURES, CUDA_VERSION};
 pub use device::budget::{Budget, Reservation};
 pub use device::choice::{DeviceChoice, PciAddress};
 pub use device::compute_pool::ComputePool;
