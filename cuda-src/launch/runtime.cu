@@ -28,12 +28,14 @@ static CudaErrorKind kind_of(cudaError_t status) {
     case cudaErrorInvalidResourceHandle:
     case cudaErrorLaunchOutOfResources:
       return CudaErrorKind::WrongCall;
+    case cudaErrorSystemDriverMismatch:
+    case cudaErrorCompatNotSupportedOnDevice:
+      return CudaErrorKind::DriverMismatch;
     case cudaErrorNoDevice:
     case cudaErrorInvalidDevice:
     case cudaErrorDevicesUnavailable:
     case cudaErrorInitializationError:
     case cudaErrorInsufficientDriver:
-    case cudaErrorSystemDriverMismatch:
     case cudaErrorStubLibrary:
     case cudaErrorNoKernelImageForDevice:
     case cudaErrorUnsupportedPtxVersion:

@@ -23,6 +23,7 @@ pub(crate) mod ffi {
         Poisoned,
         WrongCall,
         Unavailable,
+        DriverMismatch,
     }
 
     /// A device's properties.

@@ -12,6 +12,8 @@ pub enum CudaErrorKind {
     WrongCall,
     /// There is no such device, no driver that is new enough, or no code for the device.
     Unavailable,
+    /// The driver's library does not fit its kernel module, as after an upgrade without a reboot.
+    DriverMismatch,
 }
 
 /// A failure reported by the CUDA runtime or by a launcher.
@@ -45,6 +47,7 @@ impl From<cxx::Exception> for CudaError {
             ffi::CudaErrorKind::OutOfMemory => CudaErrorKind::OutOfMemory,
             ffi::CudaErrorKind::Poisoned => CudaErrorKind::Poisoned,
             ffi::CudaErrorKind::Unavailable => CudaErrorKind::Unavailable,
+            ffi::CudaErrorKind::DriverMismatch => CudaErrorKind::DriverMismatch,
             _ => CudaErrorKind::WrongCall,
         };
         let message = exception.what().into();

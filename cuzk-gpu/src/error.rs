@@ -98,6 +98,9 @@ pub enum GpuProblem {
     /// The driver is absent, too old or failing. The text is CUDA's.
     #[error("{0}")]
     Driver(String),
+    /// The driver's library does not fit its kernel module: CUDA's errors 803 and 804.
+    #[error("{0}")]
+    DriverMismatch(String),
     /// No GPU has that ordinal.
     #[error("there are {count} devices")]
     Absent {

@@ -52,8 +52,10 @@ use crate::{
 };
 
 pub(crate) fn count() -> Result<u32, GpuProblem> {
-    let problem =
-        |error| GpuProblem::Driver(format!("{error} (this build is for {ARCHITECTURES})"));
+    let problem = |error: cuzk_ffi::CudaError| match error.kind() {
+        CudaErrorKind::DriverMismatch => GpuProblem::DriverMismatch(error.to_string()),
+        _ => GpuProblem::Driver(format!("{error} (this build is for {ARCHITECTURES})")),
+    };
     device_count().map_err(problem)
 }
 
