@@ -137,6 +137,16 @@ fn read_other_form(text: &[u8], error: String) -> Result<Fields, String> {
     struct Marks {
         submit: Option<IgnoredAny>,
         replica_id: Option<IgnoredAny>,
+        #[serde(rename = "Phase1Out")]
+        phase1_out: Option<IgnoredAny>,
+    }
+
+    /// The forks of lotus-bench add fields of their own.
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct C1 {
+        sector_num: NumberOrString,
+        sector_size: Option<NumberOrString>,
     }
 
     #[derive(Deserialize)]
@@ -149,6 +159,15 @@ fn read_other_form(text: &[u8], error: String) -> Result<Fields, String> {
         Ok(Marks {
             submit: Some(_), ..
         }) => from_json(text).map(|Wrapper { submit }| submit),
+        Ok(Marks {
+            phase1_out: Some(_),
+            ..
+        }) => from_json(text).map(|c1: C1| Fields {
+            sector_number: Some(c1.sector_num),
+            sector_size: c1.sector_size,
+            phase1_out: Some(IgnoredAny),
+            ..Fields::default()
+        }),
         Ok(Marks {
             replica_id: Some(_),
             ..

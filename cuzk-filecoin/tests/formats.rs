@@ -85,6 +85,14 @@ fn a_c1_json_needs_only_its_miner() {
 }
 
 #[test]
+fn a_c1_json_may_have_further_fields() {
+    let request = sample("porep-2k");
+    let c1 = [br#"{"Commit1Took": [1.5], "#, &request.vanilla_proof[1..]].concat();
+    let read = Request::from_json(&c1, Some(1000)).unwrap();
+    assert_eq!(inputs(&read), inputs(&request));
+}
+
+#[test]
 fn gos_key_order_and_supraseals_label_do_not_matter() {
     let request = sample("porep-2k");
     let mut output = phase1(&request);

@@ -45,6 +45,14 @@ fn post_requests() {
     refuses(
         window,
         |r| r.randomness[0] ^= 1,
+        "randomness: every sector's vanilla proof is whole",
+    );
+    refuses(
+        window,
+        |r| {
+            r.randomness[0] ^= 1;
+            r.vanilla_proofs[1][200] ^= 1;
+        },
         "does not open the challenged node",
     );
     refuses(

@@ -54,7 +54,7 @@ async fn every_outcome_is_remembered_and_logged_and_outlasts_a_crash() {
     let before = daemon.ask("jobs");
     let expected = [
         ("completed", "wpost-2k", None),
-        ("failed", "wpost-2k", Some("bad sectors")),
+        ("failed", "wpost-2k", Some("another epoch")),
         ("cancelled", "snap-2k", Some("CancelProof")),
         ("refused", "snap-2k", Some("jobs wait or run")),
     ];

@@ -45,7 +45,7 @@ async fn on_a_phone_it_tells_what_runs_what_went_wrong_and_how_old_that_is() {
         "refused",
         "jobs wait or run",
         "failed",
-        "bad sectors",
+        "another epoch",
         &bad.request_id,
     ] {
         assert!(history.contains(words), "{words}: {history}");

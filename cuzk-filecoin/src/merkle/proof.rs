@@ -113,6 +113,15 @@ impl MerkleProof {
         self.parts().into_iter().flatten()
     }
 
+    /// The node that the path says it opens.
+    pub fn node(&self) -> u64 {
+        let levels = Vec::from_iter(self.levels());
+        levels.iter().rev().fold(0, |above: u64, level| {
+            let arity = level.hashes.len() as u64 + 1;
+            above.wrapping_mul(arity).wrapping_add(level.index)
+        })
+    }
+
     /// Checks everything that needs no hashing: that this is a path of `shape` from `node` to `root`.
     pub fn check_path(&self, shape: Shape, node: u64, root: Scalar) -> Result<(), Fault> {
         for (levels, expected) in self.parts().into_iter().zip(shape.parts()) {

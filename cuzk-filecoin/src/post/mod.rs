@@ -109,6 +109,7 @@ pub(crate) fn check(
             post.check_type(request, first)?;
         }
         post.check_masking(request, &entries)?;
+        post.check_epoch(entries.len())?;
     }
     if !bad.is_empty() {
         bad.sort_by_key(|&(id, _)| id);
@@ -174,6 +175,22 @@ impl PoSt {
         };
         let is_masking = entries.iter().enumerate().take(SECTORS_TRIED).any(holds);
         ensure(!is_masking, "randomness", problem)
+    }
+
+    /// Distinguishes sectors that are all bad from whole vanilla proofs that answer other challenges.
+    fn check_epoch(&mut self, listed_sectors: usize) -> Result<(), Fault> {
+        let mut sectors = std::mem::take(&mut self.sectors);
+        let answers_other_challenges = |sector: &mut Sector| {
+            let proofs = sector.proof.inclusion_proofs.iter();
+            let opened: Vec<_> = proofs.map(|proof| proof.node()).collect();
+            let challenged = std::mem::replace(&mut sector.leaves, opened);
+            challenged.len() == sector.leaves.len() && self.check_sector(sector).is_ok()
+        };
+        let is_other_epoch =
+            sectors.len() == listed_sectors && sectors.iter_mut().all(answers_other_challenges);
+        let problem = "every sector's vanilla proof is whole, but opens other nodes than this value \
+                       challenges; most likely it is of another epoch or deadline";
+        ensure(!is_other_epoch, "randomness", problem)
     }
 
     /// Distinguishes a request with the wrong proof type from one whose sectors are all bad.
