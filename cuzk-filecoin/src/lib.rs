@@ -29,5 +29,6 @@ pub use dispatch::{partitions, sample_with_data};
 pub use error::{Fault, RequestError, StockError};
 pub use porep::{compact, porep_request, Phase1Text, SectorData};
 pub use post::ProvedSector;
+pub use proof_type::prover_id;
 pub use request::Request;
 pub use stock::{ConformanceError, KeyFile};

@@ -109,7 +109,7 @@ impl ProofType {
 }
 
 /// The prover id of a miner: its number in unsigned LEB128, padded with zeros.
-pub(crate) fn prover_id(miner: u64) -> [u8; 32] {
+pub fn prover_id(miner: u64) -> [u8; 32] {
     std::array::from_fn(|i| {
         let rest = miner.checked_shr(7 * i as u32).unwrap_or(0);
         (rest & 0x7f) as u8 | if rest > 0x7f { 0x80 } else { 0 }
