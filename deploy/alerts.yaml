@@ -1,7 +1,7 @@
 # Prometheus alert rules. Name this file in rule_files, and scrape daemon.status_listen as the job "cuzk".
 #
 # The second half of each rule for PoSt sees what a new daemon has counted before its first scrape, such
-# as the jobs that its predecessor died with. Remove the rule for a key that a machine does not need.
+# as the jobs that its predecessor died with. A daemon reports only the keys that it is meant to have.
 groups:
   - name: cuzk
     rules:
@@ -32,6 +32,20 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The next PoSt would fail on {{ $labels.instance }}; /ready says why"
+      - alert: CuzkSealingFailed
+        expr: |
+          increase(cuzk_proofs_failed{proof_kind=~"porep_c2|snap_update"}[1h]) > 0
+          or increase(cuzk_proofs_refused_total{proof_kind=~"porep_c2|snap_update"}[1h]) > 0
+          or increase(cuzk_proofs_late_total{proof_kind=~"porep_c2|snap_update"}[1h]) > 0
+          or (cuzk_proofs_failed{proof_kind=~"porep_c2|snap_update"} > 0 and on (instance) cuzk_uptime_seconds < 900)
+        labels: { severity: warning }
+        annotations:
+          summary: "A {{ $labels.proof_kind }} got no proof on {{ $labels.instance }}; `cuzk jobs --failed` says why"
+      - alert: CuzkDerivationFailed
+        expr: cuzk_key_derivation{state="failed"} == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot derive the key of {{ $labels.circuit }}; `cuzk status` says why"
       - alert: CuzkPoStKeyMissing
         expr: cuzk_key_missing{circuit=~"wpost-.*|winning-.*"} == 1
         for: 1m
@@ -67,8 +81,9 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot use one of its GPUs; see `cuzk status`"
       - alert: CuzkQueueGrowing
-        expr: cuzk_queue_depth > 10 and deriv(cuzk_queue_depth[30m]) > 0
-        for: 15m
+        # Curio limits how many calls wait, so a backlog shows in their age. It gives up after 30 minutes.
+        expr: cuzk_oldest_job_seconds > 600
+        for: 5m
         labels: { severity: warning }
         annotations:
           summary: "Jobs come faster than {{ $labels.instance }} proves them"

@@ -6,7 +6,6 @@ use std::time::Duration;
 use cuzk_client::address::Address;
 use cuzk_client::at_fault::AtFault;
 use cuzk_client::client::{Client, ClientError};
-use cuzk_client::wire::proving_engine_client::ProvingEngineClient;
 use cuzk_client::wire::GetStatusRequest;
 use cuzk_core::filecoin::{CircuitId, Request};
 use tokio::sync::Mutex;
@@ -83,10 +82,9 @@ impl Prover {
 
     /// The names of the daemon's devices.
     pub async fn devices(&self) -> Result<Vec<String>, ClientError> {
-        let Client(channel) = Client::connect(&self.address).await?;
-        let status = ProvingEngineClient::new(channel)
-            .get_status(GetStatusRequest {})
-            .await?;
+        let client = Client::connect(&self.address).await?;
+        let status = client.engine().get_status(GetStatusRequest {}).await;
+        let status = status.map_err(|status| client.error(status))?;
         let devices = status.into_inner().gpus.into_iter();
         Ok(devices.map(|device| device.name).collect())
     }

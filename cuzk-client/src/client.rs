@@ -36,8 +36,11 @@ pub enum ClientError {
     #[error("cannot reach a daemon at {0}: {1}")]
     Unreachable(Address, String),
     /// The call failed.
-    #[error("{}", explain(.0))]
+    #[error("{}", explain(.0, &CAUSES_ON_ANY_SOCKET))]
     Call(tonic::Status),
+    /// The TCP connection failed during the call, which can have further causes.
+    #[error("{}", explain(.0, &CAUSES_ON_TCP))]
+    Network(tonic::Status),
     /// No daemon has read the call.
     #[error("the daemon is shutting down, and has not read the call; send it again")]
     Unread,
@@ -57,7 +60,7 @@ impl ClientError {
     pub fn at_fault(&self) -> AtFault {
         match self {
             Self::Unreachable(..) | Self::Unread => AtFault::Moment,
-            Self::Call(status) => AtFault::of_status(status),
+            Self::Call(status) | Self::Network(status) => AtFault::of_status(status),
             Self::Job(.., at_fault) => *at_fault,
             Self::BadSectors(..) => AtFault::Request,
             Self::Snapshot(_) => AtFault::Machine,
@@ -87,8 +90,25 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
     std::iter::successors(Some(error), |&error| error.source())
 }
 
+/// What most likely keeps a call from being answered.
+struct LikelyCauses {
+    of_silence: &'static str,
+    of_closing: &'static str,
+}
+
+const CAUSES_ON_ANY_SOCKET: LikelyCauses = LikelyCauses {
+    of_silence: "its process is stopped or frozen, or systemd holds its socket and it cannot start",
+    of_closing: "the daemon has ended; its log says why",
+};
+const CAUSES_ON_TCP: LikelyCauses = LikelyCauses {
+    of_silence: "its process is stopped or frozen, systemd holds its port and it cannot start, or \
+                 the network is down",
+    of_closing: "the daemon has ended, this host is not in daemon.allow_from, or the port is that \
+                 for HTTP or TLS and not daemon.listen",
+};
+
 /// A status that the daemon sent has no source. One that has was made by the transport.
-fn explain(status: &tonic::Status) -> String {
+fn explain(status: &tonic::Status, likely: &LikelyCauses) -> String {
     let is_silence = |cause: &(dyn Error + 'static)| {
         let is_ping = (cause.downcast_ref()).is_some_and(hyper::Error::is_timeout);
         is_ping || cause.is::<tonic::TimeoutExpired>()
@@ -100,14 +120,14 @@ fn explain(status: &tonic::Status) -> String {
             status.message()
         ),
         Some(_) if causes(status).any(is_silence) => {
-            "the daemon does not answer: most likely its process is stopped or frozen, its socket \
-             is held by a service that has not started, or the network is down"
-                .into()
+            format!(
+                "the daemon does not answer: most likely {}",
+                likely.of_silence
+            )
         }
         Some(cause) => format!(
-            "the connection ended without an answer ({cause}): most likely this host is not in \
-             daemon.allow_from, the port is that for HTTP or TLS and not daemon.listen, or the \
-             daemon has ended"
+            "the connection ended without an answer ({cause}): most likely {}",
+            likely.of_closing
         ),
     }
 }
@@ -144,7 +164,11 @@ fn impatient<T>(message: T) -> tonic::Request<T> {
 
 /// One connection. Clones share it.
 #[derive(Clone, Debug)]
-pub struct Client(pub Channel);
+pub struct Client {
+    /// For the services that this type does not wrap.
+    pub channel: Channel,
+    is_tcp: bool,
+}
 
 impl Client {
     /// Connects now.
@@ -162,16 +186,29 @@ impl Client {
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PATIENCE);
-        endpoint.connect().await.map(Self).map_err(unreachable)
+        Ok(Self {
+            channel: endpoint.connect().await.map_err(unreachable)?,
+            is_tcp: matches!(address, Address::Tcp(_)),
+        })
+    }
+
+    /// The error of a call on this connection.
+    pub fn error(&self, status: tonic::Status) -> ClientError {
+        match status.into() {
+            ClientError::Call(status) if self.is_tcp && status.source().is_some() => {
+                ClientError::Network(status)
+            }
+            error => error,
+        }
     }
 
     /// The generated client, for the methods that this type does not wrap.
     pub fn engine(&self) -> ProvingEngineClient<Channel> {
-        ProvingEngineClient::new(self.0.clone())
+        ProvingEngineClient::new(self.channel.clone())
     }
 
     fn monitor(&self) -> MonitorClient<Channel> {
-        MonitorClient::new(self.0.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+        MonitorClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     /// Proves a request. Dropping the future cancels the job, unless other calls await it.
@@ -185,7 +222,8 @@ impl Client {
         request: Request,
     ) -> Result<(AwaitProofResponse, Option<KeyForm>), ClientError> {
         let submit = Some(request.into());
-        let reply = self.engine().prove(ProveRequest { submit }).await?;
+        let reply = self.engine().prove(ProveRequest { submit }).await;
+        let reply = reply.map_err(|status| self.error(status))?;
         let named = reply.metadata().get(KEY_FORM_HEADER);
         let key_form = [KeyForm::Stock, KeyForm::Derived]
             .into_iter()
@@ -199,21 +237,24 @@ impl Client {
     pub async fn can_prove(&self, circuit: CircuitId) -> Result<bool, ClientError> {
         let service = circuit.to_string();
         let call = impatient(HealthCheckRequest { service });
-        let reply = HealthClient::new(self.0.clone()).check(call).await?;
+        let reply = HealthClient::new(self.channel.clone()).check(call).await;
+        let reply = reply.map_err(|status| self.error(status))?;
         Ok(reply.into_inner().status() == ServingStatus::Serving)
     }
 
     /// What the daemon is doing.
     pub async fn snapshot(&self) -> Result<Snapshot, ClientError> {
         let call = impatient(GetSnapshotRequest {});
-        let reply = self.monitor().get_snapshot(call).await?;
+        let reply = self.monitor().get_snapshot(call).await;
+        let reply = reply.map_err(|status| self.error(status))?;
         Ok(serde_json::from_str(&reply.into_inner().json)?)
     }
 
     /// The jobs that run, and those jobs and refusals that the daemon remembers, oldest first.
     pub async fn history(&self) -> Result<Vec<Record>, ClientError> {
         let call = impatient(GetHistoryRequest {});
-        let reply = self.monitor().get_history(call).await?;
+        let reply = self.monitor().get_history(call).await;
+        let reply = reply.map_err(|status| self.error(status))?;
         Ok(serde_json::from_str(&reply.into_inner().json)?)
     }
 }

@@ -1,8 +1,12 @@
 //! What the daemon remembers of a request, whether it became a job or was refused.
 
 use std::fmt;
+use std::time::Duration;
 
+use cuzk_core::filecoin::Kind;
 use serde::{Deserialize, Serialize};
+
+use crate::wire::kind_named;
 
 /// One request, and what became of it. Its texts come from callers, and may hold anything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,8 +34,10 @@ pub struct Record {
     pub queue_wait_ms: u64,
     /// The time in which the job waited for its key.
     pub srs_load_ms: u64,
-    /// The time from the beginning of the call to the outcome.
+    /// The time from the beginning of the call to the outcome. It is 0 for a job that its daemon died with.
     pub total_ms: u64,
+    /// The last part of that, from when its first witness began. Records of 0.1.0 and refusals have none.
+    pub proving_ms: Option<u64>,
     /// The devices that worked on it, as indices into a snapshot's.
     pub devices: Vec<usize>,
     /// What became of it.
@@ -43,6 +49,28 @@ pub struct Record {
 }
 
 impl Record {
+    /// The time from the beginning of the call to the outcome, if that is known.
+    pub fn took(&self) -> Option<Duration> {
+        match (self.outcome, self.total_ms) {
+            (Outcome::Running, _) | (Outcome::Failed, 0) => None,
+            (_, milliseconds) => Some(Duration::from_millis(milliseconds)),
+        }
+    }
+
+    /// The kind of proof, if the request has a valid one.
+    pub fn proof_kind(&self) -> Option<Kind> {
+        self.kind.as_deref().and_then(kind_named)
+    }
+
+    /// Whether it is a PoSt that [went wrong](Self::went_wrong).
+    pub fn is_post_trouble(&self) -> bool {
+        self.went_wrong()
+            && matches!(
+                self.proof_kind(),
+                Some(Kind::WindowPoSt | Kind::WinningPoSt)
+            )
+    }
+
     /// Whether the request has ended without a proof that came in time.
     pub fn went_wrong(&self) -> bool {
         self.late || !matches!(self.outcome, Outcome::Running | Outcome::Completed)

@@ -5,6 +5,7 @@
 
 #![allow(missing_docs)]
 
+use std::fmt;
 use std::time::Duration;
 
 use cuzk_core::GpuProfile;
@@ -14,7 +15,14 @@ use crate::history::Record;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Snapshot {
-    pub version: String,
+    #[serde(flatten)]
+    pub build: Build,
+    /// The name of the daemon's machine.
+    #[serde(default)]
+    pub host: String,
+    /// When the daemon started, in RFC 3339. The queues count from then.
+    #[serde(default)]
+    pub started: String,
     pub phase: Phase,
     /// Why a PoSt that this machine is meant to prove would fail now.
     #[serde(default)]
@@ -40,13 +48,76 @@ pub struct Snapshot {
     pub jobs: Vec<Job>,
     /// The recent stages of partitions, oldest first.
     pub spans: Vec<Span>,
-    /// The circuits of the sector sizes that the daemon has keys for, or else those for 32 GiB.
+    /// The circuits that the daemon is meant to prove.
     pub key_files: Vec<KeyFiles>,
     /// The keys that the daemon derives by itself.
     #[serde(default)]
     pub derivations: Vec<Derivation>,
     /// The newest jobs that have ended and requests that were refused, oldest first.
     pub recent: Vec<Record>,
+    /// How many more of those the history has.
+    #[serde(default)]
+    pub earlier_records: usize,
+    /// Why the history will not outlast the process.
+    pub history_problem: Option<String>,
+    /// One for each circuit that the history has proofs of.
+    #[serde(default)]
+    pub speeds: Vec<Speed>,
+    /// Each way in which a kind of PoSt has gone wrong in the last week, also under earlier daemons.
+    #[serde(default)]
+    pub post_trouble: Vec<Trouble>,
+}
+
+/// Which program runs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Build {
+    pub version: String,
+    /// `None` if it was not built in a git checkout.
+    pub commit: Option<String>,
+    /// The version of the CUDA runtime; `None` if it was built without.
+    pub cuda: Option<String>,
+    /// Those with native code, like `sm_86`.
+    #[serde(default)]
+    pub architectures: Vec<String>,
+}
+
+impl fmt::Display for Build {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let version = &self.version;
+        match (&self.commit, &self.cuda) {
+            // That is also all that a daemon of 0.1.0 says.
+            (None, None) => f.write_str(version),
+            (Some(commit), None) => write!(f, "{version} (commit {commit}, without CUDA)"),
+            (commit, Some(cuda)) => write!(
+                f,
+                "{version} (commit {}, CUDA {cuda} for {})",
+                commit.as_deref().unwrap_or("unknown"),
+                self.architectures.join(" ")
+            ),
+        }
+    }
+}
+
+/// How fast a circuit's newest proofs were made.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Speed {
+    pub circuit: String,
+    /// How many proofs the figures are of.
+    pub proofs: usize,
+    /// The mean time from a call's beginning until its first witness began.
+    pub waiting_seconds: f64,
+    /// The time in which any of these jobs was being proved, divided by their number. Jobs overlap, so
+    /// each one takes longer.
+    pub seconds_per_proof: f64,
+    /// What that comes to for a machine that proves nothing else, and is never idle.
+    pub proofs_per_day: f64,
+}
+
+/// The PoSts of one kind that went wrong in the same way.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Trouble {
+    pub count: usize,
+    pub latest: Record,
 }
 
 /// Whether a circuit's key is in the key directory, and can be used.

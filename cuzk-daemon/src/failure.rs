@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use cuzk_client::client::ClientError;
 use cuzk_core::{DeviceError, Error, ErrorKind, KeyProblem};
 
+use crate::engine::gpu_advice::opening_fix;
 use crate::engine::key_advice::Diagnosis;
 use crate::engine::limits::MemoryLimits;
 
@@ -33,8 +34,10 @@ impl Failure {
                 ..
             } => Self::BadInput(format!("{error}; --insecure-params admits a key for tests")),
             // The operator mends these too, although they may pass.
-            Error::Key { .. }
-            | Error::Device(DeviceError::Unavailable { .. } | DeviceError::OutOfMemory { .. }) => {
+            Error::Device(DeviceError::Unavailable { .. }) => {
+                Self::BadInput(format!("{error}; {}", opening_fix(limits, &error)))
+            }
+            Error::Key { .. } | Error::Device(DeviceError::OutOfMemory { .. }) => {
                 Self::BadInput(limits.explain(&error))
             }
             _ if error.kind() == ErrorKind::BadInput => Self::BadInput(limits.explain(&error)),

@@ -11,6 +11,7 @@ mod failure;
 mod files;
 mod serve;
 mod service;
+mod version;
 
 pub use crate::cli::program::main;
 #[cfg(fuzzing)]

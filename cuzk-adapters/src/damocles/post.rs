@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use base64::prelude::{Engine, BASE64_STANDARD};
 use cuzk_core::filecoin::{Kind, Request};
+use cuzk_filecoin::prover_id;
 use cuzk_filecoin::untrusted::List;
 use filecoin_proofs_api::post::{
     generate_fallback_sector_challenges, generate_single_vanilla_proof,
@@ -15,7 +16,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{json, Value};
 
-use super::tasks::{prover_id, task};
+use super::tasks::task;
 use crate::blocking;
 use crate::post::{PostError, PostOutcome, PostProver, PostTask, Storage, Unreadable};
 use crate::requests::BadTask;

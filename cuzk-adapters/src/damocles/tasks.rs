@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use cuzk_core::filecoin::{Kind, Request};
-use cuzk_filecoin::Phase1Text;
+use cuzk_filecoin::{prover_id, Phase1Text};
 use filecoin_proofs_api::{RegisteredSealProof, RegisteredUpdateProof};
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -126,15 +126,6 @@ impl C2<'_> {
         let seal: RegisteredSealProof = read_up_to_field(output.as_bytes(), "registered_proof")?;
         requests::porep(seal as u64, miner, self.sector_id, Phase1Text::Json(output))
     }
-}
-
-/// A miner's number as an unsigned varint, padded with zeros.
-pub(super) fn prover_id(miner: u64) -> [u8; 32] {
-    let mut buffer = unsigned_varint::encode::u64_buffer();
-    let varint = unsigned_varint::encode::u64(miner, &mut buffer);
-    let mut id = [0; 32];
-    id[..varint.len()].copy_from_slice(varint);
-    id
 }
 
 #[derive(Deserialize)]

@@ -42,14 +42,33 @@ impl ApiInfo {
         let value = values.find(|value| !value.is_empty())?;
         Some(value.to_string_lossy().parse())
     }
+
+    /// Why systemd takes no `MINER_API_INFO` from a file of variables that has one, if that can be seen.
+    pub fn why_systemd_skips(file: &[u8]) -> Option<&'static str> {
+        if file.starts_with(b"\xff\xfe") || file.starts_with(b"\xfe\xff") {
+            return Some("it is UTF-16; save it as UTF-8");
+        }
+        let text = String::from_utf8_lossy(file);
+        let mut before = text
+            .lines()
+            .filter_map(|line| line.split_once(VARIABLES[0]));
+        before.find_map(|(before, _)| match before.trim() {
+            start if start.starts_with('\u{feff}') => {
+                Some("it begins with a byte-order mark; save it without one")
+            }
+            "export" => Some("the line begins with `export`; remove that word"),
+            _ => None,
+        })
+    }
 }
 
 impl FromStr for ApiInfo {
     type Err = BadApiInfo;
 
     fn from_str(text: &str) -> Result<Self, BadApiInfo> {
-        // Lotus prints the value after the variable's name, and a container's file of variables
-        // keeps quotes.
+        // Lotus prints the value after the variable's name, a container's file of variables keeps
+        // quotes, and systemd keeps a comment that follows the value.
+        let text = text.split('#').next().unwrap_or_default();
         let is_padding = |c: char| c.is_whitespace() || ['"', '\''].contains(&c);
         let text = text.trim_matches(is_padding);
         let text = text.strip_prefix("MINER_API_INFO=").unwrap_or(text);
@@ -148,12 +167,22 @@ mod tests {
         for text in [
             "MINER_API_INFO=abc:/dns/miner/tcp/1/http\r\n",
             "MINER_API_INFO=\"abc:/dns/miner/tcp/1/http\"",
+            "abc:/dns/miner/tcp/1/http # the miner in rack 2",
+            "abc:/dns/miner/tcp/1/http# it was in quotes",
             " 'abc: /dns/miner/tcp/1/http' ",
         ] {
             let info: ApiInfo = text.parse().unwrap();
             assert_eq!(info.token, "abc");
             assert_eq!(info.to_string(), "http://miner:1/rpc/v0");
         }
+    }
+
+    #[test]
+    fn a_line_that_systemd_skips_is_named_for_its_fault() {
+        let why = |file: &str| ApiInfo::why_systemd_skips(file.as_bytes()).unwrap_or_default();
+        assert!(why("A=1\nexport MINER_API_INFO=a:b\n").contains("`export`"));
+        assert!(why("\u{feff}MINER_API_INFO=a:b\r\n").contains("byte-order mark"));
+        assert_eq!(why("# export MINER_API_INFO=a:b\nexport OTHER=1"), "");
     }
 
     #[test]

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::error::Error;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use base64::prelude::{Engine, BASE64_STANDARD};
+use cuzk_core::filecoin::{CircuitId, Kind};
 use cuzk_filecoin::untrusted::{from_json, one_line, List};
 use jsonrpsee_types::error::METHOD_NOT_FOUND_CODE;
 use jsonrpsee_types::{Id, Request, Response, ResponseSuccess};
@@ -76,10 +78,22 @@ fn dotted(version: u32) -> String {
     format!("{major}.{minor}.{patch}")
 }
 
+fn names_this_host(url: &str) -> bool {
+    let url = Url::parse(url).ok();
+    let host = url.as_ref().and_then(Url::host_str).unwrap_or_default();
+    let ip = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host == "localhost" || ip.is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified())
+}
+
 impl MinerError {
     /// What the operator can do about it.
     pub fn fix(&self) -> &'static str {
         match self {
+            Self::Unreachable { url, .. } | Self::BadAnswer { url, .. } if names_this_host(url) => {
+                "lotus-miner prints the address that it listens on, which here means this machine; if \
+                 the miner runs on another, put that machine's own address into MINER_API_INFO, and \
+                 have its [API] ListenAddress be that or 0.0.0.0; otherwise start lotus-miner"
+            }
             Self::Unreachable { .. } | Self::BadAnswer { .. } => {
                 "start lotus-miner, and compare the address in MINER_API_INFO with its [API] ListenAddress"
             }
@@ -196,22 +210,19 @@ impl Miner {
         }
     }
 
-    /// The miner's number, and the position of its sector size among the five.
-    pub(super) async fn actor(&self) -> Result<(u64, u64), MinerError> {
-        const SIZES: [u64; 5] = [2 << 10, 8 << 20, 512 << 20, 32 << 30, 64 << 30];
+    /// The miner's number, and the circuit of this kind for its sector size.
+    pub(super) async fn actor(&self, kind: Kind) -> Result<(u64, CircuitId), MinerError> {
         let address: String = self.call("ActorAddress", json!([])).await?;
         let size: u64 = self.call("ActorSectorSize", json!([address])).await?;
         let number = address.get(1..).and_then(|digits| digits.parse().ok());
-        let position = (0..).zip(SIZES).find(|&(_, known)| known == size);
+        let circuit = CircuitId::all().find(|id| id.kind() == kind && id.sector_size() == size);
         let unknown = || MinerError::Failed {
             method: "ActorSectorSize",
             message: one_line(format_args!(
                 "{address} with sectors of {size} bytes is no known miner"
             )),
         };
-        number
-            .zip(position.map(|(position, _)| position))
-            .ok_or_else(unknown)
+        number.zip(circuit).ok_or_else(unknown)
     }
 
     /// Posts JSON to a server of the miner's storage, for as long as the caller waits.
@@ -303,5 +314,26 @@ pub(super) fn unreachable(url: &Url, error: &(dyn Error + 'static)) -> MinerErro
     MinerError::Unreachable {
         url: url.to_string(),
         cause: first_cause(error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_that_means_this_machine_is_to_be_replaced_by_the_miners_own() {
+        let advises_own_address = |host: &str| {
+            let error = MinerError::Unreachable {
+                url: format!("http://{host}:2345/rpc/v0"),
+                cause: "refused".into(),
+            };
+            error.fix().contains("put that machine's own address")
+        };
+        let hosts = ["127.0.0.1", "0.0.0.0", "[::]", "localhost", "10.0.0.2"];
+        assert_eq!(
+            hosts.map(advises_own_address),
+            [true, true, true, true, false]
+        );
     }
 }

@@ -29,21 +29,39 @@ const DEVICES_TIMEOUT: Duration = Duration::from_secs(3);
 /// The miner's session and the worker's. A registration lasts until either changes.
 type Sessions = (String, Uuid);
 
-/// Returns only if the miner refuses the first registration for a reason that will last. Later, a
-/// miner that refuses is waited for, since the worker may hold its calls.
-pub async fn maintain(worker: &Worker, concurrent: Option<NonZeroU16>) -> MinerError {
-    let mut registered = None;
-    let mut backoff = Backoff::brief();
-    loop {
-        learn_devices(worker, concurrent).await;
-        match renew(worker, registered.as_ref()).await {
-            Ok(sessions) => {
-                registered = Some(sessions);
-                backoff = Backoff::brief();
+/// Decides what follows each attempt to renew a registration.
+struct Renewals(Backoff);
+
+impl Renewals {
+    /// Waits until the next attempt is due. It fails if the miner refuses for a reason that will last,
+    /// unless the miner `has_answered` before: that one is waited for, since the worker may hold its calls.
+    async fn pause(
+        &mut self,
+        outcome: Result<(), MinerError>,
+        has_answered: bool,
+    ) -> Result<(), MinerError> {
+        match outcome {
+            Ok(()) => {
+                self.0 = Backoff::brief();
                 tokio::time::sleep(HEARTBEAT).await;
             }
-            Err(error) if registered.is_none() && error.is_lasting() => return error,
-            Err(error) => backoff.pause(error).await,
+            Err(error) if !has_answered && error.is_lasting() => return Err(error),
+            Err(error) => self.0.pause(format!("{error}; {}", error.fix())).await,
+        }
+        Ok(())
+    }
+}
+
+/// Returns only if the miner refuses the first registration for a reason that will last.
+pub async fn maintain(worker: &Worker, concurrent: Option<NonZeroU16>) -> MinerError {
+    let mut registered = None;
+    let mut renewals = Renewals(Backoff::brief());
+    loop {
+        learn_devices(worker, concurrent).await;
+        let outcome = renew(worker, registered.as_ref()).await;
+        let outcome = outcome.map(|sessions| registered = Some(sessions));
+        if let Err(error) = renewals.pause(outcome, registered.is_some()).await {
+            return error;
         }
     }
 }
@@ -85,15 +103,11 @@ async fn renew(worker: &Worker, registered: Option<&Sessions>) -> Result<Session
 /// The same for a PoSt. It goes on while the worker drains, since it also watches the daemon.
 pub async fn maintain_post(worker: &Worker, session: &PostSession) -> MinerError {
     let mut known = PostRegistration::default();
-    let mut backoff = Backoff::brief();
+    let mut renewals = Renewals(Backoff::brief());
     loop {
-        match renew_post(worker, session, &mut known).await {
-            Ok(()) => {
-                backoff = Backoff::brief();
-                tokio::time::sleep(HEARTBEAT).await;
-            }
-            Err(error) if known.circuit.is_none() && error.is_lasting() => return error,
-            Err(error) => backoff.pause(error).await,
+        let outcome = renew_post(worker, session, &mut known).await;
+        if let Err(error) = renewals.pause(outcome, known.circuit.is_some()).await {
+            return error;
         }
     }
 }
@@ -111,14 +125,13 @@ async fn renew_post(
     session: &PostSession,
     known: &mut PostRegistration,
 ) -> Result<(), MinerError> {
-    if known.circuit.is_none() {
-        worker.miner.check().await?;
-        let (_, size) = worker.miner.actor().await?;
-        let mut circuits = CircuitId::all().filter(|circuit| circuit.kind() == session.kind);
-        known.circuit = circuits.nth(size as usize);
-    }
-    let Some(circuit) = known.circuit else {
-        return Ok(());
+    let circuit = match known.circuit {
+        Some(circuit) => circuit,
+        None => {
+            worker.miner.check().await?;
+            let (_, circuit) = worker.miner.actor(session.kind).await?;
+            *known.circuit.insert(circuit)
+        }
     };
     // The miner refuses a worker whose `Session` fails.
     let can_prove = session.check_daemon(circuit).await;

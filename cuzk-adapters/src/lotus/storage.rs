@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+use cuzk_core::filecoin::{CircuitId, Kind};
 use cuzk_filecoin::untrusted::List;
 use cuzk_filecoin::ProvedSector;
 use serde::Deserialize;
@@ -77,7 +78,9 @@ impl Storage for MinerStorage<'_> {
 /// It does not know the sector's CommR, and so shows only that the storage can be reached and read.
 pub async fn read_any_sector(miner: &Miner) -> Result<String, String> {
     let explain = |error: MinerError| error.to_string();
-    let (miner_id, size) = miner.actor().await.map_err(explain)?;
+    let (miner_id, circuit) = miner.actor(Kind::WindowPoSt).await.map_err(explain)?;
+    let is_smaller = |other: &CircuitId| other.kind() == circuit.kind() && *other < circuit;
+    let size = CircuitId::all().filter(is_smaller).count() as u64;
     let proving = miner.call::<Option<Vec<u64>>>("SectorsListInStates", json!([["Proving"]]));
     let Some(number) = proving.await.map_err(explain)?.into_iter().flatten().next() else {
         return Ok("the miner has no sector to prove yet".into());

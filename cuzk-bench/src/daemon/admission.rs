@@ -60,7 +60,7 @@ impl Upload {
         ] {
             let _ = body.send(Ok(part));
         }
-        let mut channel = client.0.clone();
+        let mut channel = client.channel.clone();
         let admitted = async move {
             let call = http::Request::post("/cuzk.v1.ProvingEngine/SubmitProof")
                 .header("content-type", "application/grpc")

@@ -16,6 +16,7 @@ use tokio::net::TcpListener;
 
 use super::report::{block_on_runtime, Report};
 use crate::config::flags::Options;
+use crate::config::{expanded_path, log_filter};
 use crate::failure::Failure;
 use crate::service::descriptors;
 use crate::service::log::{flush, non_blocking, start_log};
@@ -23,6 +24,8 @@ use crate::service::signals::StopSignals;
 
 /// While one of them encodes a large request, the others go on with a PoSt.
 const NETWORK_THREADS: usize = 4;
+/// The `EnvironmentFile` of `cuzk-lotus-worker.service`.
+const ENVIRONMENT_FILE: &str = "/etc/cuzk/miner.env";
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -90,7 +93,7 @@ pub struct WorkerFlags {
     #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
     listen: String,
     /// The directory in which calls are kept until the miner has their results
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = expanded_path)]
     state: PathBuf,
     #[command(flatten)]
     daemon: Daemon,
@@ -117,11 +120,10 @@ impl Command {
         let inherited = ListenFd::from_env();
         // A processor's standard output is its protocol.
         let (log, log_guard) = non_blocking(io::stderr());
-        start_log(
-            &std::env::var("RUST_LOG").unwrap_or_default(),
-            options.json,
-            log,
-        );
+        let variable = std::env::var("RUST_LOG").ok();
+        let (filter, warning) = log_filter::with_variable(log_filter::DEFAULT, variable);
+        start_log(&filter, options.json, log);
+        warning.inspect(|warning| tracing::warn!("{warning}"));
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         let outcome = block_on_runtime(runtime.worker_threads(NETWORK_THREADS), async {
             match self {
@@ -154,10 +156,20 @@ async fn open_listener(address: &str, mut inherited: ListenFd) -> io::Result<Tcp
     TcpListener::from_std(listener)
 }
 
+fn why_miner_is_unset() -> String {
+    let file = std::fs::read(ENVIRONMENT_FILE).unwrap_or_default();
+    match ApiInfo::why_systemd_skips(&file) {
+        Some(cause) => {
+            format!("systemd reads no MINER_API_INFO from {ENVIRONMENT_FILE}, because {cause}")
+        }
+        None => "MINER_API_INFO is not set".into(),
+    }
+}
+
 async fn run_worker(flags: &WorkerFlags, inherited: ListenFd) -> Result<(), Failure> {
     let miner = match ApiInfo::from_environment() {
         Some(info) => info.map_err(|error| error.to_string()),
-        None => Err("MINER_API_INFO is not set".into()),
+        None => Err(why_miner_is_unset()),
     };
     let miner = miner.map_err(|fault| Failure::BadInput(format!("{fault}; {}", ApiInfo::FIX)))?;
     let mut signals = StopSignals::new()

@@ -8,7 +8,8 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use cuzk_client::address::Address;
 use cuzk_core::filecoin::CircuitId;
 
-use super::{adapters, params, remote};
+use super::{adapters, bench, params, remote};
+use crate::config::circuits::{circuit, Circuits};
 use crate::config::flags::{DaemonFlags, Options, DEFAULT_FILE};
 use crate::files;
 
@@ -19,7 +20,7 @@ proof too.";
 
 /// A Groth16 prover for Filecoin, on the GPU or the CPU.
 #[derive(Parser)]
-#[command(name = "cuzk", version, after_help = AFTER_HELP)]
+#[command(name = "cuzk", version = crate::version::DESCRIPTION.as_str(), after_help = AFTER_HELP)]
 pub struct Arguments {
     #[command(flatten, next_help_heading = "Without a command, as for `cuzk serve`")]
     daemon: DaemonFlags,
@@ -68,6 +69,7 @@ pub enum Command {
     /// Write a valid request for sectors that were never sealed
     Request {
         /// For example porep-32g
+        #[arg(value_parser = circuit)]
         circuit: CircuitId,
         /// The same seed gives the same request
         #[arg(long, default_value_t = 0)]
@@ -94,7 +96,7 @@ pub enum Command {
     Verify {
         #[command(flatten)]
         request: RequestFile,
-        /// The proof, as raw bytes, hexadecimal or base64, or - for standard input
+        /// The proof, as raw bytes, hexadecimal, base64 or lotus-bench's output, or - for standard input
         proof: PathBuf,
     },
     /// Run the daemon that Curio sends its proofs to
@@ -105,12 +107,20 @@ pub enum Command {
     Doctor {
         #[command(flatten)]
         flags: DaemonFlags,
-        /// The circuits that must work [default: those preloaded or present, or else all for 32 GiB]
-        #[arg(value_name = "CIRCUIT")]
-        circuits: Vec<CircuitId>,
+        /// The circuits, or sector size, that must work [default: those preloaded or present, or else
+        /// all for 32 GiB]
+        #[arg(value_name = "CIRCUIT", value_parser = Circuits::parse)]
+        circuits: Vec<Circuits>,
     },
+    /// Measure the seconds a proof and the sectors a day of this machine
+    Bench(bench::Flags),
     #[command(flatten)]
     Adapter(adapters::Command),
+    /// Print the script with which a shell completes cuzk's commands
+    Completions { shell: clap_complete::Shell },
+    /// Write a man page for each command, for the package
+    #[command(hide = true)]
+    ManPages { directory: PathBuf },
 }
 
 impl Command {
@@ -126,18 +136,8 @@ pub struct RequestFile {
     #[arg(value_name = "REQUEST")]
     pub path: PathBuf,
     /// The miner, as 1000 or f01000; a c1.json needs it
-    #[arg(long, value_parser = miner)]
+    #[arg(long, value_parser = remote::miner)]
     pub miner: Option<u64>,
-}
-
-fn miner(text: &str) -> Result<u64, &'static str> {
-    let number = ["f0", "t0"]
-        .iter()
-        .find_map(|prefix| text.strip_prefix(prefix));
-    number
-        .unwrap_or(text)
-        .parse()
-        .map_err(|_| "write a number, or an address like f01000")
 }
 
 #[cfg(test)]

@@ -2,9 +2,13 @@
 
 mod adapters;
 mod arguments;
+mod bench;
 mod doctor;
+mod documentation;
 mod params;
+mod presence;
 pub mod program;
+mod proof_file;
 mod proofs;
 mod remote;
 mod report;

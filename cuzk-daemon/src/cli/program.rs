@@ -9,9 +9,10 @@ use serde_json::json;
 
 use super::arguments::{Arguments, Command};
 use super::report::{block_on, failure_to_print, Report};
-use super::{doctor, proofs};
+use super::{bench, doctor, documentation, proofs};
+use crate::config::circuits::Circuits;
 use crate::config::flags::Options;
-use crate::config::{Settings, Source};
+use crate::config::{with_daemons_keys, Settings, Source};
 use crate::failure::Failure;
 use crate::{serve, service};
 
@@ -32,13 +33,15 @@ fn run(
             request,
             output,
             remote: None,
-        } => block_on(proofs::prove(options, request, output)),
+        } => block_on(proofs::prove(&with_daemons_keys(options)?, request, output)),
         Command::Prove {
             request,
             output,
             remote: Some(address),
         } => block_on(proofs::prove_remotely(address, request, output)),
-        Command::Verify { request, proof } => proofs::verify(options, request, proof),
+        Command::Verify { request, proof } => {
+            proofs::verify(&with_daemons_keys(options)?, request, proof)
+        }
         Command::Serve(flags) => {
             let source = Source {
                 options: options.clone(),
@@ -48,9 +51,13 @@ fn run(
             Ok(Report::new(String::new(), json!({ "stopped": true })))
         }
         Command::Remote(command) => block_on(command.run(options)),
-        Command::Doctor { flags, circuits } => {
-            Ok(doctor::diagnose(&Settings::load(options, flags)?, circuits))
-        }
+        Command::Doctor { flags, circuits } => Ok(doctor::diagnose(
+            &Settings::load(options, flags)?,
+            &Circuits::join(circuits),
+        )),
+        Command::Bench(flags) => block_on(bench::run(options, flags)),
+        Command::Completions { shell } => Ok(documentation::completions(*shell)),
+        Command::ManPages { directory } => documentation::man_pages(directory),
         Command::Adapter(command) => command.run(options),
     }
 }

@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::time::Instant;
 
-use base64::prelude::{Engine, BASE64_STANDARD};
 use cuzk_client::address::Address;
 use cuzk_client::client::{Client, ClientError};
 use cuzk_core::filecoin::{CircuitId, Request, RequestError};
@@ -12,13 +11,10 @@ use serde_json::json;
 
 use super::arguments::RequestFile;
 use super::report::Report;
-use super::{params, stock_verifier};
+use super::{params, proof_file, stock_verifier};
 use crate::config::flags::Options;
 use crate::failure::Failure;
 use crate::files::{self, Output};
-
-/// The largest proof, an aggregate, has 23,092 bytes.
-const MAX_PROOF_BYTES: usize = 1 << 20;
 
 pub fn request(circuit: CircuitId, seed: u64, output: &Path) -> Result<Report, Failure> {
     let output = Output::prepare(output, None)?;
@@ -101,20 +97,6 @@ pub async fn prove_remotely(
     ))
 }
 
-/// A proof's bytes, if the file has them as text: in hexadecimal, as lotus-bench prints them after
-/// `proof:`, or in base64, as JSON has them. Raw proofs are never text.
-fn raw_proof(file: Vec<u8>) -> Vec<u8> {
-    let decode = |text: &str| {
-        let text = text.trim_start_matches('\u{feff}').trim();
-        let text = text.strip_prefix("proof:").unwrap_or(text);
-        let text: String = text.split_whitespace().collect();
-        let text = text.trim_matches('"');
-        let as_hex = hex::decode(text.strip_prefix("0x").unwrap_or(text));
-        as_hex.ok().or_else(|| BASE64_STANDARD.decode(text).ok())
-    };
-    str::from_utf8(&file).ok().and_then(decode).unwrap_or(file)
-}
-
 pub fn verify(options: &Options, file: &RequestFile, proof_path: &Path) -> Result<Report, Failure> {
     if files::is_standard(&file.path) && files::is_standard(proof_path) {
         return Err(Failure::BadInput(
@@ -122,10 +104,10 @@ pub fn verify(options: &Options, file: &RequestFile, proof_path: &Path) -> Resul
         ));
     }
     let (request, circuit) = read_request(file)?;
-    let proof = raw_proof(files::read(proof_path, MAX_PROOF_BYTES)?);
     let claim = request
         .check()
         .map_err(|e| files::bad_file(&file.path, e))?;
+    let proof = proof_file::read(proof_path, claim.aggregation_transcript().is_some())?;
     let config = options.config();
     let failure = |error| options.failure(error);
     config.check_verifying_key(circuit).map_err(failure)?;

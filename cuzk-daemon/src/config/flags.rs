@@ -7,7 +7,8 @@ use cuzk_client::address::Address;
 use cuzk_core::filecoin::ParamsDir;
 use cuzk_core::{Config, DeviceChoice, Engine, Error};
 
-use super::values::log_filter;
+use super::log_filter;
+use super::values::{expanded_path, listening_address};
 use crate::engine::key_directory::default_derived_directory;
 use crate::engine::limits::MemoryLimits;
 use crate::engine::progress;
@@ -21,24 +22,24 @@ pub struct DaemonFlags {
     /// The configuration [default: /data/zk/cuzk.toml, if that exists]
     #[arg(long, short, value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// unix:///path or host:port [default: unix:///run/curio/cuzk.sock]
-    #[arg(long, short, value_name = "ADDRESS")]
-    pub listen: Option<Address>,
+    /// unix:///path or host:port; may be repeated [default: unix:///run/curio/cuzk.sock]
+    #[arg(long, short, value_name = "ADDRESS", value_parser = listening_address)]
+    pub listen: Vec<Address>,
     /// error, warn, info, debug or trace; RUST_LOG beats it
-    #[arg(long, value_name = "LEVEL", value_parser = log_filter)]
+    #[arg(long, value_name = "LEVEL", value_parser = log_filter::parse)]
     pub log_level: Option<String>,
 }
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Common options")]
 pub struct Options {
-    /// The key directory [default: $FIL_PROOFS_PARAMETER_CACHE, or
+    /// The key directory [default: srs.param_cache, /data/zk/params, $FIL_PROOFS_PARAMETER_CACHE, or
     /// /var/tmp/filecoin-proof-parameters]
-    #[arg(long, global = true, value_name = "DIR")]
+    #[arg(long, global = true, value_name = "DIR", value_parser = expanded_path)]
     pub params: Option<PathBuf>,
     /// The directory of derived keys, which give the same proofs faster [default: cuzk-derived in
     /// the key directory]
-    #[arg(long, global = true, value_name = "DIR")]
+    #[arg(long, global = true, value_name = "DIR", value_parser = expanded_path)]
     pub derived: Option<PathBuf>,
     /// Admit keys whose digests are not in Filecoin's manifest
     #[arg(long, global = true)]

@@ -3,7 +3,7 @@
 use toml_edit::Value;
 
 use super::values::*;
-use super::Settings;
+use super::{log_filter, Settings};
 
 pub struct SettingKey {
     pub name: &'static str,
@@ -30,7 +30,7 @@ macro_rules! keys {
 }
 
 pub const KEYS: &[SettingKey] = &keys! {
-    "daemon.listen" => listen = address;
+    "daemon.listen" => listen = addresses;
     "daemon.status_listen" => status_listen = address_or_off;
     "daemon.status_hosts" => status_hosts = |v| list(v, host_name);
     "daemon.allow_from" => allow_from = |v| list_or_auto(v, network);
@@ -55,14 +55,14 @@ pub const KEYS: &[SettingKey] = &keys! {
     "memory.eviction_min_idle" => key_idle = duration;
     "memory.reuse_buffers" => contention.reuse_buffers = switch;
     "memory.reaper" => contention.reaper = switch;
-    "gpus.devices" => devices = |v| list(v, gpu);
+    "gpus.devices" => devices = |v| list(v, device);
     "gpus.gpu_workers_per_device" => workers = |v| count(v, 1..=64);
     "gpus.g2_on_cpu" => contention.g2_on_cpu = switch;
     "gpus.gpu_threads" => contention.g2_threads = |v| count(v, 0..=MOST_THREADS);
     "gpus.pin_gpu_threads" => contention.pin_g2_threads = switch;
     "gpus.yield_to_gpu_threads" => contention.yield_to_g2 = switch;
     "synthesis.threads" => threads = |v| count(v, 0..=MOST_THREADS);
-    "logging.level" => log_filter = log_level;
+    "logging.level" => log_filter = |v| log_filter::parse(text(v, "a level")?);
     "logging.format" => json_logs = |v| Ok(choice(v, &["text", "json", "pretty", "compact"])? == "json");
     "tls.listen" => tls.listen = address_or_off;
     "tls.certificate" => tls.certificate = path;

@@ -11,13 +11,17 @@ use etcetera::BaseStrategy;
 use ipnet::IpNet;
 
 use super::flags::{params_directory, DaemonFlags, Options};
-use super::values;
+use super::{log_filter, values};
 use crate::engine::key_directory::default_derived_directory;
 use crate::engine::limits::MemoryLimits;
 use crate::failure::Failure;
 
 /// The key directory of Curio's cuzk. It is the default if it exists.
 const DEFAULT_PARAMS: &str = "/data/zk/params";
+/// Otherwise the engine follows this variable of the stock crates.
+const PARAMS_VARIABLE: &str = "FIL_PROOFS_PARAMETER_CACHE";
+/// The `StateDirectory` of `cuzk.service`.
+const STATE_OF_UNIT: &str = "/var/lib/cuzk";
 
 /// The most calls that may await one job. Each holds a stream.
 pub const MAX_WAITERS: usize = 16;
@@ -38,7 +42,8 @@ const IGNORED_VARIABLES: [&str; 3] = [
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    pub listen: Address,
+    /// At least one. The commands call the first.
+    pub listen: Vec<Address>,
     pub status_listen: Option<Address>,
     /// The public names under which a browser may reach the status port.
     pub status_hosts: Vec<String>,
@@ -98,7 +103,7 @@ impl Limits {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            listen: Address::Unix("/run/curio/cuzk.sock".into()),
+            listen: vec![Address::Unix("/run/curio/cuzk.sock".into())],
             status_listen: None,
             status_hosts: Vec::new(),
             allow_from: None,
@@ -117,7 +122,7 @@ impl Default for Settings {
             devices: Vec::new(),
             workers: 2,
             threads: 0,
-            log_filter: "info".into(),
+            log_filter: log_filter::DEFAULT.into(),
             json_logs: false,
             warnings: Vec::new(),
             file: None,
@@ -133,8 +138,8 @@ impl Default for Settings {
 
 impl Settings {
     pub(super) fn apply_flags(&mut self, options: &Options, flags: &DaemonFlags) {
-        if let Some(address) = &flags.listen {
-            self.listen = address.clone();
+        if !flags.listen.is_empty() {
+            self.listen.clone_from(&flags.listen);
         }
         if let Some(filter) = &flags.log_level {
             self.log_filter = filter.clone();
@@ -165,9 +170,12 @@ impl Settings {
         let bad = |name: &str, text: &str, problem: &str| {
             Failure::BadInput(format!("{name}={text:?}: {problem}"))
         };
-        if let Some(filter) = variable("RUST_LOG") {
-            // It is not validated, because other programs read it too and it may name their modules.
-            self.log_filter = filter;
+        let (filter, warning) = log_filter::with_variable(&self.log_filter, variable("RUST_LOG"));
+        self.log_filter = filter;
+        self.warnings.extend(warning);
+        if let Some(text) = variable(PARAMS_VARIABLE).filter(|_| self.params.is_none()) {
+            let named = |problem| Failure::BadInput(format!("{PARAMS_VARIABLE}: {problem}"));
+            values::expanded_path(&text).map_err(named)?;
         }
         if let Some(text) = variable("CUZK_GPU_THREADS") {
             let count = text
@@ -197,8 +205,13 @@ impl Settings {
         networks.iter().any(|network| network.contains(&ip))
     }
 
-    /// The history's file is named for the address, so that one user can run several daemons.
-    pub fn history_file(&self) -> Option<PathBuf> {
+    /// Where the commands find the daemon.
+    pub fn address(&self) -> &Address {
+        &self.listen[0]
+    }
+
+    /// Where a daemon that runs as this process does keeps its history.
+    pub fn state_directory(&self) -> Option<PathBuf> {
         let of_systemd = || std::env::split_paths(&std::env::var_os("STATE_DIRECTORY")?).next();
         let of_user = || {
             Some(
@@ -209,9 +222,13 @@ impl Settings {
             )
         };
         let directory = self.state_directory.clone();
-        let address = crc32fast::hash(self.listen.to_string().as_bytes());
-        let directory = directory.or_else(of_systemd).or_else(of_user)?;
-        Some(directory.join(format!("history-{address:08x}")))
+        directory.or_else(of_systemd).or_else(of_user)
+    }
+
+    /// Where a command looks for histories. It cannot know whether systemd starts the daemon.
+    pub fn possible_state_directories(&self) -> Vec<PathBuf> {
+        let of_unit = self.state_directory.is_none().then(|| STATE_OF_UNIT.into());
+        self.state_directory().into_iter().chain(of_unit).collect()
     }
 
     pub fn params_dir(&self) -> ParamsDir {

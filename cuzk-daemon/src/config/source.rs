@@ -48,6 +48,20 @@ impl Source {
     }
 }
 
+/// The options of a command that has no `--config`. Unless they name keys, they get the daemon's.
+pub fn with_daemons_keys(options: &Options) -> Result<Options, Failure> {
+    if options.params.is_some() {
+        return Ok(options.clone());
+    }
+    let settings = Settings::of_file(options, None)?;
+    Ok(Options {
+        params: settings.params,
+        derived: settings.derived,
+        insecure_params: settings.insecure_params,
+        ..options.clone()
+    })
+}
+
 pub struct Changes {
     /// The old settings, with the changes that can be applied.
     pub settings: Settings,
@@ -66,6 +80,15 @@ impl Settings {
         settings
             .apply_environment(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))?;
         Ok(settings)
+    }
+
+    /// Reads the daemon's settings for a command that has `--config`, and none of its other flags.
+    pub fn of_file(options: &Options, file: Option<&Path>) -> Result<Self, Failure> {
+        let flags = DaemonFlags {
+            config: file.map(Into::into),
+            ..DaemonFlags::default()
+        };
+        Self::load(options, &flags)
     }
 
     pub fn changes_to(&self, new: &Self) -> Changes {

@@ -142,6 +142,24 @@ fn mistakes_get_their_line_and_the_nearest_valid_name() {
         ),
         ("gpus.gpu_workers_per_device = 0", "from 1 to 64"),
         ("[daemon.listen]", "not a table"),
+        ("daemon.listen = []", "at least one address"),
+        (
+            "srs.preload = ['window-32g']",
+            "the nearest is \"wpost-32g\"",
+        ),
+        ("srs.param_cache = '~/params'", "write the whole path"),
+        (
+            "srs.derived_cache = '$HOME/derived'",
+            "write the whole path",
+        ),
+        (
+            "daemon.state_directory = '/var/${USER}'",
+            "write the whole path",
+        ),
+        (
+            "daemon.listen = 'unix://~/cuzk.sock'",
+            "write the whole path",
+        ),
         ("\n[tls]\nkey = 'k'", "line 2: [tls] needs"),
         ("\n\n[daemon", "line 3: this is not TOML"),
         ("# a\r[daemon]", "not TOML: a character is out of place"),
@@ -189,7 +207,7 @@ fn the_environment_beats_the_file() {
 fn the_lines_that_the_manual_gives_to_paste_load() {
     for page in [
         include_str!("../../../docs/gpus.md"),
-        include_str!("../../../docs/provider.md"),
+        include_str!("../../../docs/operating.md"),
     ] {
         let blocks: Vec<_> = page.split("```toml\n").skip(1).collect();
         assert!(!blocks.is_empty());

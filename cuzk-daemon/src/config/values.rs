@@ -12,7 +12,8 @@ use cuzk_core::filecoin::CircuitId;
 use cuzk_core::DeviceChoice;
 use ipnet::IpNet;
 use toml_edit::Value;
-use tracing::level_filters::LevelFilter;
+
+use super::circuits;
 
 pub const MOST_THREADS: usize = 4096;
 const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
@@ -29,7 +30,7 @@ pub fn nearest<S: AsRef<str>>(text: &str, candidates: impl Iterator<Item = S>) -
         .unwrap_or_default()
 }
 
-fn text<'a>(value: &'a Value, expected: &str) -> Parsed<&'a str> {
+pub fn text<'a>(value: &'a Value, expected: &str) -> Parsed<&'a str> {
     value
         .as_str()
         .map(str::trim)
@@ -66,13 +67,15 @@ pub fn count(value: &Value, range: RangeInclusive<usize>) -> Parsed<usize> {
     })
 }
 
-/// A GPU, by its CUDA ordinal or its PCI address.
-pub fn gpu(value: &Value) -> Parsed<DeviceChoice> {
+/// A GPU, by its CUDA ordinal or its PCI address, or the CPU.
+pub fn device(value: &Value) -> Parsed<DeviceChoice> {
     match text_or_number(value).parse() {
-        Ok(choice @ DeviceChoice::Pci(_)) => Ok(choice),
+        Ok(choice @ (DeviceChoice::Pci(_) | DeviceChoice::Cpu)) => Ok(choice),
         _ => count(value, 0..=1023)
             .map(|ordinal| DeviceChoice::Cuda(ordinal as u32))
-            .map_err(|problem| format!(r#"{problem}, or a PCI address like "0000:3B:00.0""#)),
+            .map_err(|problem| {
+                format!(r#"{problem}, a PCI address like "0000:3B:00.0", or "cpu""#)
+            }),
     }
 }
 
@@ -120,14 +123,42 @@ pub fn duration(value: &Value) -> Parsed<Duration> {
     duration.ok_or_else(|| r#"expected a duration, like "90s", "5m" or "1h 30m""#.into())
 }
 
-pub fn path(value: &Value) -> Parsed<Option<PathBuf>> {
-    Ok(Some(text(value, "a path")?)
-        .filter(|path| !path.is_empty())
-        .map(PathBuf::from))
+/// Refuses a path that only a shell would expand. The daemon's user, home and variables need not be those
+/// of whoever runs a command, so expanding it here could give the two different directories.
+pub fn expanded_path(text: &str) -> Parsed<PathBuf> {
+    match text.starts_with('~') || text.split('/').any(|part| part.starts_with('$')) {
+        true => Err(format!(
+            "{text:?} has a ~ or a variable, which only a shell expands; write the whole path"
+        )),
+        false => Ok(text.into()),
+    }
 }
 
-pub fn address(value: &Value) -> Parsed<Address> {
-    Address::from_str(text(value, "an address")?).map_err(|error| error.to_string())
+pub fn path(value: &Value) -> Parsed<Option<PathBuf>> {
+    let given = Some(text(value, "a path")?).filter(|path| !path.is_empty());
+    given.map(expanded_path).transpose()
+}
+
+/// An address to listen on.
+pub fn listening_address(text: &str) -> Parsed<Address> {
+    let address = Address::from_str(text).map_err(|error| error.to_string())?;
+    if let Address::Unix(path) = &address {
+        expanded_path(&path.to_string_lossy())?;
+    }
+    Ok(address)
+}
+
+fn address(value: &Value) -> Parsed<Address> {
+    listening_address(text(value, "an address")?)
+}
+
+/// One address, or a list of at least one.
+pub fn addresses(value: &Value) -> Parsed<Vec<Address>> {
+    match value.as_array() {
+        None => Ok(vec![address(value)?]),
+        Some(all) if all.is_empty() => Err("expected at least one address".into()),
+        Some(_) => list(value, address),
+    }
 }
 
 pub fn address_or_off(value: &Value) -> Parsed<Option<Address>> {
@@ -158,14 +189,7 @@ pub fn host_name(value: &Value) -> Parsed<String> {
 }
 
 pub fn circuit(value: &Value) -> Parsed<CircuitId> {
-    let text = text(value, "a circuit")?;
-    let names = CircuitId::all().map(|circuit| circuit.to_string());
-    text.parse().map_err(|_| {
-        format!(
-            "{text:?} is not a circuit; the nearest is {:?}",
-            nearest(text, names)
-        )
-    })
+    circuits::circuit(text(value, "a circuit")?)
 }
 
 pub fn choice(value: &Value, names: &[&str]) -> Parsed<String> {
@@ -177,25 +201,6 @@ pub fn choice(value: &Value, names: &[&str]) -> Parsed<String> {
             nearest(&text, names.iter())
         )),
     }
-}
-
-/// A level, or `module=level` pairs. A bare word that is no level would silence the log.
-pub fn log_filter(text: &str) -> Parsed<String> {
-    const LEVELS: [&str; 6] = ["off", "error", "warn", "info", "debug", "trace"];
-    let mut levels = text
-        .split(',')
-        .map(|part| part.rsplit('=').next().unwrap_or(part).trim());
-    match levels.find(|level| level.parse::<LevelFilter>().is_err() || level.is_empty()) {
-        Some(level) => Err(format!(
-            "{level:?} is not a level; the nearest is {:?}",
-            nearest(level, LEVELS.iter())
-        )),
-        None => Ok(text.into()),
-    }
-}
-
-pub fn log_level(value: &Value) -> Parsed<String> {
-    log_filter(text(value, "a level")?)
 }
 
 pub fn list<T>(value: &Value, element: impl Fn(&Value) -> Parsed<T>) -> Parsed<Vec<T>> {

@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 
 use cuzk_core::{Error, KeyProblem};
 
+use super::downloads::sign_of_download;
+
 /// What `params check` and `params fetch` call the reference string for aggregation.
 pub const AGGREGATION_SRS: &str = "aggregation-srs";
 
@@ -20,6 +22,8 @@ pub enum Condition {
     DanglingLink,
     /// Nothing is known of its content.
     Unreadable,
+    /// Another program has not finished it.
+    Downloading,
     NotWhole,
     Unofficial,
 }
@@ -61,7 +65,23 @@ impl Diagnosis {
         let Error::Key { path, .. } = error else {
             return None;
         };
-        Self::of_path(path).or_else(|| Self::compressed(path))
+        let is_stock = path
+            .extension()
+            .is_some_and(|extension| extension != "derived");
+        let download = || Self::of_download(path).filter(|_| is_stock && path.exists());
+        Self::of_path(path)
+            .or_else(download)
+            .or_else(|| Self::compressed(path))
+    }
+
+    /// For a stock file that is not whole, if another program is at work on it.
+    pub fn of_download(path: &Path) -> Option<Self> {
+        let fix = "wait for the download, or if it has stopped, repeat the command that began it";
+        Some(Self {
+            condition: Condition::Downloading,
+            cause: format!("a download runs for {path:?}: {}", sign_of_download(path)?),
+            fix: Some(fix.into()),
+        })
     }
 
     /// For a derived key whose stock key is usable.

@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use cuzk_core::filecoin::{CircuitId, Kind, ParamsDir};
 
 /// The smaller of the two sector sizes of Filecoin's main network.
-pub const USUAL_SECTOR_SIZE: u64 = 32 << 30;
+const USUAL_SECTOR_SIZE: u64 = 32 << 30;
 
 pub fn is_post(circuit: CircuitId) -> bool {
     matches!(circuit.kind(), Kind::WindowPoSt | Kind::WinningPoSt)
@@ -31,7 +31,7 @@ pub fn circuits_with_keys(keys: &ParamsDir) -> Vec<CircuitId> {
 
 /// The PoSts of these circuits' sector sizes, WinningPoSt first. Small keys that lie beside larger
 /// ones are taken to be left over from tests.
-pub fn posts_for(circuits: &[CircuitId]) -> Vec<CircuitId> {
+fn posts_for(circuits: &[CircuitId]) -> Vec<CircuitId> {
     let sizes: Vec<_> = circuits.iter().map(|id| id.sector_size()).collect();
     let least = (sizes.iter().max()).map_or(0, |&largest| largest.min(USUAL_SECTOR_SIZE));
     let is_needed = |&circuit: &CircuitId| {
@@ -41,6 +41,26 @@ pub fn posts_for(circuits: &[CircuitId]) -> Vec<CircuitId> {
     let mut posts: Vec<_> = CircuitId::all().filter(is_needed).collect();
     posts.reverse();
     posts
+}
+
+/// The circuits that a machine is meant to prove: those that are `configured` or `present`. Unless
+/// `srs.preload` lists them, a machine with one PoSt's key is meant to prove the other too. One that
+/// has nothing at all is yet to be set up.
+pub fn meant_circuits(
+    configured: &[CircuitId],
+    present: &[CircuitId],
+    lists_preloads: bool,
+) -> Vec<CircuitId> {
+    let mut circuits = [configured, present].concat();
+    if circuits.is_empty() {
+        circuits.extend(CircuitId::all().filter(|id| id.sector_size() == USUAL_SECTOR_SIZE));
+    }
+    if !lists_preloads {
+        circuits.extend(posts_for(&default_preloads(present)));
+    }
+    circuits.sort();
+    circuits.dedup();
+    circuits
 }
 
 /// What a daemon preloads if `srs.preload` is not set: the PoSts among the circuits that have keys.
@@ -110,6 +130,19 @@ mod tests {
             posts("porep-32g wpost-64g"),
             "winning-64g winning-32g wpost-64g wpost-32g"
         );
+    }
+
+    #[test]
+    fn a_machine_is_meant_to_prove_what_it_has_keys_for_and_the_posts_come_in_pairs() {
+        let meant = |present| names(|present| meant_circuits(&[], present, false), present);
+        assert_eq!(meant("porep-32g"), "porep-32g");
+        assert_eq!(meant("wpost-32g"), "wpost-32g winning-32g");
+        assert_eq!(meant("porep-32g wpost-2k"), "porep-32g wpost-2k");
+        assert_eq!(
+            names(|listed| meant_circuits(listed, &[], true), "wpost-32g"),
+            "wpost-32g"
+        );
+        assert_eq!(meant_circuits(&[], &[], false).len(), 4);
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! What the commands, the daemon and the benchmarks all need around an engine.
 
+mod downloads;
+pub(crate) mod gpu_advice;
 pub(crate) mod key_advice;
 pub(crate) mod key_directory;
 pub mod limits;

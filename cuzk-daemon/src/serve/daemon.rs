@@ -21,6 +21,7 @@ use super::keys::listing::Listing;
 use super::net::listener::LostSockets;
 use super::report::monitor::Monitor;
 use crate::config::Settings;
+use crate::engine::gpu_advice::opening_fix;
 use crate::engine::progress;
 use crate::failure::Failure;
 
@@ -38,9 +39,9 @@ pub fn open_engine(settings: &Settings, config: Config) -> Result<Engine, Error>
 pub fn opening_failure(settings: &Settings, error: Error) -> Failure {
     match &error {
         Error::Device(DeviceError::Unavailable { .. }) if settings.devices.is_empty() => {
-            let reason = settings.memory.explain(&error);
+            let fix = opening_fix(settings.memory, &error);
             Failure::BadInput(format!(
-                "there is no usable GPU: {reason}; `--device cpu` proves without one"
+                "there is no usable GPU: {error}; {fix}; `--device cpu` proves without one"
             ))
         }
         _ => Failure::within(settings.memory, error),

@@ -32,7 +32,8 @@ use self::net::listener::{self, Listener, Protocol};
 pub use self::net::tls;
 use self::net::{grpc, http};
 use self::report::health;
-use self::report::history::History;
+pub use self::report::history::read_saved as read_saved_histories;
+use self::report::history::{self, History};
 use self::report::monitor::Monitor;
 use crate::config::Source;
 use crate::failure::Failure;
@@ -75,7 +76,10 @@ pub fn run(source: Source, adjust: &dyn Fn(Config) -> Config) -> Result<(), Fail
         let signals = Signals::new().map_err(cannot_start)?;
         let tls = tls::acceptor(&settings.tls)?;
         let listeners = listener::open_all(&settings, inherited).await?;
-        let history = History::open(settings.history_file().as_deref());
+        let history = settings
+            .state_directory()
+            .map(|directory| history::path(&directory, settings.address()));
+        let history = History::open(history.as_deref());
         let monitor = Arc::new(Monitor::new(timeline, history).map_err(cannot_start)?);
         let config = adjust(settings.engine());
         let daemon = Daemon::new(settings, config, tls, monitor.clone())?;
@@ -98,7 +102,7 @@ async fn serve(
     source: Source,
     log_filter: LogFilter,
 ) -> Result<(), Failure> {
-    let version = env!("CARGO_PKG_VERSION");
+    let version = crate::version::DESCRIPTION.as_str();
     let settings = daemon.settings();
     let keys = settings.params_dir().path().to_string_lossy().into_owned();
     tracing::info!(version, devices = daemon.engine.device(), keys, "starting");

@@ -98,11 +98,11 @@ tests:
         exp_alerts:
           - exp_labels: { severity: "critical", instance: "a", job: "cuzk" }
             exp_annotations: { summary: "a does not answer" }
-  - name: A queue that grows fires, and one that is long but steady does not
+  - name: The backlog of one Curio fires when its jobs wait too long, and not while they move on
     interval: 1m
     input_series:
-      - { series: 'cuzk_queue_depth{instance="a"}', values: 0+1x60 }
-      - { series: 'cuzk_queue_depth{instance="b"}', values: 30x60 }
+      - { series: 'cuzk_oldest_job_seconds{instance="a"}', values: 0+30x60 }
+      - { series: 'cuzk_oldest_job_seconds{instance="b"}', values: 90x60 }
     alert_rule_test:
       - { eval_time: 20m, alertname: CuzkQueueGrowing }
       - eval_time: 40m
@@ -110,6 +110,28 @@ tests:
         exp_alerts:
           - exp_labels: { severity: "warning", instance: "a" }
             exp_annotations: { summary: "Jobs come faster than a proves them" }
+  - name: Sealing that fails fires once for each kind, and so does a derivation
+    interval: 1m
+    input_series:
+      - { series: 'cuzk_proofs_failed{instance="a", proof_kind="snap_update"}', values: 0x20 1x80 }
+      - { series: 'cuzk_proofs_late_total{instance="a", proof_kind="snap_update"}', values: 0x20 1x80 }
+      - { series: 'cuzk_proofs_failed{instance="a", proof_kind="window_post"}', values: 0+1x100 }
+      - { series: 'cuzk_key_derivation{instance="a", circuit="porep-32g", state="deriving"}', values: 1x20 0x80 }
+      - { series: 'cuzk_key_derivation{instance="a", circuit="porep-32g", state="failed"}', values: 0x20 1x80 }
+    alert_rule_test:
+      - { eval_time: 19m, alertname: CuzkSealingFailed }
+      - { eval_time: 19m, alertname: CuzkDerivationFailed }
+      - eval_time: 22m
+        alertname: CuzkSealingFailed
+        exp_alerts:
+          - exp_labels: { severity: "warning", instance: "a", proof_kind: "snap_update" }
+            exp_annotations: { summary: "A snap_update got no proof on a; `cuzk jobs --failed` says why" }
+      - eval_time: 22m
+        alertname: CuzkDerivationFailed
+        exp_alerts:
+          - exp_labels: { severity: "warning", instance: "a", circuit: "porep-32g", state: "failed" }
+            exp_annotations: { summary: "a cannot derive the key of porep-32g; `cuzk status` says why" }
+      - { eval_time: 90m, alertname: CuzkSealingFailed }
   - name: A key that cannot be loaded, or whose disk hangs, fires
     interval: 1m
     input_series:

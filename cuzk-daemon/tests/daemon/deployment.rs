@@ -35,9 +35,16 @@ fn succeeds(command: &mut Command) -> String {
 #[tokio::test]
 async fn every_metric_and_label_of_the_alerts_and_the_dashboard_is_served() {
     let request = sample("wpost-2k", 1);
-    let daemon = Daemon::start(&[]).await;
+    // The derivation fails at once, since no directory can be made under a file.
+    let settings = [
+        "srs.derive = ['wpost-2k']",
+        "srs.derived_cache = 'cuzk.toml/derived'",
+    ];
+    let daemon = Daemon::start(&settings).await;
     assert!(daemon.proves(&request).await);
-    daemon.when(|now| !now.key_files.is_empty()).await;
+    daemon
+        .when(|now| !now.key_files.is_empty() && !now.derivations.is_empty())
+        .await;
     let metrics = daemon.get("/metrics");
     let words = |text: &str| -> BTreeSet<String> {
         let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
@@ -63,6 +70,12 @@ fn kubernetes_sends_a_nodes_calls_to_its_daemon_while_that_drains_or_starts() {
     let mut documents = include_str!("../../../deploy/kubernetes.yaml").split("\n---\n");
     let local = documents.find(|text| text.contains("\n  internalTrafficPolicy: Local\n"));
     assert!((local.unwrap()).contains("\n  publishNotReadyAddresses: true\n"));
+}
+
+#[test]
+fn the_image_has_the_certificates_that_fetching_keys_needs() {
+    let mut lines = include_str!("../../../deploy/Containerfile").lines();
+    assert!(lines.any(|line| line.contains("apt-get install") && line.contains(" ca-certificates")));
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! `cuzk doctor` and `cuzk params check`, with a daemon's configuration.
 
+use std::os::unix::fs::symlink;
+
 use serde_json::Value;
 
 use crate::harness::{assert_fails, cuzk, keys, sample, Daemon};
@@ -61,19 +63,15 @@ fn finding(daemon: &Daemon, arguments: &str, subject: &str) -> Value {
 }
 
 #[test]
-fn a_post_without_its_key_or_preload_and_a_budget_beyond_the_machine_are_problems() {
+fn a_preload_without_its_key_and_a_budget_beyond_the_machine_are_problems() {
     let settings = [
         "srs.param_cache = 'none'",
-        "srs.preload = ['porep-32g']",
+        "srs.preload = ['wpost-32g']",
         "memory.total_budget = '512TiB'",
     ];
     let daemon = Daemon::stopped(&settings, "");
     for (subject, fix) in [
         ("wpost-32g key", "cuzk params fetch wpost-32g"),
-        (
-            "preload",
-            r#"preload = ["winning-32g", "wpost-32g", "porep-32g"]"#,
-        ),
         ("host memory", "total_budget = \"auto\""),
     ] {
         let found = finding(&daemon, "", subject);
@@ -84,7 +82,34 @@ fn a_post_without_its_key_or_preload_and_a_budget_beyond_the_machine_are_problem
     }
     // Where no bar can be drawn, it still says what it is doing.
     let on_a_pipe = daemon.run("doctor --config cuzk.toml");
-    assert_fails(on_a_pipe, 1, "checking porep-32g, circuit 1 of 3");
+    assert_fails(on_a_pipe, 1, "checking wpost-32g, circuit 1 of 1");
+}
+
+#[test]
+fn a_machine_that_only_seals_gets_notes_for_a_cold_post_and_a_missing_srs() {
+    let daemon = Daemon::stopped(
+        &["srs.param_cache = 'keys'", "srs.preload = ['porep-2k']"],
+        "",
+    );
+    daemon.provide("wpost-2k", 100);
+    let circuit = sample("porep-2k", 1).circuit().unwrap();
+    for file in [circuit.proving_key(), circuit.verifying_key()] {
+        symlink(
+            keys().join(file.name()),
+            daemon.path("keys").join(file.name()),
+        )
+        .unwrap();
+    }
+    let output = daemon.run("doctor --config cuzk.toml --device cpu");
+    let report = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success(), "{report}");
+    for words in [
+        "note    preload: wpost-2k would be loaded only when",
+        "note    porep-2k SRS: non-interactive PoRep would fail",
+        "cuzk params fetch --aggregation-srs",
+    ] {
+        assert!(report.contains(words), "{report}");
+    }
 }
 
 #[tokio::test]

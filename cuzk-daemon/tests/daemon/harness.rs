@@ -112,11 +112,11 @@ pub fn frame(kind: u8, flags: u8, stream: u8, payload: &[u8]) -> Vec<u8> {
 pub async fn call_prove(mut client: Client, body: Body) -> Code {
     let call = http::Request::post("/cuzk.v1.ProvingEngine/Prove")
         .header("content-type", "application/grpc");
-    poll_fn(|context| client.0.poll_ready(context))
+    poll_fn(|context| client.channel.poll_ready(context))
         .await
         .unwrap();
     let reply = client
-        .0
+        .channel
         .call(call.body(tonic::body::Body::new(body)).unwrap())
         .await;
     Status::from_header_map(reply.unwrap().headers()).map_or(Code::Ok, |status| status.code())
@@ -285,11 +285,11 @@ impl Daemon {
     }
 
     pub async fn engine(&self) -> ProvingEngineClient<Channel> {
-        ProvingEngineClient::new(self.client().await.0)
+        ProvingEngineClient::new(self.client().await.channel)
     }
 
     pub async fn health(&self) -> ServingStatus {
-        let mut health = HealthClient::new(self.client().await.0);
+        let mut health = HealthClient::new(self.client().await.channel);
         let reply = health.check(HealthCheckRequest::default()).await;
         reply.unwrap().get_ref().status()
     }

@@ -98,6 +98,8 @@ async fn every_outcome_is_remembered_and_logged_and_outlasts_a_crash() {
     crate::harness::until(async || std::fs::read_to_string(&file).unwrap().find("killed")).await;
     daemon.signal(Signal::KILL);
     daemon.exit().await;
+    let while_down = daemon.run("jobs --failed --json --config cuzk.toml").stdout;
+    let while_down: Value = serde_json::from_slice(&while_down).unwrap();
     daemon.restart().await;
     let after = daemon.ask("jobs --failed");
     assert_eq!(
@@ -106,6 +108,7 @@ async fn every_outcome_is_remembered_and_logged_and_outlasts_a_crash() {
     );
     assert_eq!(after["jobs"][0], before["jobs"][1]);
     assert_eq!(after["jobs"][3]["outcome"], "failed");
+    assert_eq!(while_down["jobs"], after["jobs"]);
     let text = String::from_utf8(daemon.run("jobs --last 1 --config cuzk.toml").stdout).unwrap();
     assert!(
         text.contains("killed or crashed") && text.contains("the 4 before"),
@@ -170,4 +173,12 @@ async fn a_watch_outlives_the_daemon_and_ends_with_its_reader() {
     assert!(reports.any(|report| report["phase"] == "serving"));
     drop(reports);
     assert!(watch.0.wait().unwrap().success());
+}
+
+#[tokio::test]
+async fn a_history_that_cannot_be_saved_is_shown() {
+    let daemon = Daemon::start(&["daemon.state_directory = 'cuzk.toml/state'"]).await;
+    daemon.when(|now| now.history_problem.is_some()).await;
+    let status = String::from_utf8(daemon.run("status --config cuzk.toml").stdout).unwrap();
+    assert!(status.contains("the history cannot be saved"), "{status}");
 }

@@ -68,3 +68,34 @@ async fn a_missing_preload_keeps_no_other_from_serving_and_the_directory_is_lock
     daemon.when(is_missing).await;
     assert!(daemon.proves(&sample("wpost-2k", 1)).await);
 }
+
+#[tokio::test]
+async fn a_machine_is_asked_only_for_the_keys_that_it_is_meant_to_have() {
+    let mut daemon = Daemon::stopped(&[OWN_KEYS, "srs.preload = 'auto'"], "");
+    // Its files need only be there.
+    daemon.provide("snap-2k", 0);
+    daemon.restart().await;
+    let now = daemon.when(|now| !now.key_files.is_empty()).await;
+    assert!(
+        now.key_files.len() == 1 && !now.key_files[0].missing,
+        "{:?}",
+        now.key_files
+    );
+    let doctor = daemon.run("doctor --config cuzk.toml --device cpu").stdout;
+    let doctor = String::from_utf8(doctor).unwrap();
+    assert!(
+        doctor.contains("snap-2k key") && !doctor.contains("wpost-2k"),
+        "{doctor}"
+    );
+    assert!(!daemon.read("stdout").contains("cannot prove"));
+
+    // A request shows that it is meant to prove PoSt after all.
+    daemon.submit(&sample("wpost-2k", 1)).await;
+    let advice = daemon.logged("cannot prove wpost-2k:", 1).await;
+    assert!(
+        advice
+            .to_string()
+            .contains("cuzk params fetch wpost-2k --params keys"),
+        "{advice}"
+    );
+}

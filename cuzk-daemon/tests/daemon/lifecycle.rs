@@ -195,3 +195,36 @@ async fn it_says_at_the_start_which_kinds_it_has_no_keys_for() {
         .get("/metrics")
         .contains("cuzk_key_missing{circuit=\"wpost-32g\"} 1"));
 }
+
+#[tokio::test]
+async fn a_bad_rust_log_is_named_and_silences_nothing() {
+    for (value, is_bad) in [("info # comment", true), ("bellperson=debug", false)] {
+        let mut daemon = Daemon::stopped(&[], &format!("export RUST_LOG='{value}'"));
+        daemon.restart().await;
+        assert!(daemon
+            .engine()
+            .await
+            .submit_proof(SubmitProofRequest::default())
+            .await
+            .is_err());
+        daemon.logged("refused", 1).await;
+        assert_eq!(daemon.read("stdout").contains("RUST_LOG="), is_bad);
+    }
+}
+
+#[tokio::test]
+async fn a_daemon_that_dies_during_a_call_on_its_socket_is_not_blamed_on_the_network() {
+    let request = sample("snap-2k", 1);
+    let daemon = Daemon::start(&[SLOW]).await;
+    let client = daemon.client().await;
+    let kill = async {
+        daemon.logged("admitted", 1).await;
+        daemon.signal(Signal::KILL);
+    };
+    let (outcome, ()) = tokio::join!(client.prove(request), kill);
+    let error = outcome.unwrap_err().to_string();
+    assert!(
+        error.contains("the daemon has ended") && !error.contains("allow_from"),
+        "{error}"
+    );
+}

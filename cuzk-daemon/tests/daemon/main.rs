@@ -1,6 +1,7 @@
 //! `cuzk serve`, run as an operator runs it.
 
 mod access;
+mod bench;
 mod browser;
 mod calls;
 mod contract;
@@ -17,6 +18,7 @@ mod interop;
 mod keys;
 mod lifecycle;
 mod limits;
+mod machines;
 mod manual;
 mod page;
 mod reload;

@@ -53,7 +53,8 @@ fn assert_has_flags(command: &[&str], shown: &str) {
 
 #[test]
 fn every_command_and_flag_exists() {
-    let pages = "command-line curio gpus lotus moving-from-curio operating post provider venus";
+    let pages =
+        "command-line curio gpus keys lotus moving-from-curio operating post provider venus";
     let pages = Vec::from_iter(pages.split(' ').map(|name| page(&format!("{name}.md"))));
     let mut commands = BTreeSet::new();
     for line in pages.iter().flat_map(|page| code(page)) {
@@ -75,11 +76,18 @@ fn every_command_and_flag_exists() {
             commands.insert(command);
         }
     }
-    assert!(commands.len() >= 17, "{commands:?}");
+    assert!(commands.len() >= 19, "{commands:?}");
     assert_has_flags(&["prove"], &first_column(&pages[0]).join(" "));
     for adapter in ["lotus-worker", "processor"] {
         assert_has_flags(&[adapter], &first_column(&page("post.md")).join(" "));
     }
+}
+
+/// TOML allows a table's heading only once, and every miner's configuration has this one.
+#[test]
+fn the_lines_for_the_miners_configuration_do_not_repeat_its_heading() {
+    let page = page("lotus.md");
+    assert!(page.contains("under the existing `[Storage]`") && !page.contains("\n[Storage]"));
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! The doctor's checks of one circuit's keys.
 
-use cuzk_core::filecoin::CircuitId;
+use cuzk_core::filecoin::{CircuitId, Kind};
 use cuzk_core::{Config, Error};
 use rustix::fs::Access;
 
 use super::findings::{Findings, Level};
 use crate::config::Settings;
-use crate::engine::key_advice::{shell_word, Condition, Diagnosis};
+use crate::engine::key_advice::{shell_word, Condition, Diagnosis, AGGREGATION_SRS};
 use crate::engine::key_directory::{check_disk_space, derived_key, is_post};
 
 pub struct CircuitCheck<'a> {
@@ -21,7 +21,25 @@ pub struct CircuitCheck<'a> {
 impl CircuitCheck<'_> {
     pub fn run(&self, findings: &mut Findings) {
         if self.check_stock_key(findings) {
+            if self.circuit.kind() == Kind::PoRep {
+                self.check_aggregation_srs(findings);
+            }
             self.check_derived_key(findings);
+        }
+    }
+
+    fn check_aggregation_srs(&self, findings: &mut Findings) {
+        if let Err(error) = self.config.check_aggregation_srs() {
+            let directory = self.settings.params_dir();
+            let problem = Diagnosis::of_stock_key(&error, AGGREGATION_SRS, directory.path());
+            let found = format!("non-interactive PoRep would fail: {}", problem.cause);
+            let subject = format!("{} SRS", self.circuit);
+            findings.add(
+                Level::Note,
+                subject,
+                found,
+                &problem.fix.unwrap_or_default(),
+            );
         }
     }
 

@@ -3,21 +3,14 @@
 use bytesize::ByteSize;
 use cuzk_client::snapshot::Device;
 use cuzk_client::wire::GpuStatus;
-use cuzk_core::{check_for_gpus, Config, DeviceError, DeviceMemory, Error, GpuProblem, GpuProfile};
+use cuzk_core::{check_for_gpus, Config, DeviceError, DeviceMemory, GpuProfile};
 
 use super::findings::{Findings, Level};
 use super::plan::PlannedDevice;
 use crate::config::Settings;
+use crate::engine::gpu_advice::{device_fix, opening_fix};
 use crate::engine::limits::{MemoryLimits, ENOUGH_DEVICE_MEMORY};
 use crate::serve;
-
-/// The oldest architecture that the kernels can be compiled for: Turing.
-const OLDEST_ARCHITECTURE: u32 = 75;
-const NAME_VISIBLE_GPUS: &str =
-    "name GPUs that exist in gpus.devices, and check CUDA_VISIBLE_DEVICES";
-const INSTALL_DRIVER: &str =
-    "install NVIDIA's driver, 525 or later for a build with CUDA 12 and 580 or \
-    later for one with CUDA 13, and give a container the GPU; `nvidia-smi` must list it";
 
 /// Opens and returns the devices that a daemon would use. There are none if it would not start.
 pub fn open_and_check(
@@ -29,15 +22,13 @@ pub fn open_and_check(
     let status = match serve::open_engine(settings, config.clone()) {
         Ok(engine) => engine.status(),
         Err(error) => {
-            let fix = match &error {
-                Error::Device(DeviceError::Unavailable { reason, .. }) => {
-                    device_fix(limits, reason)
-                }
-                Error::Device(DeviceError::NoGpuAt { .. }) => NAME_VISIBLE_GPUS.into(),
-                _ => INSTALL_DRIVER.into(),
-            };
-            let failure = serve::opening_failure(settings, error);
-            findings.add(Level::Problem, "device", failure, &fix);
+            let found = format!("there is no usable GPU: {error}");
+            findings.add(
+                Level::Problem,
+                "device",
+                found,
+                &opening_fix(limits, &error),
+            );
             return Vec::new();
         }
     };
@@ -170,39 +161,4 @@ fn check_sharing(findings: &mut Findings, limits: MemoryLimits) {
         }
     };
     findings.ok(subject, found);
-}
-
-/// The fix for a GPU that cannot be used for this reason.
-fn device_fix(limits: MemoryLimits, reason: &GpuProblem) -> String {
-    let fix = match reason {
-        GpuProblem::TooLittleMemory(_) => return limits.opening_remedy(),
-        GpuProblem::NotBuilt => "build where nvcc of CUDA 12 or 13 is installed, with `--features cuda`",
-        GpuProblem::NoCode { architecture: ..OLDEST_ARCHITECTURE, .. } => {
-            "use a Turing GPU (sm_75, like the RTX 2080 Ti) or a later one; no build runs on this one"
-        }
-        GpuProblem::NoCode { .. } => {
-            "build without CUZK_CUDA_ARCH, or with this GPU's architecture in it; sm_120 needs CUDA 12.8"
-        }
-        GpuProblem::Absent { .. } => NAME_VISIBLE_GPUS,
-        _ => INSTALL_DRIVER,
-    };
-    fix.into()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_rebuild_is_advised_only_where_it_can_work() {
-        let fix = |reason| device_fix(MemoryLimits::default(), &reason);
-        let no_code = |architecture| GpuProblem::NoCode {
-            description: "a GPU".into(),
-            architecture,
-        };
-        assert!(fix(no_code(70)).contains("no build runs on this one"));
-        assert!(fix(no_code(75)).starts_with("build without CUZK_CUDA_ARCH"));
-        let old_driver = GpuProblem::Driver("CUDA driver version is insufficient".into());
-        assert!(fix(old_driver).contains("525 or later for a build with CUDA 12"));
-    }
 }

@@ -27,18 +27,15 @@ pub fn diagnose(settings: &Settings, named: &[CircuitId]) -> Report {
     let mut findings = Findings::default();
     check_configuration(&mut findings, settings);
     miner::check(&mut findings);
-    let circuits = if named.is_empty() {
-        let (circuits, posts) = selection::circuits_in_use(settings);
-        selection::check_preload(&mut findings, settings, &posts, Level::Problem);
-        circuits
-    } else {
-        selection::check_preload(&mut findings, settings, named, Level::Note);
-        named.to_vec()
+    let circuits = match named {
+        [] => selection::circuits_in_use(settings),
+        _ => named.to_vec(),
     };
+    selection::check_preload(&mut findings, settings, &circuits);
 
     let display = ProgressDisplay::new();
     display.announce("checking the devices and memory");
-    let daemon = RunningDaemon::find(&mut findings, &settings.listen);
+    let daemon = RunningDaemon::find(&mut findings, settings.address());
     let mut config = settings.engine().progress(progress::observer());
     if let Some(memory) = HostMemory::measure(daemon.is_some()) {
         let budget = memory.check(&mut findings, settings.memory.host_memory);
@@ -101,11 +98,13 @@ pub fn diagnose(settings: &Settings, named: &[CircuitId]) -> Report {
 }
 
 fn check_configuration(findings: &mut Findings, settings: &Settings) {
+    findings.ok("program", format!("cuzk {}", *crate::version::DESCRIPTION));
+    let addresses = Vec::from_iter(settings.listen.iter().map(ToString::to_string));
     findings.ok(
         "configuration",
         format!(
             "gRPC on {}, keys in {:?}",
-            settings.listen,
+            addresses.join(" and "),
             settings.params_dir().path()
         ),
     );
@@ -114,7 +113,7 @@ fn check_configuration(findings: &mut Findings, settings: &Settings) {
             Level::Note,
             "configuration",
             warning,
-            "remove it, unless Curio's daemon still needs it",
+            "correct or remove it, unless Curio's daemon still needs it",
         );
     }
     if let Err(failure) = serve::tls::acceptor(&settings.tls) {

@@ -1,17 +1,15 @@
 //! Finds out whether a daemon, ours or Curio's, already listens where the settings say.
 
-use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use cuzk_client::address::Address;
 use cuzk_client::client::Client;
 use cuzk_client::snapshot::Device;
-use cuzk_client::wire::proving_engine_client::ProvingEngineClient;
 use cuzk_client::wire::{GetStatusRequest, GpuStatus};
-use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
 
 use super::findings::{Findings, Level};
+use crate::cli::presence::{presence, Presence};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -28,12 +26,10 @@ impl RunningDaemon {
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         let runtime = runtime.enable_all().build().ok()?;
         let answer = runtime.block_on(async {
-            match timeout(TIMEOUT, connect(address)).await.ok()? {
-                Ok(()) => Some(ask_for_gpus(address).await),
-                Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                    Some(Err("this user may not connect to it".into()))
-                }
-                Err(_) => None,
+            match presence(address).await {
+                Presence::Listens => Some(ask_for_gpus(address).await),
+                Presence::Forbidden => Some(Err("this user may not connect to it".into())),
+                Presence::Absent => None,
             }
         })?;
         match &answer {
@@ -60,19 +56,10 @@ impl RunningDaemon {
     }
 }
 
-async fn connect(address: &Address) -> io::Result<()> {
-    match address {
-        Address::Unix(path) if !path.try_exists()? => Err(ErrorKind::NotFound.into()),
-        Address::Unix(path) => UnixStream::connect(path).await.map(drop),
-        Address::Tcp(address) => TcpStream::connect(address).await.map(drop),
-    }
-}
-
 /// Uses `GetStatus`, which Curio's daemon has too.
 async fn ask_for_gpus(address: &Address) -> Result<Vec<GpuStatus>, String> {
     let call = async {
-        let Client(channel) = Client::connect(address).await.ok()?;
-        let mut engine = ProvingEngineClient::new(channel);
+        let mut engine = Client::connect(address).await.ok()?.engine();
         let reply = engine.get_status(GetStatusRequest {}).await.ok()?;
         Some(reply.into_inner().gpus)
     };

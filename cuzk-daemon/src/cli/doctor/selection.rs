@@ -4,28 +4,15 @@ use cuzk_core::filecoin::CircuitId;
 
 use super::findings::{Findings, Level};
 use crate::config::Settings;
-use crate::engine::key_directory::{
-    circuits_with_keys, default_preloads, is_post, posts_for, USUAL_SECTOR_SIZE,
-};
+use crate::engine::key_directory::{circuits_with_keys, default_preloads, is_post, meant_circuits};
 
-/// The circuits that are configured or have a key, or else all for 32 GiB, and the two PoSts that
-/// their sectors need. Returns all of those, and the PoSts.
-pub fn circuits_in_use(settings: &Settings) -> (Vec<CircuitId>, Vec<CircuitId>) {
-    let configured = settings.configured_circuits();
-    let present = circuits_with_keys(&settings.params_dir());
-    let mut circuits = [&configured[..], &present].concat();
-    if circuits.is_empty() {
-        let is_usual = |circuit: &CircuitId| circuit.sector_size() == USUAL_SECTOR_SIZE;
-        circuits.extend(CircuitId::all().filter(is_usual));
-    }
-    let posts = posts_for(match configured.is_empty() {
-        true => &circuits,
-        false => &configured,
-    });
-    circuits.extend(&posts);
-    circuits.sort();
-    circuits.dedup();
-    (circuits, posts)
+/// The circuits that the machine is meant to prove.
+pub fn circuits_in_use(settings: &Settings) -> Vec<CircuitId> {
+    meant_circuits(
+        &settings.configured_circuits(),
+        &circuits_with_keys(&settings.params_dir()),
+        settings.preload.is_some(),
+    )
 }
 
 /// Those of the circuits that the daemon is expected to have loaded together. A key directory often
@@ -46,13 +33,9 @@ fn preloads(settings: &Settings) -> Vec<CircuitId> {
     settings.preload.clone().unwrap_or_else(by_default)
 }
 
-/// Reports at `level` the PoSts among `circuits` that would have to wait for their keys.
-pub fn check_preload(
-    findings: &mut Findings,
-    settings: &Settings,
-    circuits: &[CircuitId],
-    level: Level,
-) {
+/// Notes the PoSts among `circuits` that would have to wait for their keys. That is no problem in itself,
+/// since Curio fetches all keys on a machine that only seals too.
+pub fn check_preload(findings: &mut Findings, settings: &Settings, circuits: &[CircuitId]) {
     let preload = &preloads(settings)[..];
     let posts = circuits.iter().filter(|&&circuit| is_post(circuit));
     let (preloaded, cold): (Vec<_>, Vec<_>) = posts.partition(|post| preload.contains(post));
@@ -65,11 +48,10 @@ pub fn check_preload(
             names(&cold).join(" and ")
         );
         let fix = format!(
-            "remove srs.preload, or set preload = {:?}; on a machine that only seals, give the doctor its \
-             circuits instead",
+            "if this machine is to prove those, remove srs.preload, or set preload = {:?}",
             names(&[&cold, preload].concat())
         );
-        findings.add(level, "preload", found, &fix);
+        findings.add(Level::Note, "preload", found, &fix);
     } else if !preloaded.is_empty() {
         findings.ok("preload", names(preload).join(", "));
     }

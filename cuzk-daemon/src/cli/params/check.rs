@@ -66,6 +66,7 @@ impl StockFinding {
                 Condition::Missing => format!("missing: {}", self.file),
                 Condition::DanglingLink => format!("dangling link: {}", problem.cause),
                 Condition::Unreadable => format!("not readable: {}", problem.cause),
+                Condition::Downloading => format!("not whole yet: {}", problem.cause),
                 Condition::NotWhole => format!("not whole: {}", problem.cause),
             },
         };

@@ -17,7 +17,7 @@ pub async fn derive(settings: &KeySettings, named: &[CircuitId]) -> Result<Repor
         _ => named,
     };
     if circuits.is_empty() {
-        let usage = "name the circuits, like porep-32g, or give --config with srs.derive set";
+        let usage = "name the circuits, like porep-32g, or set srs.derive";
         return Err(Failure::BadInput(usage.into()));
     }
     let directory = &settings.derived;

@@ -1,11 +1,11 @@
-//! What `cuzk params` takes from its flags or, with `--config`, from the daemon's configuration.
+//! What `cuzk params` takes from its flags and the daemon's configuration.
 
 use std::path::{Path, PathBuf};
 
 use cuzk_core::filecoin::{CircuitId, ParamsDir};
 use cuzk_core::Config;
 
-use crate::config::flags::{DaemonFlags, Options};
+use crate::config::flags::Options;
 use crate::config::Settings;
 use crate::engine::limits::MemoryLimits;
 use crate::engine::progress;
@@ -27,22 +27,7 @@ pub struct KeySettings {
 impl KeySettings {
     /// Flags beat the file, as they do for the daemon.
     pub fn load(options: &Options, file: Option<&Path>) -> Result<Self, Failure> {
-        let Some(file) = file else {
-            return Ok(Self {
-                config: options.config(),
-                directory: options.params_dir(),
-                derived: options.derived_dir(),
-                names_derived: options.derived.is_some(),
-                memory: options.memory,
-                configured: Vec::new(),
-                to_derive: Vec::new(),
-            });
-        };
-        let flags = DaemonFlags {
-            config: Some(file.into()),
-            ..DaemonFlags::default()
-        };
-        let settings = Settings::load(options, &flags)?;
+        let settings = Settings::of_file(options, file)?;
         Ok(Self {
             config: settings.engine().progress(progress::observer()),
             directory: settings.params_dir(),

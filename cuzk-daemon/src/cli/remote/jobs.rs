@@ -1,16 +1,21 @@
-//! `cuzk jobs` and `cuzk cancel`.
+//! `cuzk jobs`: the records of one machine or of several, in the order of their arrival.
 
+use std::collections::BTreeSet;
+
+use cuzk_client::address::Address;
 use cuzk_client::client::{Client, ClientError};
-use cuzk_client::history::{Outcome, Record};
-use cuzk_client::wire::CancelProofRequest;
-use serde_json::json;
+use cuzk_client::history::Record;
+use futures_util::future::join_all;
+use serde_json::{json, Value};
 
-use super::text::printable;
+use super::filter::Filter;
+use super::text::{outcome, printable, short_id, table, to_the_second};
 use crate::cli::report::Report;
+use crate::config::Settings;
 use crate::failure::Failure;
+use crate::serve::read_saved_histories;
 
-/// How much of a job's id is listed. `cuzk cancel` takes any beginning of one.
-const SHORT_ID_CHARS: usize = 8;
+const USUAL_COUNT: usize = 30;
 const HEADS: [&str; 10] = [
     "received",
     "job",
@@ -24,108 +29,188 @@ const HEADS: [&str; 10] = [
     "request id",
 ];
 
-pub async fn list(client: &Client, only_failed: bool, last: usize) -> Result<Report, Failure> {
-    let mut records = client.history().await?;
-    records.retain(|record| !only_failed || record.went_wrong());
-    let earlier = match last {
-        0 => 0,
-        last => records.len().saturating_sub(last),
+#[derive(Default)]
+pub struct Found {
+    entries: Vec<Entry>,
+    /// Why the list may lack records.
+    gaps: Vec<String>,
+    failure: Option<Failure>,
+}
+
+struct Entry {
+    /// Whose record it is, if several daemons were asked.
+    daemon: Option<String>,
+    record: Record,
+}
+
+async fn ask(address: &Address) -> Result<Vec<Record>, ClientError> {
+    Client::connect(address).await?.history().await
+}
+
+/// What the daemon says, if it answers, and what its state directory holds. That has a history for each
+/// address that a daemon has listened on.
+pub async fn of_this_machine(settings: &Settings) -> Result<Found, Failure> {
+    let answer = ask(settings.address()).await;
+    let directories = settings.possible_state_directories();
+    let saved = Vec::from_iter(
+        directories
+            .iter()
+            .flat_map(|path| read_saved_histories(path)),
+    );
+    let mut found = Found::default();
+    let mut records = match answer {
+        Ok(records) => records,
+        Err(error) if saved.iter().any(Result::is_ok) => {
+            found
+                .gaps
+                .push(format!("this is the saved history: {error}"));
+            Vec::new()
+        }
+        Err(error) => {
+            let unreadable = saved.iter().flat_map(|history| history.as_ref().err());
+            let causes = unreadable.map(|cause| format!("; nor can this user read {cause}"));
+            return Err(Failure::Other(format!(
+                "{error}{}",
+                String::from_iter(causes)
+            )));
+        }
     };
-    let records = &records[earlier..];
-    let mut lines = table(records);
-    if earlier > 0 {
-        lines.push(format!("--last 0 also lists the {earlier} before these"));
+    for history in saved {
+        match history {
+            Ok(more) => records.extend(more),
+            Err(error) => found
+                .gaps
+                .push(format!("a saved history cannot be read: {error}")),
+        }
     }
-    Ok(Report::new(printable(&lines), json!({ "jobs": records })))
+    // Of a record that both the daemon and its file have, the daemon's is the newer.
+    let mut seen = BTreeSet::new();
+    records.retain(|record| seen.insert((record.number, record.received.clone())));
+    found
+        .entries
+        .extend(records.into_iter().map(|record| Entry {
+            daemon: None,
+            record,
+        }));
+    Ok(found)
+}
+
+/// A daemon that does not answer makes the command fail, but the others' records are listed.
+pub async fn of_daemons(addresses: &[Address]) -> Result<Found, Failure> {
+    let mut found = Found::default();
+    for (address, answer) in addresses
+        .iter()
+        .zip(join_all(addresses.iter().map(ask)).await)
+    {
+        let daemon = (addresses.len() > 1).then(|| address.to_string());
+        match answer {
+            Ok(records) => {
+                let entry = |record| Entry {
+                    daemon: daemon.clone(),
+                    record,
+                };
+                found.entries.extend(records.into_iter().map(entry));
+            }
+            Err(error) if daemon.is_none() => {
+                return Err(Failure::Other(format!(
+                    "{error}; on its machine, `cuzk jobs` without --remote reads its saved history"
+                )))
+            }
+            Err(error) => found.gaps.push(format!("{address}: {error}")),
+        }
+    }
+    let silent = found.gaps.len();
+    found.failure =
+        (silent > 0).then(|| Failure::Other(format!("daemons that did not answer: {silent}")));
+    Ok(found)
+}
+
+impl Found {
+    pub fn list(mut self, filter: &Filter, last: Option<usize>) -> Report {
+        let entries = &mut self.entries;
+        entries.retain(|entry| filter.admits(&entry.record));
+        entries.sort_by(|one, other| one.record.received.cmp(&other.record.received));
+        let count = match last {
+            Some(0) => entries.len(),
+            last => last.unwrap_or(USUAL_COUNT),
+        };
+        let (earlier, newest) = entries.split_at(entries.len().saturating_sub(count));
+        // Unless a number is asked for, no flood of other records hides a PoSt that went wrong.
+        let trouble = earlier
+            .iter()
+            .rev()
+            .filter(|entry| entry.record.is_post_trouble());
+        let mut listed = Vec::from_iter(trouble.take(last.map_or(USUAL_COUNT, |_| 0)));
+        let left_out = earlier.len() - listed.len();
+        listed.reverse();
+        listed.extend(newest);
+
+        let mut lines = lines(&listed);
+        if left_out > 0 {
+            lines.push(format!("--last 0 also lists the {left_out} before these"));
+        }
+        lines.extend(self.gaps.iter().cloned());
+        let jobs: Value = listed.iter().map(|entry| entry.json()).collect();
+        Report {
+            text: printable(&lines),
+            json: json!({ "jobs": jobs, "left_out": left_out, "gaps": self.gaps }),
+            failure: self.failure,
+        }
+    }
 }
 
 /// A line for each record, and one more for its cause.
-fn table(records: &[Record]) -> Vec<String> {
-    if records.is_empty() {
+fn lines(entries: &[&Entry]) -> Vec<String> {
+    let Some(first) = entries.first() else {
         return vec!["no such jobs".into()];
-    }
-    let heads = HEADS.map(String::from);
-    let rows: Vec<_> = records.iter().map(cells).collect();
-    let width = |column: usize| {
-        let cells = rows.iter().chain([&heads]).map(|row| &row[column]);
-        cells.map(|cell| cell.chars().count()).max().unwrap_or(0)
     };
-    let widths: Vec<usize> = (0..HEADS.len()).map(width).collect();
-    let line = |row: &[String]| {
-        let cells = row.iter().zip(&widths);
-        let padded = cells.map(|(cell, &width)| format!("{cell:width$}"));
-        padded.collect::<Vec<_>>().join("  ").trim_end().to_owned()
-    };
-    let mut lines = vec![line(&heads)];
-    for (row, record) in rows.iter().zip(records) {
-        lines.push(line(row));
-        lines.extend(record.cause.iter().map(|cause| format!("    {cause}")));
+    let heads = Vec::from_iter(first.daemon.iter().map(|_| "daemon").chain(HEADS));
+    let rows = Vec::from_iter(entries.iter().map(|entry| entry.cells()));
+    let mut table = table(&heads, &rows).into_iter();
+    let mut lines = Vec::from_iter(table.next());
+    for (line, entry) in table.zip(entries) {
+        lines.push(line);
+        lines.extend(
+            entry
+                .record
+                .cause
+                .iter()
+                .map(|cause| format!("    {cause}")),
+        );
     }
     lines
 }
 
-fn cells(record: &Record) -> [String; 10] {
-    let or_dash = |text: Option<String>| text.filter(|text| !text.is_empty()).unwrap_or("-".into());
-    let devices: Vec<_> = record.devices.iter().map(usize::to_string).collect();
-    let has_ended = record.outcome != Outcome::Running;
-    let to_the_second = record.received.split('.').next().unwrap_or_default();
-    [
-        format!("{to_the_second}Z"),
-        or_dash(record.job.as_deref().map(short_id)),
-        or_dash(record.circuit.clone()),
-        or_dash(record.miner.map(|miner| format!("f0{miner}"))),
-        or_dash(record.sector.map(|sector| sector.to_string())),
-        record.caller.clone(),
-        or_dash(Some(devices.join(","))),
-        or_dash(has_ended.then(|| format!("{:.1} s", record.total_ms as f64 / 1e3))),
-        format!(
-            "{}{}",
-            record.outcome,
-            if record.late { ", late" } else { "" }
-        ),
-        format!("{:?}", record.request_id),
-    ]
-}
+impl Entry {
+    fn json(&self) -> Value {
+        let mut json = json!(self.record);
+        if let Some(daemon) = &self.daemon {
+            json["daemon"] = json!(daemon);
+        }
+        json
+    }
 
-fn short_id(id: &str) -> String {
-    id.chars().take(SHORT_ID_CHARS).collect()
-}
-
-pub async fn cancel(client: &Client, name: &str) -> Result<Report, Failure> {
-    let is_named = |record: &Record| {
-        let id = record.job.as_deref().unwrap_or_default();
-        !name.is_empty() && (id.starts_with(name) || record.request_id == name)
-    };
-    let named = client.history().await?.into_iter().filter(is_named);
-    let (running, ended): (Vec<_>, Vec<_>) =
-        named.partition(|record| record.outcome == Outcome::Running);
-    let (job, was_running) = match (&running[..], ended.last()) {
-        ([record], _) => {
-            let job_id = record.job.clone().unwrap_or_default();
-            let call = CancelProofRequest { job_id };
-            let reply = client.engine().cancel_proof(call).await;
-            let reply = reply.map_err(ClientError::from)?;
-            (&record.job, reply.get_ref().was_running)
-        }
-        ([], Some(record)) => (&record.job, false),
-        ([], None) => {
-            return Err(Failure::BadInput(format!(
-                "no job has the id or the request id {name:?}; `cuzk jobs` lists them"
-            )))
-        }
-        (several, _) => {
-            let ids = several.iter().filter_map(|record| record.job.as_deref());
-            return Err(Failure::BadInput(printable(&[format!(
-                "{name:?} names {} jobs, so none was cancelled; name one of {}",
-                several.len(),
-                ids.map(short_id).collect::<Vec<_>>().join(", ")
-            )])));
-        }
-    };
-    let text = match was_running {
-        true => format!("cancelled {}", job.as_deref().unwrap_or_default()),
-        false => "the job has already ended".into(),
-    };
-    let json = json!({ "job": job, "was_running": was_running });
-    Ok(Report::new(printable(&[text]), json))
+    fn cells(&self) -> Vec<String> {
+        let record = &self.record;
+        let or_dash =
+            |text: Option<String>| text.filter(|text| !text.is_empty()).unwrap_or("-".into());
+        let devices: Vec<_> = record.devices.iter().map(usize::to_string).collect();
+        let cells = [
+            to_the_second(&record.received),
+            or_dash(record.job.as_deref().map(short_id)),
+            or_dash(record.circuit.clone()),
+            or_dash(record.miner.map(|miner| format!("f0{miner}"))),
+            or_dash(record.sector.map(|sector| sector.to_string())),
+            record.caller.clone(),
+            or_dash(Some(devices.join(","))),
+            or_dash(
+                record
+                    .took()
+                    .map(|time| format!("{:.1} s", time.as_secs_f64())),
+            ),
+            outcome(record),
+            format!("{:?}", record.request_id),
+        ];
+        self.daemon.clone().into_iter().chain(cells).collect()
+    }
 }

@@ -13,7 +13,8 @@ use crate::failure::Failure;
 pub async fn preload(client: &Client, circuits: &[CircuitId]) -> Report {
     for_each(circuits, async |circuit_id| {
         let call = PreloadSrsRequest { circuit_id };
-        let reply = client.engine().preload_srs(call).await?.into_inner();
+        let reply = client.engine().preload_srs(call).await;
+        let reply = reply.map_err(|status| client.error(status))?.into_inner();
         let text = match reply.already_loaded {
             true => "was already loaded".into(),
             false => format!("loaded in {:.1} s", reply.load_time_ms as f64 / 1e3),
@@ -32,7 +33,8 @@ pub async fn evict(client: &Client, circuits: &[CircuitId]) -> Report {
         let call = EvictSrsRequest {
             circuit_id: circuit_id.clone(),
         };
-        let reply = client.engine().evict_srs(call).await?.into_inner();
+        let reply = client.engine().evict_srs(call).await;
+        let reply = reply.map_err(|status| client.error(status))?.into_inner();
         let keys = client.snapshot().await?.keys;
         let still_loaded = keys.iter().any(|key| key.circuit == circuit_id);
         let text = match (reply.was_loaded, still_loaded) {

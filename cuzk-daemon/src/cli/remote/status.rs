@@ -7,9 +7,9 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use cuzk_client::address::Address;
 use cuzk_client::client::Client;
-use cuzk_client::snapshot::{Derivation, DerivationState, KeyFiles, Snapshot};
+use cuzk_client::snapshot::{Derivation, DerivationState, Snapshot, Speed, Trouble};
 
-use super::text::printable;
+use super::text::{outcome, printable, table, to_the_second};
 use crate::cli::report::{failure_to_print, Report};
 use crate::engine::placement::describe_placement;
 use crate::failure::Failure;
@@ -23,8 +23,9 @@ pub async fn show(address: &Address) -> Result<Report, Failure> {
     let now = Client::connect(address).await?.snapshot().await?;
     let parts = [
         summary(&now),
-        now.post_problems.clone(),
+        problems(&now),
         queues(&now),
+        speeds(&now),
         devices(&now),
         jobs(&now),
         waterfall(&now),
@@ -35,7 +36,10 @@ pub async fn show(address: &Address) -> Result<Report, Failure> {
 }
 
 /// Shows the status again and again, through restarts of the daemon, until nobody reads it any more.
-pub async fn watch(address: &Address, as_json: bool) -> Result<Report, Failure> {
+pub async fn watch(
+    show: impl AsyncFn() -> Result<Report, Failure>,
+    as_json: bool,
+) -> Result<Report, Failure> {
     let mut stdout = std::io::stdout();
     let (before, after) = match (as_json, stdout.is_terminal()) {
         (true, _) => ("", ""),
@@ -43,19 +47,28 @@ pub async fn watch(address: &Address, as_json: bool) -> Result<Report, Failure> 
         (false, false) => ("", "\n"),
     };
     loop {
-        let report = show(address).await.unwrap_or_else(|failure| Report {
+        let mut report = show().await.unwrap_or_else(|failure| Report {
             text: failure.to_string(),
             ..Report::of_failure(failure)
         });
         if let Err(error) = writeln!(stdout, "{before}{}{after}", report.shown(as_json)) {
+            report.failure = None;
             return failure_to_print(error).map_or(Ok(report), Err);
         }
         tokio::time::sleep(WATCH_INTERVAL).await;
     }
 }
 
-fn summary(now: &Snapshot) -> Vec<String> {
+pub fn phase(now: &Snapshot) -> String {
+    format!("{:?}", now.phase).to_lowercase()
+}
+
+pub fn uptime(now: &Snapshot) -> String {
     let uptime = Duration::try_from_secs_f64(now.uptime.floor()).unwrap_or_default();
+    humantime::format_duration(uptime).to_string()
+}
+
+fn summary(now: &Snapshot) -> Vec<String> {
     let [used, budget, queued] = [
         now.host_memory_used,
         now.host_memory_budget,
@@ -67,14 +80,83 @@ fn summary(now: &Snapshot) -> Vec<String> {
         count => format!("; calls held: {count}"),
     };
     vec![
-        format!(
-            "cuzk {}, {}, up {}",
-            now.version,
-            format!("{:?}", now.phase).to_lowercase(),
-            humantime::format_duration(uptime)
-        ),
+        format!("cuzk {}, {}, up {}", now.build, phase(now), uptime(now)),
         format!("host memory: {used} of {budget}; requests: {queued}{held}"),
     ]
+}
+
+/// Whatever needs an operator.
+pub fn problems(now: &Snapshot) -> Vec<String> {
+    let mut lines = now.post_problems.clone();
+    lines.extend(now.post_trouble.iter().map(|Trouble { count, latest }| {
+        format!(
+            "{} {}: {count} in the last week, the latest at {}",
+            latest.kind.as_deref().unwrap_or_default(),
+            outcome(latest),
+            to_the_second(&latest.received)
+        )
+    }));
+    for (index, device) in now.devices.iter().enumerate() {
+        lines.extend(
+            device
+                .fault
+                .iter()
+                .map(|fault| format!("device {index} is out of service: {fault}")),
+        );
+    }
+    let skipped = now.skipped_devices.iter();
+    lines.extend(skipped.map(|gpu| format!("cuda:{} is skipped: {}", gpu.ordinal, gpu.reason)));
+    for files in &now.key_files {
+        let circuit = &files.circuit;
+        lines.extend(files.missing.then(|| format!("{circuit} has no key files")));
+        lines.extend(
+            files
+                .problem
+                .iter()
+                .map(|problem| format!("{circuit} cannot be loaded: {problem}")),
+        );
+        lines.extend(
+            files.stalled_seconds.map(|seconds| {
+                format!("{circuit}: its file system has not answered for {seconds} s")
+            }),
+        );
+    }
+    for Derivation { circuit, cause, .. } in &now.derivations {
+        lines.extend(
+            cause
+                .iter()
+                .map(|cause| format!("{circuit}: cannot derive its key: {cause}")),
+        );
+    }
+    lines.extend(
+        now.history_problem
+            .iter()
+            .map(|cause| format!("the history cannot be saved: {cause}")),
+    );
+    lines
+}
+
+fn speeds(now: &Snapshot) -> Vec<String> {
+    let heads = [
+        "circuit",
+        "a proof every",
+        "a day, if never idle",
+        "mean wait",
+        "proofs timed",
+    ];
+    let row = |speed: &Speed| {
+        vec![
+            speed.circuit.clone(),
+            format!("{:.2} s", speed.seconds_per_proof),
+            format!("{:.0}", speed.proofs_per_day),
+            format!("{:.1} s", speed.waiting_seconds),
+            speed.proofs.to_string(),
+        ]
+    };
+    match &now.speeds[..] {
+        [] => Vec::new(),
+        speeds => table(&heads, &Vec::from_iter(speeds.iter().map(row))),
+    }
 }
 
 fn queues(now: &Snapshot) -> Vec<String> {
@@ -93,12 +175,6 @@ fn devices(now: &Snapshot) -> Vec<String> {
     let mut lines = Vec::new();
     for (index, device) in now.devices.iter().enumerate() {
         lines.push(format!("device {index}: {}", device.description));
-        lines.extend(
-            device
-                .fault
-                .iter()
-                .map(|fault| format!("  out of service: {fault}")),
-        );
         if device.ordinal.is_some() {
             lines.push(format!(
                 "  memory: {} of {}",
@@ -122,50 +198,21 @@ fn devices(now: &Snapshot) -> Vec<String> {
                 }),
         );
     }
-    let skipped = now.skipped_devices.iter();
-    lines.extend(skipped.map(|gpu| format!("cuda:{} is skipped: {}", gpu.ordinal, gpu.reason)));
-    let missing = now.key_files.iter().filter(|files| files.missing);
-    lines.extend(missing.map(|files| format!("{} has no key files", files.circuit)));
-    for KeyFiles {
-        circuit,
-        problem,
-        stalled_seconds,
-        ..
-    } in &now.key_files
-    {
-        lines.extend(
-            problem
-                .iter()
-                .map(|problem| format!("{circuit} cannot be loaded: {problem}")),
-        );
-        lines.extend(
-            stalled_seconds.map(|seconds| {
-                format!("{circuit}: its file system has not answered for {seconds} s")
-            }),
-        );
-    }
     lines.extend(now.derivations.iter().filter_map(describe_derivation));
     lines
 }
 
-/// A key that is derived needs no line, since its own says so.
+/// A key that is derived needs no line, since its own says so, and a failure is among the problems.
 fn describe_derivation(derivation: &Derivation) -> Option<String> {
     let Derivation {
-        circuit,
-        progress,
-        cause,
-        ..
+        circuit, progress, ..
     } = derivation;
     Some(match derivation.state {
         DerivationState::Waiting => format!("{circuit}: its key is derived next"),
         DerivationState::Deriving => {
             format!("{circuit}: deriving its key, {:.0}%", 100.0 * progress)
         }
-        DerivationState::Done => return None,
-        DerivationState::Failed => format!(
-            "{circuit}: cannot derive its key: {}",
-            cause.as_deref().unwrap_or_default()
-        ),
+        DerivationState::Done | DerivationState::Failed => return None,
     })
 }
 

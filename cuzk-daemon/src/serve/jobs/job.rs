@@ -77,10 +77,12 @@ impl Job {
     /// The record of the job, which has ended with this response.
     pub fn record(&self, response: &AwaitProofResponse, missed_deadline: bool) -> Record {
         let total = self.received.elapsed();
+        let waiting_ms = response.queue_wait_ms + response.srs_load_ms;
         Record {
             queue_wait_ms: response.queue_wait_ms,
             srs_load_ms: response.srs_load_ms,
-            total_ms: total.as_millis() as u64,
+            total_ms: (total.as_millis() as u64).max(1),
+            proving_ms: Some(response.total_ms.saturating_sub(waiting_ms)),
             outcome: match response.status() {
                 JobStatus::Completed => Outcome::Completed,
                 JobStatus::Cancelled => Outcome::Cancelled,

@@ -9,35 +9,33 @@ use cuzk_client::snapshot::KeyFiles;
 use cuzk_core::filecoin::CircuitId;
 
 use super::listing::{list, Listing};
-use crate::engine::key_directory::USUAL_SECTOR_SIZE;
+use crate::engine::key_advice::fetch_command;
+use crate::engine::key_directory::meant_circuits;
 use crate::serve::daemon::Daemon;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 
 /// Says which circuits have no key files, at the start and whenever that changes.
 pub async fn watch(daemon: &Daemon) {
-    let mut sizes = BTreeSet::new();
+    let mut seen = BTreeSet::new();
     let mut _locks = Vec::new();
     loop {
         let settings = daemon.settings();
         let (keys, derived) = (settings.params_dir(), settings.derived_dir());
-        let path = keys.path().to_string_lossy().into_owned();
         // The directory may be on a network, so it is not read on a thread that serves calls.
         let look = move || ([keys.path(), &derived].map(lock_shared), list(&keys));
         let (locks, listing) = tokio::task::spawn_blocking(look).await.unwrap_or_default();
         _locks = locks.into();
-        let named = listing.keys().chain(settings.preload.iter().flatten());
-        sizes.extend(named.map(|circuit| circuit.sector_size()));
+        seen.extend(listing.keys());
 
-        let files = key_files(&sizes, &listing);
+        let files = key_files(daemon, &seen, &listing);
         let missing = files.iter().filter(|files| files.missing);
         let missing: Vec<&str> = missing.map(|files| &*files.circuit).collect();
         if *daemon.key_files.lock() != files && !missing.is_empty() {
             tracing::warn!(
-                keys = path,
-                "cannot prove {}: the key files are missing; `cuzk params fetch {}` gets them",
+                "cannot prove {}: the key files are missing; `{}` gets them",
                 missing.join(", "),
-                missing.join(" ")
+                fetch_command(&missing, settings.params_dir().path())
             );
         }
         *daemon.key_files.lock() = files;
@@ -54,16 +52,26 @@ fn lock_shared(directory: &Path) -> Option<File> {
     directory.try_lock_shared().ok().map(|()| directory)
 }
 
-/// All four circuits of each sector size that is in use.
-fn key_files(sizes: &BTreeSet<u64>, listing: &Listing) -> Vec<KeyFiles> {
-    let is_in_use = |circuit: &CircuitId| match sizes.is_empty() {
-        true => circuit.sector_size() == USUAL_SECTOR_SIZE,
-        false => sizes.contains(&circuit.sector_size()),
+/// The circuits that the machine is meant to prove, given those whose files have been `seen`. So is one
+/// that a caller has asked for, unless the machine has nothing of its sector size.
+fn key_files(daemon: &Daemon, seen: &BTreeSet<CircuitId>, listing: &Listing) -> Vec<KeyFiles> {
+    let settings = daemon.settings();
+    let meant = meant_circuits(
+        &settings.configured_circuits(),
+        &Vec::from_iter(seen.iter().copied()),
+        settings.preload.is_some(),
+    );
+    let is_asked_for = |circuit: CircuitId| {
+        let has_size = meant
+            .iter()
+            .any(|other| other.sector_size() == circuit.sector_size());
+        has_size && daemon.failures.cause(circuit).is_some()
     };
     let files = |circuit: CircuitId| KeyFiles {
         circuit: circuit.to_string(),
         missing: !listing.contains_key(&circuit),
         ..KeyFiles::default()
     };
-    CircuitId::all().filter(is_in_use).map(files).collect()
+    let circuits = CircuitId::all().filter(|&id| meant.contains(&id) || is_asked_for(id));
+    circuits.map(files).collect()
 }

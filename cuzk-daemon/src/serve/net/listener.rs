@@ -41,10 +41,11 @@ pub async fn open_all(
     mut inherited: ListenFd,
 ) -> Result<Vec<(Protocol, Listener)>, Failure> {
     let wanted = [
-        (Protocol::Grpc, Some(&settings.listen)),
-        (Protocol::GrpcOverTls, settings.tls.listen.as_ref()),
-        (Protocol::Http, settings.status_listen.as_ref()),
+        (Protocol::Grpc, settings.listen.as_slice()),
+        (Protocol::GrpcOverTls, settings.tls.listen.as_slice()),
+        (Protocol::Http, settings.status_listen.as_slice()),
     ];
+    let wanted = wanted.map(|(protocol, all)| all.iter().map(move |address| (protocol, address)));
     let mut passed = Vec::new();
     for index in 0..inherited.len() {
         let listener = Listener::inherit(&mut inherited, index);
@@ -57,8 +58,7 @@ pub async fn open_all(
     }
 
     let mut listeners = Vec::new();
-    for (protocol, address) in wanted {
-        let Some(address) = address else { continue };
+    for (protocol, address) in wanted.into_iter().flatten() {
         let count = listeners.len();
         let matching = passed.extract_if(.., |(found, _)| is_same_socket(found, address));
         listeners.extend(matching.map(|(_, listener)| (protocol, listener)));
@@ -74,9 +74,8 @@ pub async fn open_all(
             )));
         }
         tracing::warn!(
-            "systemd holds {address}, and daemon.listen is {}; both serve, but only an address with a \
-             ListenStream in cuzk.socket takes calls during a restart",
-            settings.listen
+            "systemd holds {address}, which daemon.listen lacks; all serve, but only an address with a \
+             ListenStream in cuzk.socket takes calls during a restart"
         );
         listeners.push((Protocol::Grpc, listener));
     }

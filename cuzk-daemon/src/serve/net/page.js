@@ -36,6 +36,18 @@ function duration(seconds) {
   return seconds < 7200 ? `${(seconds / 60).toFixed(0)} min` : `${(seconds / 3600).toFixed(1)} h`;
 }
 
+/** @type {(seconds: number) => string} */
+const brief = (seconds) => (seconds < 120 ? `${seconds.toFixed(1)} s` : duration(seconds));
+
+/** @type {(time: string | Date) => string} */
+const moment = (time) => new Date(time).toLocaleString(undefined, { timeZoneName: "short" });
+
+/** @type {(id: string | null) => string | null} */
+const shortId = (id) => (id && /^[0-9a-f]+$/.test(id) ? id.slice(0, SHORT_ID) : id);
+
+/** @type {(record: any) => string} */
+const outcome = (record) => record.outcome + (record.late ? ", late" : "");
+
 /** Text that is set anew loses the reader's selection, so text that is the same is left alone.
  * @type {(node: Element, text: string | number) => void} */
 function setText(node, text) {
@@ -115,7 +127,21 @@ function waterfall(now) {
     row.append(element("span", name), track);
     return row;
   });
+  if (rows.length) rows.push(timeAxis(now, start, end));
   byId("waterfall").replaceChildren(...rows);
+}
+
+/** The time of day at the waterfall's start, and the seconds from there on.
+ * @type {(now: Snapshot, start: number, end: number) => HTMLElement} */
+function timeAxis(now, start, end) {
+  const first = new Date(Date.parse(now.started) + 1000 * start);
+  const axis = element("div", "", "axis");
+  for (const share of [0, 0.25, 0.5, 0.75, 1]) {
+    axis.append(element("span", `${(share * (end - start)).toFixed(1)} s`));
+  }
+  const row = element("div", "", "row");
+  row.append(element("span", first.toLocaleTimeString(undefined, { timeZoneName: "short" })), axis);
+  return row;
 }
 
 /** The share of the time in which any job had the device. A WinningPoSt runs beside other work, so
@@ -138,6 +164,7 @@ function recentUse(now, device) {
 function badge(text, className) {
   setText(byId("phase"), text);
   byId("phase").className = className;
+  document.title = `${byId("host").textContent || "cuzk"}: ${text}`;
 }
 
 /** The badge is green only if nothing needs an operator.
@@ -160,7 +187,12 @@ function health(now) {
     ...files
       .filter((file) => file.stalled_seconds !== null)
       .map((file) => `The file system of the ${file.circuit} key does not answer`),
+    ...now.derivations
+      .filter((/** @type {any} */ one) => one.state === "failed")
+      .map((/** @type {any} */ one) => `The ${one.circuit} key cannot be derived: ${one.cause}`),
+    ...(now.history_problem ? [`The history cannot be saved: ${now.history_problem}`] : []),
   ];
+  setText(byId("host"), now.host);
   for (const item of keyedChildren(byId("problems"), "li", problems)) {
     setText(item, item.dataset.key ?? "");
   }
@@ -175,7 +207,7 @@ function work(now) {
     // A job that is cancelled and sent again is there twice for a moment.
     key: `${job.id} ${job.admitted}`,
     cells: {
-      Job: /^[0-9a-f]+$/.test(job.id) ? job.id.slice(0, SHORT_ID) : job.id,
+      Job: shortId(job.id),
       Circuit: job.circuit,
       State: job.state,
       Partitions: `${job.partitions.filter((/** @type {any} */ p) => p.state === "done").length} of ${job.partitions.length}`,
@@ -183,6 +215,7 @@ function work(now) {
       "Request id": job.request_id,
     },
   }));
+  setText(byId("since"), `since ${moment(now.started)}`);
   table("queues", now.queues, (queue) => ({
     key: queue.kind,
     cells: {
@@ -196,29 +229,74 @@ function work(now) {
       Late: queue.late,
     },
   }));
+}
+
+/** A job that its daemon died with has no times.
+ * @type {(record: any) => Record<string, string | null>} */
+function times({ outcome, total_ms: total, proving_ms: proving }) {
+  const isKnown = outcome !== "failed" || total > 0;
+  return {
+    Took: isKnown ? brief(total / 1000) : "unknown",
+    Waiting: proving === null ? null : brief(Math.max(0, total - proving) / 1000),
+    Proving: proving === null ? null : brief(proving / 1000),
+  };
+}
+
+/** What the history says, which outlasts a restart.
+ * @type {(now: Snapshot) => void} */
+function past(now) {
+  byId("trouble-section").hidden = !now.post_trouble.length;
+  table("trouble", now.post_trouble, ({ count, latest }) => ({
+    key: `${latest.kind} ${outcome(latest)}`,
+    isBad: true,
+    cells: {
+      Kind: latest.kind,
+      Outcome: outcome(latest),
+      Count: count,
+      Latest: moment(latest.received),
+      Job: shortId(latest.job),
+      Took: times(latest).Took,
+      Cause: latest.cause,
+    },
+  }));
+  table("speeds", now.speeds, (speed) => ({
+    key: speed.circuit,
+    cells: {
+      Circuit: speed.circuit,
+      "A proof every": `${speed.seconds_per_proof.toFixed(2)} s`,
+      "A day, if never idle": Math.round(speed.proofs_per_day).toLocaleString(),
+      "Mean wait": brief(speed.waiting_seconds),
+      "Proofs timed": speed.proofs,
+    },
+  }));
   table("history", [...now.recent].reverse(), (record) => ({
     key: record.number,
     isBad: record.late || record.outcome !== "completed",
     cells: {
-      Received: new Date(record.received).toLocaleString(),
-      Outcome: record.outcome + (record.late ? ", late" : ""),
+      Received: moment(record.received),
+      Job: shortId(record.job),
+      Outcome: outcome(record),
       Circuit: record.circuit,
       Miner: record.miner === null ? null : `f0${record.miner}`,
       Sector: record.sector,
-      Took: `${(record.total_ms / 1000).toFixed(1)} s`,
+      ...times(record),
       Device: record.devices.join(", "),
       Caller: record.caller,
       "Request id": record.request_id,
       Cause: record.cause,
     },
   }));
+  const earlier = now.earlier_records;
+  setText(byId("left-out"), earlier ? `${earlier} more are left out; cuzk jobs lists them.` : "");
 }
 
 /** @type {(now: Snapshot) => void} */
 function resources(now) {
+  const cuda = now.cuda ? `CUDA ${now.cuda} for ${now.architectures.join(" ")}` : "without CUDA";
   setText(
     byId("summary"),
-    `version ${now.version} · up ${duration(now.uptime)} · host memory ${size(now.host_memory_used)} of ` +
+    `version ${now.version}, commit ${now.commit ?? "unknown"}, ${cuda} · ` +
+      `up ${duration(now.uptime)} · host memory ${size(now.host_memory_used)} of ` +
       `${size(now.host_memory_budget)} · requests ${size(now.queued_bytes)}` +
       (now.held_calls > 0 ? ` · calls held ${now.held_calls}` : ""),
   );
@@ -261,7 +339,7 @@ function markIfStale() {
   byId("stale").hidden = !isStale;
   if (isStale) {
     badge("unreachable", "bad");
-    const time = received.toLocaleTimeString();
+    const time = moment(received);
     setText(
       byId("stale"),
       `The daemon does not answer. This is from ${time}, ${duration(age)} ago.`,
@@ -273,7 +351,7 @@ async function refresh() {
   try {
     const reply = await fetch("snapshot", { signal: AbortSignal.timeout(5000) });
     const now = await reply.json();
-    for (const draw of [health, work, resources, waterfall]) draw(now);
+    for (const draw of [health, work, past, resources, waterfall]) draw(now);
     received = new Date();
     markIfStale();
   } catch {

@@ -196,7 +196,7 @@ impl Scrape {
         };
         self.gauges(
             "cuzk_key_missing",
-            "1 if a circuit of a sector size in use has no key files",
+            "1 if a circuit that the machine is meant to prove has no key files",
             &["circuit"],
             each(|files| files.missing),
         )?;
@@ -235,7 +235,27 @@ impl Scrape {
     }
 
     fn host(&self, now: &Snapshot) -> Result<()> {
+        let build = now.build.clone();
+        let labels = vec![
+            build.version,
+            build.commit.unwrap_or_default(),
+            build.cuda.unwrap_or_default(),
+            build.architectures.join(","),
+        ];
+        self.gauges(
+            "cuzk_build_info",
+            "Which program runs",
+            &["version", "commit", "cuda", "architectures"],
+            vec![(labels, 1.0)],
+        )?;
         self.gauge("cuzk_uptime_seconds", "Since the start", now.uptime)?;
+        self.gauge(
+            "cuzk_oldest_job_seconds",
+            "The age of the oldest job that waits or runs",
+            now.jobs
+                .first()
+                .map_or(0.0, |job| now.uptime - job.admitted),
+        )?;
         self.gauge(
             "cuzk_ready",
             "1 while health says SERVING",

@@ -4,13 +4,13 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::io::Write;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use cuzk_client::history::{Outcome, Record};
 use cuzk_client::snapshot::{
     self, Derivation, KeyFiles, Partition, Phase, Process, Queue, Snapshot, Span,
 };
-use cuzk_client::wire::{index, kind_named, KINDS};
+use cuzk_client::wire::{index, KINDS};
 use cuzk_core::filecoin::Request;
 use cuzk_core::{Event, JobState, JobStatus, PartitionState, Status};
 use parking_lot::Mutex;
@@ -66,6 +66,9 @@ pub struct Monitor {
     pub metrics: Metrics,
     pub history: History,
     start: Instant,
+    /// The same moment in RFC 3339.
+    started: String,
+    host: String,
     state: Mutex<Records>,
 }
 
@@ -91,10 +94,13 @@ impl Monitor {
             queues: KINDS.map(queue),
             kernel_seconds: BTreeMap::new(),
         });
+        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
         let monitor = Self {
             metrics: Metrics::new()?,
             history,
             start,
+            started: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
+            host: host.trim().into(),
             state,
         };
         let lost = monitor.history.running().into_iter().map(as_lost);
@@ -105,7 +111,7 @@ impl Monitor {
     /// Remembers, counts and logs what has become of a request.
     pub fn finish(&self, mut record: Record) {
         self.history.add(&mut record);
-        if let Some(kind) = record.kind.as_deref().and_then(kind_named) {
+        if let Some(kind) = record.proof_kind() {
             let queue = &mut self.state.lock().queues[index(kind)];
             queue.late += u64::from(record.late);
             match record.outcome {
@@ -140,7 +146,7 @@ impl Monitor {
     /// Joins the monitor's records with the engine's status and the daemon's.
     pub fn snapshot(&self, status: Status, daemon: DaemonStatus) -> Snapshot {
         let process = Process::own();
-        let recent = self.history.recent(RECENT_RECORDS);
+        let history = self.history.summary(RECENT_RECORDS);
         let records = self.state.lock();
         let mut queues = records.queues.to_vec();
         let mut jobs = Vec::new();
@@ -195,7 +201,9 @@ impl Monitor {
             },
         });
         Snapshot {
-            version: env!("CARGO_PKG_VERSION").into(),
+            build: crate::version::build(),
+            host: self.host.clone(),
+            started: self.started.clone(),
             phase: daemon.phase,
             post_problems: daemon.post_problems,
             uptime: self.start.elapsed().as_secs_f64(),
@@ -213,7 +221,11 @@ impl Monitor {
             spans: records.spans.iter().map(|(_, span)| span.clone()).collect(),
             key_files: daemon.key_files,
             derivations: daemon.derivations,
-            recent,
+            recent: history.recent,
+            earlier_records: history.earlier_records,
+            history_problem: history.problem,
+            speeds: history.speeds,
+            post_trouble: history.post_trouble,
         }
     }
 }

@@ -1,5 +1,7 @@
-//! Downloads one file of the manifest, resuming as often as that brings new bytes.
+//! Downloads one file of the manifest, resuming as often as that brings new bytes, and going on to the
+//! next gateway after any failure.
 
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
@@ -34,12 +36,23 @@ impl Outcome {
 }
 
 pub struct Downloader<'a> {
-    pub gateway: Gateway,
+    gateways: Vec<Gateway>,
+    /// The index of the gateway that is asked first, so that a dead one delays only one file.
+    last_good: Cell<usize>,
     pub directory: &'a Path,
-    pub progress: ProgressDisplay,
+    progress: ProgressDisplay,
 }
 
-impl Downloader<'_> {
+impl<'a> Downloader<'a> {
+    pub fn new(gateways: Vec<Gateway>, directory: &'a Path) -> Self {
+        Self {
+            gateways,
+            last_good: Cell::new(0),
+            directory,
+            progress: ProgressDisplay::new(),
+        }
+    }
+
     /// Sees to it that the directory has the entry's file. That appears whole and with the right
     /// digest or not at all, and replaces nothing. `label` is a short name for it in messages.
     pub async fn download(
@@ -62,30 +75,69 @@ impl Downloader<'_> {
         let task = format!("resuming {label}");
         partial.read_content(|done, total| self.progress.update(&task, done, total))?;
         let mut kept = partial.content.length;
+        let mut failures = Vec::new();
+        let count = self.gateways.len();
+        for index in (0..count).map(|offset| (self.last_good.get() + offset) % count) {
+            if let Some(failure) = failures.last() {
+                self.progress
+                    .say(&format!("trying the next gateway for {label}: {failure}"));
+            }
+            let gateway = &self.gateways[index];
+            match self
+                .complete_and_check(gateway, entry, &mut partial, &mut kept, label)
+                .await
+            {
+                Ok(()) => {
+                    self.last_good.set(index);
+                    let bytes = partial.content.length - kept;
+                    partial.finish(&target)?;
+                    return Ok(Outcome::Fetched { bytes });
+                }
+                // The disk is the same for every gateway.
+                Err(failure @ FetchError::File { .. }) => return Err(failure),
+                Err(failure) => failures.push(failure),
+            }
+            kept = kept.min(partial.content.length);
+        }
+        Err(match failures.len() {
+            1 => failures.remove(0),
+            _ => FetchError::EveryGateway(failures),
+        })
+    }
+
+    /// Has one gateway make the partial file the official one. `kept` is how much of it an earlier run
+    /// has left, and becomes zero if that is discarded.
+    async fn complete_and_check(
+        &self,
+        gateway: &Gateway,
+        entry: &ManifestEntry,
+        partial: &mut PartialFile,
+        kept: &mut u64,
+        label: &str,
+    ) -> Result<(), FetchError> {
         while partial.content.digest() != entry.digest {
-            self.complete(entry, &mut partial, label).await?;
+            let is_resumed = partial.content.length > 0;
+            self.complete(gateway, entry, partial, label).await?;
             let found = partial.content.digest();
             if found == entry.digest {
                 break;
             }
             let bytes = partial.content.length;
             partial.clear()?;
-            if kept == 0 {
+            *kept = 0;
+            if !is_resumed {
                 return Err(FetchError::WrongDigest {
-                    url: self.gateway.shown_url(&entry.cid),
+                    url: gateway.shown_url(&entry.cid),
                     bytes,
                     found,
                     official: entry.digest.clone(),
                 });
             }
-            // The fault may lie in what the earlier run left, and not with this gateway.
+            // The fault may lie in what an earlier run or gateway left, and not with this one.
             let notice = format!("the resumed {label} has the wrong digest; starting it again");
             self.progress.say(&notice);
-            kept = 0;
         }
-        let bytes = partial.content.length - kept;
-        partial.finish(&target)?;
-        Ok(Outcome::Fetched { bytes })
+        Ok(())
     }
 
     /// Whether `target` is the official file. It is an error if something else has its name.
@@ -100,8 +152,11 @@ impl Downloader<'_> {
         }
         let task = format!("checking {label}");
         let progress = |done, total| self.progress.update(&task, done, total);
+        let leave_to_others = || Diagnosis::of_download(target).map(FetchError::Hidden);
         let content = match target.metadata() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                return leave_to_others().map_or(Ok(false), Err)
+            }
             Err(error) => Err(error),
             Ok(metadata) if !metadata.is_file() => Err(io::Error::other("not a regular file")),
             Ok(_) => File::open(target).and_then(|file| Hashed::read(&file, progress)),
@@ -109,18 +164,19 @@ impl Downloader<'_> {
         let content = content.map_err(FetchError::file("read", target))?;
         match content.digest() {
             found if found == entry.digest => Ok(true),
-            found => Err(FetchError::Occupied {
+            found => Err(leave_to_others().unwrap_or(FetchError::Occupied {
                 path: target.into(),
                 bytes: content.length,
                 found,
                 official: entry.digest.clone(),
-            }),
+            })),
         }
     }
 
     /// Makes attempts until the partial file is as long as the gateway's.
     async fn complete(
         &self,
+        gateway: &Gateway,
         entry: &ManifestEntry,
         partial: &mut PartialFile,
         label: &str,
@@ -129,7 +185,7 @@ impl Downloader<'_> {
         let mut fruitless = 0;
         loop {
             let length_before = partial.content.length;
-            let outcome = self.attempt(entry, partial, &task).await;
+            let outcome = self.attempt(gateway, entry, partial, &task).await;
             self.progress.end(&task);
             let Err(FetchError::Interrupted(cause)) = outcome else {
                 return outcome;
@@ -143,12 +199,12 @@ impl Downloader<'_> {
             };
             if fruitless == FRUITLESS_ATTEMPTS {
                 return Err(FetchError::GaveUp {
-                    url: self.gateway.shown_url(&entry.cid),
+                    url: gateway.shown_url(&entry.cid),
                     attempts: fruitless,
                     cause,
                 });
             }
-            let pause = self.gateway.timeouts.first_pause * (1 << fruitless.saturating_sub(1));
+            let pause = gateway.timeouts.first_pause * (1 << fruitless.saturating_sub(1));
             self.progress.say(&format!(
                 "{task}: {cause}; going on from {} in {}",
                 ByteSize(partial.content.length),
@@ -161,13 +217,14 @@ impl Downloader<'_> {
     /// Asks once for the rest of the file, and appends what comes.
     async fn attempt(
         &self,
+        gateway: &Gateway,
         entry: &ManifestEntry,
         partial: &mut PartialFile,
         task: &str,
     ) -> Result<(), FetchError> {
-        let url = self.gateway.shown_url(&entry.cid);
+        let url = gateway.shown_url(&entry.cid);
         let kept = partial.content.length;
-        let transfer = self.gateway.request(&entry.cid, kept).await?;
+        let transfer = gateway.request(&entry.cid, kept).await?;
         match transfer.length {
             // What was kept may have taken hours, and this answer may be a stray one.
             Some(length) if length < kept => {
@@ -185,7 +242,7 @@ impl Downloader<'_> {
             return Ok(());
         };
 
-        let interruption = |error| self.gateway.interruption(&error);
+        let interruption = |error| gateway.interruption(&error);
         let mut position = transfer.start;
         while let Some(chunk) = body.chunk().await.map_err(interruption)? {
             if position == 0 && infer::text::is_html(&chunk) {

@@ -20,7 +20,7 @@ pub enum FetchError {
     Client(String),
     #[error("Filecoin's manifest does not list {0:?}")]
     NotListed(String),
-    /// A dangling link or a lacking permission hides a file that may be good.
+    /// A dangling link, a lacking permission or another program's download hides a file that may be good.
     #[error("{0}")]
     Hidden(Diagnosis),
     #[error(
@@ -92,11 +92,29 @@ pub enum FetchError {
         ByteSize(*.most_bytes)
     )]
     TooLong { url: String, most_bytes: u64 },
+    /// The failure of each of several gateways.
+    #[error("every gateway failed: {}", list(.0))]
+    EveryGateway(Vec<FetchError>),
     #[error("the files have the official digests, but cannot be used: {0}")]
     Refused(cuzk_core::Error),
 }
 
+fn list(failures: &[FetchError]) -> String {
+    let numbered = (1..)
+        .zip(failures)
+        .map(|(number, failure)| format!("({number}) {failure}"));
+    numbered.collect::<Vec<_>>().join(" ")
+}
+
 impl FetchError {
+    /// Whether asking for another file would fail alike.
+    pub fn is_out_of_reach(&self) -> bool {
+        match self {
+            Self::EveryGateway(failures) => failures.iter().all(Self::is_out_of_reach),
+            _ => matches!(self, Self::GaveUp { .. }),
+        }
+    }
+
     /// For `map_err`, where `action` is a verb like "read".
     pub fn file<'a>(action: &'static str, path: &'a Path) -> impl Fn(io::Error) -> Self + 'a {
         move |cause| Self::File {

@@ -8,9 +8,12 @@ use reqwest::{Client, ClientBuilder, Response, StatusCode, Url};
 
 use super::error::FetchError;
 
-/// The variable and the default of go-paramfetch, with which Lotus and Curio fetch keys.
+/// The variable and the defaults of go-paramfetch, with which Lotus and Curio fetch keys.
 pub const VARIABLE: &str = "IPFS_GATEWAY";
-const DEFAULT: &str = "https://proofs.filecoin.io/ipfs/";
+const DEFAULTS: [&str; 2] = [
+    "https://filecoin-proofs.chainsafe.dev/ipfs/",
+    "https://vault.ezpdpz.net/ipfs/",
+];
 
 #[derive(Clone, Copy)]
 pub struct Timeouts {
@@ -47,23 +50,25 @@ pub struct Transfer {
 }
 
 impl Gateway {
-    /// `address` is the variable's value. If it is empty, the gateway is Filecoin's.
-    pub fn new(
-        address: &str,
+    /// The gateways that the variable's value lists, or Filecoin's if it lists none.
+    pub fn all(
+        addresses: &str,
         client: ClientBuilder,
         timeouts: Timeouts,
-    ) -> Result<Self, FetchError> {
-        let prefix = prefix(address)?;
+    ) -> Result<Vec<Self>, FetchError> {
+        let prefixes = prefixes(addresses)?;
         let client = client
             .user_agent(concat!("cuzk/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(timeouts.stall)
             .read_timeout(timeouts.stall)
             .build();
-        Ok(Self {
+        let client = client.map_err(|error| FetchError::Client(root_cause(&error)))?;
+        let gateway = |prefix| Self {
             prefix,
-            client: client.map_err(|error| FetchError::Client(root_cause(&error)))?,
+            client: client.clone(),
             timeouts,
-        })
+        };
+        Ok(prefixes.into_iter().map(gateway).collect())
     }
 
     /// A file's URL for messages, without the user name and the password.
@@ -126,13 +131,18 @@ impl Gateway {
     }
 }
 
+fn prefixes(addresses: &str) -> Result<Vec<Url>, FetchError> {
+    let listed = addresses.split(',').map(str::trim);
+    let mut listed: Vec<_> = listed.filter(|address| !address.is_empty()).collect();
+    if listed.is_empty() {
+        listed.extend(DEFAULTS);
+    }
+    listed.into_iter().map(prefix).collect()
+}
+
 /// The stock tools append the content identifier to the address as it is. An address with which that
 /// could not work, because its last slash or its whole path is missing, is completed.
 fn prefix(address: &str) -> Result<Url, FetchError> {
-    let address = match address.trim() {
-        "" => DEFAULT,
-        address => address,
-    };
     let url = Url::parse(address).ok();
     let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
     let mut url = url.ok_or(FetchError::BadGateway)?;
@@ -175,7 +185,10 @@ mod tests {
 
     #[test]
     fn an_address_means_what_it_does_to_the_stock_tools_or_is_completed() {
-        let shown = |address| prefix(address).ok().map(String::from);
+        let shown = |addresses| {
+            let prefixes = prefixes(addresses).ok()?.into_iter().map(String::from);
+            Some(Vec::from_iter(prefixes).join(" "))
+        };
         for unchanged in [
             "https://mirror/ipfs/",
             "http://mirror:8080/",
@@ -190,7 +203,11 @@ mod tests {
         ] {
             assert_eq!(shown(incomplete).unwrap(), "https://mirror/ipfs/");
         }
-        assert_eq!(shown("").unwrap(), DEFAULT);
+        assert_eq!(shown("").unwrap(), DEFAULTS.join(" "));
+        assert_eq!(
+            shown("http://a/, http://b/").unwrap(),
+            "http://a/ http://b/"
+        );
         for bad in ["mirror/ipfs/", "mirror:8080", "file:///keys/"] {
             assert_eq!(shown(bad), None, "{bad}");
         }

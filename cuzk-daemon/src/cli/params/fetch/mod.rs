@@ -23,8 +23,7 @@ use self::gateway::{Gateway, Timeouts};
 use self::manifest::ManifestEntry;
 use super::key_settings::KeySettings;
 use crate::cli::report::Report;
-use crate::engine::key_advice::{fetch_command, AGGREGATION_SRS};
-use crate::engine::progress::ProgressDisplay;
+use crate::engine::key_advice::AGGREGATION_SRS;
 use crate::failure::Failure;
 
 /// The files of one circuit, or the aggregation SRS.
@@ -46,8 +45,7 @@ pub async fn fetch(
         _ => named.to_vec(),
     };
     if circuits.is_empty() && !with_srs {
-        let usage = "name the circuits, like winning-32g wpost-32g, or give --config with \
-                     srs.preload set";
+        let usage = "name a sector size like 32GiB, or circuits like winning-32g wpost-32g";
         return Err(Failure::BadInput(usage.into()));
     }
     // The kinds sort from PoRep to WinningPoSt, and the PoSt keys are the urgent ones.
@@ -67,7 +65,7 @@ pub async fn fetch(
             check: Box::new(move || config.check_params(circuit)),
         });
     }
-    if with_srs {
+    if with_srs || circuits.iter().any(|circuit| circuit.kind() == Kind::PoRep) {
         sets.push(KeySet {
             name: AGGREGATION_SRS.into(),
             files: vec![ManifestEntry::of(&KeyFile::aggregation_srs())?],
@@ -75,26 +73,17 @@ pub async fn fetch(
         });
     }
 
-    let address = std::env::var_os(gateway::VARIABLE).unwrap_or_default();
-    let client = reqwest::Client::builder();
-    let directory = settings.directory.path();
-    let downloader = Downloader {
-        gateway: Gateway::new(&address.to_string_lossy(), client, Timeouts::default())?,
-        directory,
-        progress: ProgressDisplay::new(),
-    };
-    let mut report = fetch_sets(&downloader, &sets).await;
-    let has_porep = circuits.iter().any(|circuit| circuit.kind() == Kind::PoRep);
-    if has_porep && !with_srs && !settings.directory.aggregation_srs().exists() {
-        report.text += &format!(
-            "\n\nNon-interactive PoRep also needs `{}`.",
-            fetch_command(&[AGGREGATION_SRS], directory)
-        );
-    }
-    Ok(report)
+    let addresses = std::env::var_os(gateway::VARIABLE).unwrap_or_default();
+    let gateways = Gateway::all(
+        &addresses.to_string_lossy(),
+        reqwest::Client::builder(),
+        Timeouts::default(),
+    )?;
+    let downloader = Downloader::new(gateways, settings.directory.path());
+    Ok(fetch_sets(&downloader, &sets).await)
 }
 
-/// A set that fails does not hold up the others, unless the gateway is out of reach.
+/// A set that fails does not hold up the others, unless every gateway is out of reach.
 async fn fetch_sets(downloader: &Downloader<'_>, sets: &[KeySet<'_>]) -> Report {
     let directory = downloader.directory;
     let mut lines = vec![format!("Keys in {directory:?}:")];
@@ -113,7 +102,7 @@ async fn fetch_sets(downloader: &Downloader<'_>, sets: &[KeySet<'_>]) -> Report 
         };
         lines.push(format!("{:<15} {state}", set.name));
         entries.push(json_entry(set, directory, &outcome, seconds));
-        let is_out_of_reach = matches!(outcome, Err(FetchError::GaveUp { .. }));
+        let is_out_of_reach = outcome.as_ref().is_err_and(FetchError::is_out_of_reach);
         first_error = first_error.or(outcome.err());
         if is_out_of_reach {
             break;

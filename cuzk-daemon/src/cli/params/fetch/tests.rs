@@ -87,15 +87,9 @@ impl Setup {
             stall: Duration::from_secs(3),
             first_pause: Duration::from_millis(1),
         };
-        let downloader = Downloader {
-            gateway: Gateway::new(
-                &self.address,
-                reqwest::Client::builder().no_proxy(),
-                timeouts,
-            )?,
-            directory: self.directory.path(),
-            progress: ProgressDisplay::new(),
-        };
+        let client = reqwest::Client::builder().no_proxy();
+        let gateways = Gateway::all(&self.address, client, timeouts)?;
+        let downloader = Downloader::new(gateways, self.directory.path());
         let entry = ManifestEntry {
             name: "key.params".into(),
             cid: "Qm1".into(),
@@ -198,6 +192,36 @@ async fn what_is_not_the_key_is_named_and_leaves_no_file() {
         );
         assert_eq!(setup.files(), [""; 0]);
     }
+}
+
+#[tokio::test]
+async fn after_any_failure_the_next_gateway_goes_on() {
+    use Reply::*;
+    let mut dying = vec![CutAfter(0); 1 + FRUITLESS_ATTEMPTS as usize];
+    dying[0] = CutAfter(40_000);
+    let not_found = Verbatim("404 Not Found\r\n\r\n");
+    let login = Verbatim("200 OK\r\nContent-Type: text/html\r\n\r\nLog in");
+    for (replies, offset) in [
+        (&dying[..], 40_000),
+        (&[not_found], 0),
+        (&[login], 0),
+        (&[WrongBytes], 0),
+        (&[Endless], 0),
+    ] {
+        let mut good = Setup::new(&[Whole]);
+        good.address = format!("{},{}", Setup::new(replies).address, good.address);
+        let bytes = LENGTH as u64;
+        assert_eq!(good.download().await.unwrap(), Outcome::Fetched { bytes });
+        assert!(*good.offsets.lock() == [offset] && good.has_only_the_key());
+    }
+
+    let mut last = Setup::new(&[login]);
+    last.address = format!("{},{}", Setup::new(&[not_found]).address, last.address);
+    let error = last.download().await.unwrap_err().to_string();
+    assert!(
+        error.contains("answers 404") && error.contains("a web page"),
+        "{error}"
+    );
 }
 
 #[tokio::test]

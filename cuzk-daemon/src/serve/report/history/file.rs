@@ -46,6 +46,12 @@ pub fn open_lock(path: &Path) -> Result<File, HistoryError> {
     open().map_err(|error| HistoryError::Io(path.into(), error))
 }
 
+/// Whether a daemon holds the lock of the history at `path`.
+pub fn has_writer(path: &Path) -> bool {
+    let lock = File::open(path.with_added_extension("lock"));
+    lock.is_ok_and(|lock| lock.try_lock_shared().is_err())
+}
+
 fn parse_line(line: &str) -> Option<Record> {
     let (checksum, json) = line.split_once(' ')?;
     let is_whole = u32::from_str_radix(checksum, 16) == Ok(crc32fast::hash(json.as_bytes()));

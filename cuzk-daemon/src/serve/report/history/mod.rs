@@ -1,21 +1,24 @@
 //! The recent jobs and refusals, in memory and in a file that outlasts the process.
 
 mod file;
+mod summary;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::{File, TryLockError};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{sync_channel, Receiver, SyncSender};
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::SystemTime;
 
+use cuzk_client::address::Address;
 use cuzk_client::history::{Outcome, Record};
-use cuzk_client::wire;
 use parking_lot::Mutex;
 
 use self::file::{HistoryError, HistoryFile};
+pub use self::summary::Summary;
 use crate::serve::jobs::class::Class;
 
 /// The most records that each category keeps, and the most bytes that they take in the file.
@@ -27,6 +30,46 @@ const MAX_CAUSE_CHARS: usize = 1000;
 const WAITING_LINES: usize = 1024;
 /// The numbers that a daemon leaves to its predecessor, if that still writes the file.
 const PREDECESSORS_NUMBERS: u64 = 1 << 20;
+
+const FILE_PREFIX: &str = "history-";
+
+/// A history's file is named for its daemon's address, so that one user can run several daemons.
+pub fn path(directory: &Path, address: &Address) -> PathBuf {
+    let checksum = crc32fast::hash(address.to_string().as_bytes());
+    directory.join(format!("{FILE_PREFIX}{checksum:08x}"))
+}
+
+/// Reads each history in a state directory, whether or not its daemon runs, and changes nothing.
+pub fn read_saved(directory: &Path) -> Vec<Result<Vec<Record>, HistoryError>> {
+    let is_history = |path: &PathBuf| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        name.starts_with(FILE_PREFIX) && path.extension().is_none()
+    };
+    let read = |path: PathBuf| {
+        let (_, mut records) = HistoryFile::read(&path)?;
+        // Looking at the lock takes it for a moment, so that is done only where it matters.
+        let has_running = records
+            .iter()
+            .any(|record| record.outcome == Outcome::Running);
+        if has_running && !file::has_writer(&path) {
+            records = records.into_iter().map(as_ended).collect();
+        }
+        let mut kept = Records::default();
+        kept.insert_saved(records);
+        Ok(kept.all())
+    };
+    let entries = directory.read_dir().into_iter().flatten().flatten();
+    let paths = entries.map(|entry| entry.path());
+    paths.filter(is_history).map(read).collect()
+}
+
+/// A saved record of a daemon that has ended.
+fn as_ended(record: Record) -> Record {
+    match record.outcome {
+        Outcome::Running => as_lost(record),
+        _ => record,
+    }
+}
 
 /// The record of a job that was running when its daemon ended.
 pub fn as_lost(record: Record) -> Record {
@@ -59,6 +102,8 @@ struct Records {
     categories: [Category; 4],
     /// Whether the file lacks a record, because the disk was too slow or refused it.
     is_file_behind: bool,
+    /// Why the file cannot be read or written.
+    problem: Option<String>,
 }
 
 /// Records that have ended, oldest first, each with its bytes in the file.
@@ -69,6 +114,18 @@ struct Category {
 }
 
 impl Records {
+    /// Notes whether the file works, and warns when it ceases to.
+    fn set_problem(&mut self, error: Option<&HistoryError>) {
+        let problem = error.map(HistoryError::to_string);
+        if problem.is_some() && self.problem.is_none() {
+            tracing::warn!(
+                error = problem,
+                "the history will not outlast this process; daemon.state_directory says where it is kept"
+            );
+        }
+        self.problem = problem;
+    }
+
     fn insert(&mut self, record: Record, bytes: usize) {
         self.last_number = self.last_number.max(record.number);
         if record.outcome == Outcome::Running {
@@ -76,8 +133,7 @@ impl Records {
             return;
         }
         self.running.remove(&record.number);
-        let kind = record.kind.as_deref().and_then(wire::kind_named);
-        let is_post = Class::of(kind) != Class::Sealing;
+        let is_post = Class::of(record.proof_kind()) != Class::Sealing;
         let category =
             &mut self.categories[2 * usize::from(is_post) + usize::from(record.went_wrong())];
         category.bytes += bytes;
@@ -119,7 +175,9 @@ impl History {
         let records = Arc::<Mutex<Records>>::default();
         let writer = path.and_then(|path| {
             let started = keep_in_file(path, records.clone());
-            started.inspect_err(warn_not_kept).ok()
+            started
+                .inspect_err(|error| records.lock().set_problem(Some(error)))
+                .ok()
         });
         Self {
             records,
@@ -153,9 +211,18 @@ impl History {
         self.records.lock().all()
     }
 
-    /// The newest `count` of each category of records that have ended, oldest first.
-    pub fn recent(&self, count: usize) -> Vec<Record> {
-        in_order(self.records.lock().ended(count))
+    /// Its `recent` are the newest `count` of each category of records that have ended.
+    pub fn summary(&self, count: usize) -> Summary {
+        let records = self.records.lock();
+        let recent = in_order(records.ended(count));
+        let ended = Vec::from_iter(records.ended(usize::MAX));
+        Summary {
+            earlier_records: ended.len() - recent.len(),
+            recent,
+            problem: records.problem.clone(),
+            speeds: summary::speeds(&ended),
+            post_trouble: summary::post_trouble(&ended, SystemTime::now()),
+        }
     }
 
     /// Waits until the file has every record. Later ones are not saved.
@@ -166,13 +233,6 @@ impl History {
             let _ = thread.join();
         }
     }
-}
-
-fn warn_not_kept(error: &impl ToString) {
-    tracing::warn!(
-        error = error.to_string(),
-        "the history will not outlast this process; daemon.state_directory says where it is kept"
-    );
 }
 
 /// Reads the file into `records`, and starts the thread that writes it. While a daemon that drains still
@@ -194,13 +254,10 @@ fn keep_in_file(path: &Path, records: Arc<Mutex<Records>>) -> Result<Writer, His
     let write = move || {
         if has_predecessor {
             let _ = lock.as_ref().map(File::lock);
-            let Ok((_, saved)) = HistoryFile::read(&own_path).inspect_err(warn_not_kept) else {
-                return;
+            let ended = match HistoryFile::read(&own_path) {
+                Ok((_, saved)) => saved.into_iter().map(as_ended),
+                Err(error) => return records.lock().set_problem(Some(&error)),
             };
-            let ended = saved.into_iter().map(|record| match record.outcome {
-                Outcome::Running => as_lost(record),
-                _ => record,
-            });
             let mut records = records.lock();
             let own = records.all();
             records.categories = Default::default();
@@ -218,7 +275,6 @@ fn keep_in_file(path: &Path, records: Arc<Mutex<Records>>) -> Result<Writer, His
 /// Appends lines to the file until there are no more. It writes the file anew at the start, when most
 /// of its lines are of forgotten records, and when it lacks some.
 fn write_lines(mut file: HistoryFile, records: &Mutex<Records>, lines: &Receiver<String>) {
-    let mut has_warned = false;
     let mut next = None::<String>;
     loop {
         let is_behind = std::mem::take(&mut records.lock().is_file_behind);
@@ -233,13 +289,8 @@ fn write_lines(mut file: HistoryFile, records: &Mutex<Records>, lines: &Receiver
                 file.replace(&all)
             }
         };
-        if let Err(error) = &written {
-            records.lock().is_file_behind = true;
-            if !has_warned {
-                warn_not_kept(error);
-            }
-        }
-        has_warned = written.is_err();
+        records.lock().is_file_behind |= written.is_err();
+        records.lock().set_problem(written.as_ref().err());
         let Ok(line) = lines.recv() else { return };
         next = Some(line);
     }

@@ -30,7 +30,7 @@ fn a_flood_stays_within_the_bounds_and_leaves_the_failed_post() {
     let count = |outcome| all.iter().filter(|kept| kept.outcome == outcome).count();
     assert_eq!(count(Outcome::Completed), CATEGORY_RECORDS);
     assert!((300..CATEGORY_BYTES / MAX_CAUSE_CHARS).contains(&count(Outcome::Refused)));
-    assert_eq!(history.recent(1)[0].request_id, "last night");
+    assert_eq!(history.summary(1).recent[0].request_id, "last night");
     assert!(path.metadata().unwrap().len() < 2 << 20);
     assert_eq!(History::open(Some(&path)).all(), all);
 }
