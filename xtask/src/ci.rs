@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{ensure, Context, Result};
 
+use crate::clean_root::PackageTest;
+use crate::old_glibc::OldGlibc;
 use crate::sandbox::Sandbox;
 use crate::tools::{self, cargo, messages, root, run, Nvcc, CUDA};
 use crate::{clients, kernels, manual, old_processors};
@@ -22,13 +24,17 @@ pub fn check() -> Result<()> {
     std::env::remove_var("CUZK_CUDA_ARCH");
     std::env::remove_var("CUZK_CUDA_PTX");
 
+    // The program that all tests run is linked as the package's is.
+    let glibc = OldGlibc::install()?;
+    std::env::set_var("CUZK_LINK_ARGS", glibc.link_arguments()?);
+
     let mut steps = Steps::default();
-    let outcome = run_steps(&mut steps, &cuda_12);
+    let outcome = run_steps(&mut steps, &cuda_12, &glibc);
     steps.print();
     outcome
 }
 
-fn run_steps(steps: &mut Steps, cuda_12: &Nvcc) -> Result<()> {
+fn run_steps(steps: &mut Steps, cuda_12: &Nvcc, glibc: &OldGlibc) -> Result<()> {
     steps.run("formatting and the page's script", check_sources)?;
     steps.run("clippy with CUDA and the peers", clippy_with_peers)?;
     steps.run("clippy without CUDA, and with the fuzz targets", || {
@@ -69,14 +75,14 @@ fn run_steps(steps: &mut Steps, cuda_12: &Nvcc) -> Result<()> {
     // Many tests use one core, so this compilation takes the time that they leave.
     std::thread::scope(|scope| {
         let compiling = scope.spawn(|| kernels::compile_in_idle_time(cuda_12, &includes));
-        run_programs(steps)?;
+        run_programs(steps, glibc)?;
         steps.run("waiting for the kernels with CUDA 12", || {
             compiling.join().expect("compiling does not panic")
         })
     })
 }
 
-fn run_programs(steps: &mut Steps) -> Result<()> {
+fn run_programs(steps: &mut Steps, glibc: &OldGlibc) -> Result<()> {
     let programs = tools::target_directory()?.join("debug");
     // These checks often wait or use one core. They run beside the first test, which seals sectors and
     // proves them for longer than they take, and which has no time limit that they could upset.
@@ -94,9 +100,13 @@ fn run_programs(steps: &mut Steps) -> Result<()> {
         steps.run("the manual's commands, beside the tests", || {
             manual::check(programs.clone())
         })?;
-        steps.run("gofmt and go vet, beside the tests", clients::lint)
+        steps.run("gofmt and go vet, beside the tests", clients::lint)?;
+        steps.run(
+            "packing, glibc 2.28 and a fresh Debian, beside the tests",
+            || PackageTest::prepare(&programs, glibc),
+        )
     };
-    std::thread::scope(|scope| {
+    let package_test = std::thread::scope(|scope| {
         let checking = scope.spawn(|| check_programs(&mut Steps::default()));
         // The README's command.
         steps.run("tests", || run(cargo("xtask").arg("test")))?;
@@ -110,7 +120,8 @@ fn run_programs(steps: &mut Steps) -> Result<()> {
     )?;
     steps.run("tests with the Go clients", || {
         clients::test(programs, None)
-    })
+    })?;
+    steps.run("the package under systemd", || package_test.run())
 }
 
 const SMALL_RUNS: [&str; 16] = [

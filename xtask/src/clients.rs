@@ -7,7 +7,7 @@ use anyhow::{ensure, Context, Result};
 
 use crate::tools::{self, root, run};
 
-fn go(program: &str) -> Command {
+pub fn go(program: &str) -> Command {
     let mut command = Command::new(program);
     command
         .current_dir(root().join("clients/go"))

@@ -6,6 +6,7 @@
 mod architectures;
 mod bundle;
 mod ci;
+mod clean_root;
 mod clients;
 mod fuzz;
 #[path = "../../cuzk-ffi/kernel_sources.rs"]
@@ -13,7 +14,9 @@ mod kernel_sources;
 mod kernels;
 mod launch_shapes;
 mod manual;
+mod old_glibc;
 mod old_processors;
+mod package;
 mod sandbox;
 mod tools;
 
@@ -23,6 +26,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Parser;
 
+use crate::clean_root::PackageTest;
+use crate::old_glibc::OldGlibc;
 use crate::tools::{cargo, release_program, run, Nvcc};
 
 /// Set CUZK_CUDA_ARCH, for example to 90, to compile kernels for one architecture only.
@@ -39,6 +44,11 @@ enum Task {
     Conformance(Passed),
     /// Compile the kernels, and print their registers and spills
     Kernels,
+    /// Write a .deb and a tarball for providers into dist; needs micromamba and dpkg-deb
+    Package,
+    /// Install, upgrade and remove a package of the tests' build under systemd in a fresh Debian; needs
+    /// root, Go, mmdebstrap and systemd-nspawn
+    TestPackage,
     /// Pack the program, its manual, the benchmarks and the GPU tests for a host without Rust
     Bundle {
         /// Leave out supraseal-c2 and sppark
@@ -126,6 +136,12 @@ fn main() -> Result<()> {
                 .args(passed.arguments))
         }
         Task::Kernels => kernels::report(),
+        Task::Package => package::release(),
+        Task::TestPackage => {
+            let glibc = OldGlibc::install()?;
+            std::env::set_var("CUZK_LINK_ARGS", glibc.link_arguments()?);
+            PackageTest::prepare(&Programs { programs: None }.directory()?, &glibc)?.run()
+        }
         Task::Bundle { no_peers } => bundle::pack(!no_peers),
         Task::OldProcessors(programs) => old_processors::check(programs.directory()?),
         Task::Clients { programs, soak } => {

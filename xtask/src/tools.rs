@@ -1,8 +1,8 @@
 //! Finding and running cargo and nvcc.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{env, fs};
 
 use anyhow::{anyhow, ensure, Context, Result};
 use cargo_metadata::{Message, MetadataCommand};
@@ -105,6 +105,28 @@ pub fn target_directory() -> Result<PathBuf> {
         .no_deps()
         .exec()?;
     Ok(metadata.target_directory.into())
+}
+
+/// Installs packages into a directory of `target`, unless that has been done, and returns the directory.
+pub fn from_conda_forge(name: &str, packages: &str) -> Result<PathBuf> {
+    let prefix = target_directory()?.join(name);
+    let installed = prefix.join("installed");
+    if fs::read_to_string(&installed).ok().as_deref() != Some(packages) {
+        run(Command::new("micromamba")
+            .args([
+                "create",
+                "--yes",
+                "--quiet",
+                "--channel",
+                "conda-forge",
+                "--prefix",
+            ])
+            .arg(&prefix)
+            .args(packages.split_whitespace()))
+        .context("this needs micromamba, to install tools from conda-forge")?;
+        fs::write(installed, packages)?;
+    }
+    Ok(prefix)
 }
 
 pub fn release_program(name: &str) -> Result<Command> {
