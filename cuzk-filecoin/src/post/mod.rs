@@ -188,7 +188,8 @@ impl PoSt {
         };
         let is_other_epoch =
             sectors.len() == listed_sectors && sectors.iter_mut().all(answers_other_challenges);
-        let problem = "every sector's vanilla proof is whole, but opens other nodes than this value \
+        let problem =
+            "every sector's vanilla proof is whole, but opens other nodes than this value \
                        challenges; most likely it is of another epoch or deadline";
         ensure(!is_other_epoch, "randomness", problem)
     }
