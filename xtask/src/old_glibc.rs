@@ -11,11 +11,11 @@ use crate::tools::{from_conda_forge, run};
 
 /// The C++ runtime must be as new as the compiler, and CUDA 12 takes none after GCC 14.
 const PACKAGES: &str = "sysroot_linux-64=2.28 libstdcxx-devel_linux-64=14 libgcc-devel_linux-64=14";
-const TRIPLE: &str = "x86_64-conda-linux-gnu";
+pub const TRIPLE: &str = "x86_64-conda-linux-gnu";
 
 pub struct OldGlibc {
     prefix: PathBuf,
-    pub sysroot: PathBuf,
+    sysroot: PathBuf,
 }
 
 impl OldGlibc {

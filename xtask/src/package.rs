@@ -7,13 +7,14 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::old_glibc::OldGlibc;
+use crate::old_glibc::{OldGlibc, TRIPLE};
 use crate::tools::{self, cargo, from_conda_forge, root, run};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// The last CUDA 12. It knows sm_120, and its runtime works from driver 525.
-const CUDA: &str =
-    "cuda-version=12.9 cuda-nvcc-tools cuda-nvcc-impl cuda-cudart-static cuda-cudart-dev cuda-cccl";
+/// The last CUDA 12 knows sm_120, and its runtime works from driver 525. The C++ compiler has the old
+/// glibc's headers, since newer ones call functions that it lacks.
+const TOOLKIT: &str = "cuda-version=12.9 cuda-nvcc-tools cuda-nvcc-impl cuda-cudart-static \
+    cuda-cudart-dev cuda-cccl gxx_impl_linux-64=14 sysroot_linux-64=2.28";
 const UNITS: &str = "cuzk.service cuzk.socket cuzk-lotus-worker.service cuzk-lotus-worker.socket";
 /// The manual, and the files that it links to.
 const MANUAL: &str = "README.md CHANGELOG.md LICENSE-APACHE LICENSE-MIT docs deploy \
@@ -27,7 +28,7 @@ const COMPLETIONS: [(&str, &str); 3] = [
 /// Builds the program for every architecture, whatever toolkit and settings this machine has.
 pub fn release() -> Result<()> {
     let glibc = OldGlibc::install()?;
-    let toolkit = from_conda_forge("tools-package", CUDA)?;
+    let toolkit = from_conda_forge("tools-package", TOOLKIT)?;
     run(cargo("build")
         .args([
             "--release",
@@ -37,7 +38,7 @@ pub fn release() -> Result<()> {
             "--features=cuda",
         ])
         .env("NVCC", toolkit.join("bin/nvcc"))
-        .env("CXXFLAGS", format!("--sysroot={}", glibc.sysroot.display()))
+        .env("CXX", toolkit.join(format!("bin/{TRIPLE}-g++")))
         .env("CUZK_LINK_ARGS", glibc.link_arguments()?)
         .env_remove("CUZK_CUDA_ARCH")
         .env_remove("CUZK_CUDA_PTX")
