@@ -90,7 +90,7 @@ func TestPackageFromInstallingToRemoving(t *testing.T) {
 	t.Log("The worker names what keeps systemd from reading its file.")
 	for line, cause := range map[string]string{"export MINER_API_INFO=": "`export`", "\ufeffMINER_API_INFO=": "byte-order mark"} {
 		root.write("/etc/cuzk/miner.env", []byte(line+"token:/ip4/127.0.0.1/tcp/2345/http\n"))
-		root.run("systemctl restart cuzk-lotus-worker")
+		root.run("systemctl enable cuzk-lotus-worker.socket cuzk-lotus-worker; systemctl restart cuzk-lotus-worker")
 		until(t, "the worker's log has "+cause, func() bool {
 			return strings.Contains(root.run("journalctl --unit cuzk-lotus-worker"), cause)
 		})
@@ -99,6 +99,7 @@ func TestPackageFromInstallingToRemoving(t *testing.T) {
 	t.Log("Removing it stops everything, and keeps the keys and the history.")
 	root.run("apt-get purge --yes cuzk")
 	root.run("test -z \"$(systemctl list-units --no-legend --state active,activating 'cuzk*')\"; test ! -e /usr/bin/cuzk")
+	root.run("test -z \"$(find /etc/systemd -name 'cuzk*')\"")
 	root.run("ls "+stockKeys+" /srv/keys "+settingsFile, ".params", ".vk")
 
 	t.Log("Beside the unit of another daemon, it starts nothing.")
