@@ -9,7 +9,7 @@ use cuzk_core::filecoin::{CircuitId, Request};
 use futures_util::future::try_join_all;
 use serde::Serialize;
 
-use super::prover::{KeyPlacement, Prover};
+use super::prover::{KeyPlacement, Prover, REQUEST_PREFIX};
 use crate::engine::key_directory::is_post;
 use crate::engine::progress::ProgressDisplay;
 use crate::failure::Failure;
@@ -62,7 +62,7 @@ pub async fn measure(
         let mut request = sample
             .await
             .map_err(|error| Failure::Other(error.to_string()))?;
-        request.request_id = format!("bench-{circuit}-{seed}");
+        request.request_id = format!("{REQUEST_PREFIX}{circuit}-{seed}");
         request.priority = LOW_PRIORITY;
         Ok::<_, Failure>(request)
     };
@@ -98,7 +98,8 @@ pub async fn measure(
     let proofs = proofs?;
     let after = prover.activity(circuit).await?;
 
-    let had_company = before.running_jobs + after.running_jobs > 0
+    let had_company = before.has_other_jobs
+        || after.has_other_jobs
         || after.completed_jobs > before.completed_jobs + count as u64;
     let is_deriving = before.is_deriving || after.is_deriving;
     let causes = [

@@ -15,6 +15,8 @@ use crate::engine::progress;
 use crate::failure::Failure;
 use crate::{serve, version};
 
+/// What the ids of the benchmark's requests begin with.
+pub const REQUEST_PREFIX: &str = "bench-";
 const LISTING_INTERVAL: Duration = Duration::from_millis(100);
 const LISTING_ATTEMPTS: usize = 100;
 
@@ -47,7 +49,8 @@ pub struct KeyPlacement {
 pub struct Activity {
     /// Of the measured circuit's key.
     pub placements: Vec<KeyPlacement>,
-    pub running_jobs: usize,
+    /// Whether a job of another caller waits or runs.
+    pub has_other_jobs: bool,
     pub completed_jobs: u64,
     pub is_deriving: bool,
 }
@@ -129,7 +132,8 @@ impl<'a> Prover<'a> {
                     placements: keys
                         .map(|key| placement(key.device_bytes, key.host_bytes, key.file_bytes))
                         .collect(),
-                    running_jobs: now.jobs.len(),
+                    has_other_jobs: (now.jobs.iter())
+                        .any(|job| !job.request_id.starts_with(REQUEST_PREFIX)),
                     completed_jobs: now.queues.iter().map(|queue| queue.completed).sum(),
                     is_deriving: derivations.any(|one| one.state == DerivationState::Deriving),
                 }
