@@ -10,6 +10,7 @@ mod circuit_id;
 mod claim;
 mod dispatch;
 mod error;
+mod from_api;
 mod hash;
 mod json;
 mod merkle;
@@ -27,6 +28,8 @@ pub use circuit_id::{most_wide_values, CircuitId, Kind, UnknownCircuit};
 pub use claim::Claim;
 pub use dispatch::{partitions, sample_with_data};
 pub use error::{Fault, RequestError, StockError};
+#[doc(no_inline)]
+pub use filecoin_proofs_api;
 pub use porep::{compact, porep_request, Phase1Text, SectorData};
 pub use post::ProvedSector;
 pub use proof_type::prover_id;

@@ -5,7 +5,8 @@ use filecoin_proofs_api::{
 };
 
 use crate::circuit_id::SIZES;
-use crate::{CircuitId, Kind, RequestError};
+use crate::error::ensure;
+use crate::{CircuitId, Fault, Kind, RequestError};
 
 const SEAL: [Seal; 20] = [
     Seal::StackedDrg2KiBV1,
@@ -114,6 +115,14 @@ pub fn prover_id(miner: u64) -> [u8; 32] {
         let rest = miner.checked_shr(7 * i as u32).unwrap_or(0);
         (rest & 0x7f) as u8 | if rest > 0x7f { 0x80 } else { 0 }
     })
+}
+
+/// The miner that has this prover id. Requests name the miner, and so can carry no other id.
+pub(crate) fn miner_of(id: [u8; 32]) -> Result<u64, Fault> {
+    let digits = id.iter().rev().map(|byte| u64::from(byte & 0x7f));
+    let miner = digits.fold(0, |number, digit| number << 7 | digit);
+    let problem = "must be a miner's actor number in unsigned LEB128, padded with zeros";
+    ensure(prover_id(miner) == id, "prover_id", problem).map(|()| miner)
 }
 
 #[cfg(test)]

@@ -3,8 +3,28 @@
 use crate::proof_type::ProofType;
 use crate::{CircuitId, Kind, RequestError};
 
-/// The fields of Curio's `SubmitProofRequest`, unchecked. Fields that a kind does not use are
-/// ignored.
+/// What is to be proved: the fields of Curio's `SubmitProofRequest`, unchecked. Fields that a kind does
+/// not use are ignored.
+///
+/// [`Self::porep`], [`Self::snap`], [`Self::window_post`] and [`Self::winning_post`] take the arguments of
+/// filecoin-proofs-api's provers, and [`Self::from_json`] reads a file. [`Self::sample`] needs no sector.
+///
+/// ```
+/// # use cuzk_filecoin::{filecoin_proofs_api, prover_id, Request};
+/// use filecoin_proofs_api::RegisteredPoStProof;
+///
+/// # let sample = Request::sample("wpost-2k".parse()?, 0);
+/// # let (prover_id, vanilla_proofs) = (prover_id(1000), sample.vanilla_proofs);
+/// # let randomness: [u8; 32] = sample.randomness[..].try_into()?;
+/// // The vanilla proofs are those of `generate_single_vanilla_proof`, one for each sector.
+/// let post_type = RegisteredPoStProof::StackedDrgWindow2KiBV1_2;
+/// let request = Request::window_post(post_type, &randomness, prover_id, &vanilla_proofs, 0)?;
+///
+/// assert_eq!(request.circuit()?.to_string(), "wpost-2k");
+/// assert!(request.check().is_ok());
+/// assert_eq!(Request::from_json(&request.to_json(), None)?, request);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Request {

@@ -3,7 +3,8 @@
 mod common;
 
 use common::{phase1, sample, with_phase1};
-use cuzk_filecoin::{CircuitId, Request};
+use cuzk_filecoin::{prover_id, CircuitId, Request};
+use filecoin_proofs_api::{PartitionProofBytes, RegisteredPoStProof, RegisteredUpdateProof};
 use serde_json::{json, Map, Value};
 
 fn camel_case(name: &str) -> String {
@@ -66,6 +67,67 @@ fn every_spelling_gives_the_same_request() {
 
 fn inputs(request: &Request) -> Vec<blstrs::Scalar> {
     request.check().unwrap().public_inputs(0).unwrap()
+}
+
+fn array(bytes: &[u8]) -> [u8; 32] {
+    bytes.try_into().unwrap()
+}
+
+#[test]
+fn the_stock_provers_arguments_give_the_same_statement() {
+    let samples = ["porep-2k", "snap-2k", "wpost-2k", "winning-2k"].map(sample);
+    let [porep, snap, window, winning] = &samples;
+    let prover = prover_id(porep.miner_id);
+    let output = serde_json::from_value(phase1(porep)).unwrap();
+    let partitions = snap.vanilla_proofs.iter().cloned();
+    let made = [
+        Request::porep(&output, prover, porep.sector_number.into()).unwrap(),
+        Request::snap(
+            RegisteredUpdateProof::StackedDrg2KiBV1,
+            partitions.map(PartitionProofBytes).collect(),
+            array(&snap.comm_r_old),
+            array(&snap.comm_r_new),
+            array(&snap.comm_d_new),
+        ),
+        Request::window_post(
+            RegisteredPoStProof::StackedDrgWindow2KiBV1_2,
+            &array(&window.randomness),
+            prover,
+            &window.vanilla_proofs,
+            window.partition_index as usize,
+        )
+        .unwrap(),
+        Request::winning_post(
+            RegisteredPoStProof::StackedDrgWinning2KiBV1,
+            &array(&winning.randomness),
+            prover,
+            &winning.vanilla_proofs,
+        )
+        .unwrap(),
+    ];
+    for (made, sample) in made.iter().zip(&samples) {
+        assert_eq!(inputs(made), inputs(sample), "{}", sample.kind);
+    }
+}
+
+#[test]
+fn the_stock_provers_arguments_are_kept_exactly_or_refused() {
+    let window = RegisteredPoStProof::StackedDrgWindow2KiBV1_2;
+    let post = |post_type, id, index| Request::window_post(post_type, &[0; 32], id, &[], index);
+    for miner in [0, 127, 128, u64::MAX] {
+        let request = post(window, prover_id(miner), 3).unwrap();
+        assert_eq!((request.miner_id, request.partition_index), (miner, 3));
+    }
+    let winning = RegisteredPoStProof::StackedDrgWinning2KiBV1;
+    for (outcome, complaint) in [
+        (post(window, [1; 32], 0), "prover_id: must be a miner's"),
+        (post(window, [0xff; 32], 0), "prover_id: must be a miner's"),
+        (post(window, prover_id(1), 1 << 32), "partition_index"),
+        (post(winning, prover_id(1), 0), "is not a WindowPoSt type"),
+    ] {
+        let error = outcome.unwrap_err().to_string();
+        assert!(error.contains(complaint), "{error}");
+    }
 }
 
 #[test]

@@ -24,6 +24,8 @@ mod queue;
 #[cfg(fuzzing)]
 pub use crate::keys::digest::fuzzing;
 
+#[doc(no_inline)]
+pub use cuzk_filecoin::filecoin_proofs_api;
 pub use cuzk_filecoin::{CircuitId, Fault, Kind, Request, RequestError, UnknownCircuit};
 pub use forecast::{sufficient_host_memory, CircuitForecast, MachineForecast};
 #[cfg(test)]
