@@ -3,11 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cuzk_client::address::Address;
-use cuzk_client::at_fault::AtFault;
-use cuzk_client::client::{Client, ClientError};
 use cuzk_client::wire::GetStatusRequest;
-use cuzk_core::filecoin::{CircuitId, Request};
+use cuzk_client::{Address, AtFault, Client, ClientError};
+use cuzk_filecoin::{CircuitId, Request};
 use tokio::sync::Mutex;
 
 use crate::backoff::Backoff;
@@ -57,7 +55,7 @@ impl Prover {
                 (Err(error), _) => Err(error),
             };
             let error = match outcome {
-                Ok(result) => return Ok(result.proof),
+                Ok(proof) => return Ok(proof.bytes),
                 Err(error) => error,
             };
             match error.at_fault() {

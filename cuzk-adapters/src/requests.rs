@@ -2,11 +2,10 @@
 
 use std::fmt::Display;
 
-use cuzk_client::client::ClientError;
 use cuzk_client::wire::MAX_MESSAGE_BYTES;
-use cuzk_core::filecoin::{Kind, Request};
+use cuzk_client::ClientError;
 use cuzk_filecoin::untrusted::{from_json, one_line, List};
-use cuzk_filecoin::{porep_request, Phase1Text};
+use cuzk_filecoin::{porep_request, Kind, Phase1Text, Request};
 use serde::Deserialize;
 
 /// The most bytes of one task as its caller sends it. A 64 GiB non-interactive PoRep fits.

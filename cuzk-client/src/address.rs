@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-/// `unix:///path` or `host:port`, as in Curio's settings.
+/// Where a daemon listens. It is parsed from `unix:///path` or `host:port`, as in Curio's settings.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Address {
     /// A Unix socket.

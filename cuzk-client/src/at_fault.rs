@@ -1,6 +1,5 @@
 //! Whose fault a failure is, which tells a caller whether to send its request again.
 
-use cuzk_core::{Error, ErrorKind};
 use tonic::metadata::{MetadataMap, MetadataValue};
 use tonic::{Code, Status};
 
@@ -14,7 +13,7 @@ pub enum AtFault {
     Request,
     /// The daemon is busy, restarts or cannot be reached. The same request may succeed soon.
     Moment,
-    /// A key, the memory or a GPU needs mending. The same request may succeed after that.
+    /// A key, the memory, a GPU or a certificate needs mending. The same request may succeed after that.
     Machine,
 }
 
@@ -23,16 +22,8 @@ impl AtFault {
         ["request", "moment", "machine"][self as usize]
     }
 
-    /// For a job that the engine has failed.
-    pub fn of_error(error: &Error) -> Self {
-        match error {
-            Error::Request(_) | Error::Unsatisfied { .. } => Self::Request,
-            _ if error.kind() == ErrorKind::Busy => Self::Moment,
-            _ => Self::Machine,
-        }
-    }
-
     /// For a call that has failed. Unless the status says so itself, its code decides.
+    #[doc(hidden)]
     pub fn of_status(status: &Status) -> Self {
         Self::read(status.metadata()).unwrap_or(match status.code() {
             Code::InvalidArgument | Code::OutOfRange | Code::Unimplemented => Self::Request,
@@ -42,18 +33,20 @@ impl AtFault {
     }
 
     /// What a reply's headers say.
-    pub fn read(headers: &MetadataMap) -> Option<Self> {
+    pub(crate) fn read(headers: &MetadataMap) -> Option<Self> {
         let name = headers.get(HEADER)?;
         let all = [Self::Request, Self::Moment, Self::Machine];
         all.into_iter().find(|at_fault| name == at_fault.name())
     }
 
     /// Says so in a reply's headers.
+    #[doc(hidden)]
     pub fn write(self, headers: &mut MetadataMap) {
         headers.insert(HEADER, MetadataValue::from_static(self.name()));
     }
 
     /// Says so in a status.
+    #[doc(hidden)]
     pub fn mark(self, mut status: Status) -> Status {
         self.write(status.metadata_mut());
         status

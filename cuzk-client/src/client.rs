@@ -1,159 +1,45 @@
-//! A client for a daemon.
+//! A connection to a daemon, and the calls on it.
 
 use std::error::Error;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use cuzk_core::filecoin::{CircuitId, Request};
-use cuzk_core::KeyForm;
+use cuzk_filecoin::{CircuitId, Request};
 use tonic::transport::{Channel, Endpoint};
+use tonic::Code;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 use tonic_health::pb::HealthCheckRequest;
 
 use crate::address::Address;
-use crate::at_fault::AtFault;
+use crate::error::{causes, is_tls_failure, root_cause, ClientError};
 use crate::history::Record;
+use crate::proof::Proof;
 use crate::snapshot::Snapshot;
-use crate::wire::await_proof_response::Status;
+use crate::tls::Tls;
 use crate::wire::monitor_client::MonitorClient;
 use crate::wire::proving_engine_client::ProvingEngineClient;
-use crate::wire::{
-    AwaitProofResponse, GetHistoryRequest, GetSnapshotRequest, ProveRequest, KEY_FORM_HEADER,
-    MAX_MESSAGE_BYTES,
-};
+use crate::wire::{GetHistoryRequest, GetSnapshotRequest, ProveRequest, MAX_MESSAGE_BYTES};
 
-const PARTITION_PROOF_BYTES: usize = 192;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A proof can take any time, so it is unanswered pings that tell of a daemon which has frozen.
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a daemon may be silent. Calls wait for a part of this while one restarts.
 const PATIENCE: Duration = Duration::from_secs(20);
+/// tonic panics on a timeout that gRPC's header cannot hold, such as `Duration::MAX`.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
-/// Why a call to a daemon failed. Text that came from the daemon is quoted.
-#[derive(Debug, thiserror::Error)]
-pub enum ClientError {
-    /// There is no connection.
-    #[error("cannot reach a daemon at {0}: {1}")]
-    Unreachable(Address, String),
-    /// The call failed.
-    #[error("{}", explain(.0, &CAUSES_ON_ANY_SOCKET))]
-    Call(tonic::Status),
-    /// The TCP connection failed during the call, which can have further causes.
-    #[error("{}", explain(.0, &CAUSES_ON_TCP))]
-    Network(tonic::Status),
-    /// No daemon has read the call.
-    #[error("the daemon is shutting down, and has not read the call; send it again")]
-    Unread,
-    /// The job did not complete.
-    #[error("the job ended as {}: {:?}", .0.as_str_name(), .1)]
-    Job(Status, String, AtFault),
-    /// A PoSt has failed for these sectors.
-    #[error("the job ended as FAILED: {0:?}")]
-    BadSectors(String, Vec<u64>),
-    /// The snapshot or the history is not of a kind that this release reads.
-    #[error("cannot read the daemon's report: {0}")]
-    Snapshot(#[from] serde_json::Error),
-}
+const DAEMON_NOT_ACCEPTED: &str =
+    "check that the port is the daemon's tls.listen, and that its certificate names this host and \
+     is signed by the given authority";
+const CLIENT_NOT_ACCEPTED: &str =
+    "the daemon closed the connection after the handshake: most likely the client's certificate has \
+     expired or is not signed by the daemon's tls.client_ca";
 
-impl ClientError {
-    /// Whose fault it is.
-    pub fn at_fault(&self) -> AtFault {
-        match self {
-            Self::Unreachable(..) | Self::Unread => AtFault::Moment,
-            Self::Call(status) | Self::Network(status) => AtFault::of_status(status),
-            Self::Job(.., at_fault) => *at_fault,
-            Self::BadSectors(..) => AtFault::Request,
-            Self::Snapshot(_) => AtFault::Machine,
-        }
-    }
-}
-
-impl From<tonic::Status> for ClientError {
-    fn from(status: tonic::Status) -> Self {
-        match was_never_read(&status) {
-            true => Self::Unread,
-            false => Self::Call(status),
-        }
-    }
-}
-
-/// Whether HTTP/2 guarantees that no daemon has acted on the call.
-fn was_never_read(status: &tonic::Status) -> bool {
-    let is_refusal = |error: &h2::Error| {
-        let is_graceful = error.is_go_away() && error.reason() == Some(h2::Reason::NO_ERROR);
-        error.is_remote() && (is_graceful || error.reason() == Some(h2::Reason::REFUSED_STREAM))
-    };
-    causes(status).any(|cause| cause.downcast_ref().is_some_and(is_refusal))
-}
-
-fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source())
-}
-
-/// What most likely keeps a call from being answered.
-struct LikelyCauses {
-    of_silence: &'static str,
-    of_closing: &'static str,
-}
-
-const CAUSES_ON_ANY_SOCKET: LikelyCauses = LikelyCauses {
-    of_silence: "its process is stopped or frozen, or systemd holds its socket and it cannot start",
-    of_closing: "the daemon has ended; its log says why",
-};
-const CAUSES_ON_TCP: LikelyCauses = LikelyCauses {
-    of_silence: "its process is stopped or frozen, systemd holds its port and it cannot start, or \
-                 the network is down",
-    of_closing: "the daemon has ended, this host is not in daemon.allow_from, or the port is that \
-                 for HTTP or TLS and not daemon.listen",
-};
-
-/// A status that the daemon sent has no source. One that has was made by the transport.
-fn explain(status: &tonic::Status, likely: &LikelyCauses) -> String {
-    let is_silence = |cause: &(dyn Error + 'static)| {
-        let is_ping = (cause.downcast_ref()).is_some_and(hyper::Error::is_timeout);
-        is_ping || cause.is::<tonic::TimeoutExpired>()
-    };
-    match causes(status).skip(1).last() {
-        None => format!(
-            "the daemon answered {:?}: {:?}",
-            status.code(),
-            status.message()
-        ),
-        Some(_) if causes(status).any(is_silence) => {
-            format!(
-                "the daemon does not answer: most likely {}",
-                likely.of_silence
-            )
-        }
-        Some(cause) => format!(
-            "the connection ended without an answer ({cause}): most likely {}",
-            likely.of_closing
-        ),
-    }
-}
-
-/// A result, unless it has no proof. A caller that passed one on would spend a message of the chain on it.
-/// A daemon that does not say whose fault that is has not blamed the request.
-fn with_proof(
-    result: AwaitProofResponse,
-    at_fault: Option<AtFault>,
-) -> Result<AwaitProofResponse, ClientError> {
-    let at_fault = at_fault.unwrap_or(AtFault::Machine);
-    match (result.status(), result.proof.len()) {
-        (Status::Completed, PARTITION_PROOF_BYTES..) => Ok(result),
-        (Status::Completed, bytes) => Err(ClientError::Job(
-            Status::Failed,
-            format!(
-                "the daemon gave {bytes} bytes, and a proof has at least {PARTITION_PROOF_BYTES}"
-            ),
-            at_fault,
-        )),
-        _ if !result.bad_sectors.is_empty() => Err(ClientError::BadSectors(
-            result.error_message,
-            result.bad_sectors,
-        )),
-        (status, _) => Err(ClientError::Job(status, result.error_message, at_fault)),
-    }
+fn endpoint(uri: String) -> Result<Endpoint, tonic::transport::Error> {
+    Ok(Endpoint::from_shared(uri)?
+        .connect_timeout(CONNECT_TIMEOUT)
+        .http2_keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(PATIENCE))
 }
 
 fn impatient<T>(message: T) -> tonic::Request<T> {
@@ -162,40 +48,126 @@ fn impatient<T>(message: T) -> tonic::Request<T> {
     request
 }
 
-/// One connection. Clones share it.
+/// A connection to a daemon. Clones share it, and many calls may use it at once. If it breaks, the
+/// open calls fail and the next one connects again.
+///
+/// ```no_run
+/// # async fn prove() -> Result<(), Box<dyn std::error::Error>> {
+/// use std::time::Duration;
+///
+/// use cuzk_client::{Client, Request};
+///
+/// let client = Client::connect(&"prover-1:9820".parse()?).await?;
+/// let request = Request::sample("winning-32g".parse()?, 0);
+/// let proof = client.with_timeout(Duration::from_secs(20)).prove(request).await?;
+/// assert_eq!(proof.bytes.len(), 192);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Client {
     /// For the services that this type does not wrap.
+    #[doc(hidden)]
     pub channel: Channel,
-    is_tcp: bool,
+    address: Address,
+    timeout: Option<Duration>,
 }
 
 impl Client {
-    /// Connects now.
+    /// Connects to a daemon's `daemon.listen`, over a Unix socket or plain TCP.
     pub async fn connect(address: &Address) -> Result<Self, ClientError> {
-        let unreachable = |error: tonic::transport::Error| {
-            let cause = causes(&error).last().unwrap_or(&error);
-            ClientError::Unreachable(address.clone(), cause.to_string())
-        };
         let uri = match address {
             Address::Unix(path) => format!("unix://{}", path.display()),
-            Address::Tcp(address) => format!("http://{address}"),
+            Address::Tcp(host_and_port) => format!("http://{host_and_port}"),
         };
-        let endpoint = Endpoint::from_shared(uri)
-            .map_err(unreachable)?
-            .connect_timeout(CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(PING_INTERVAL)
-            .keep_alive_timeout(PATIENCE);
+        let connecting = async { Self::open(endpoint(uri)?, address).await };
+        let unreachable = |error| ClientError::Unreachable(address.clone(), root_cause(&error));
+        connecting.await.map_err(unreachable)
+    }
+
+    /// Connects to a daemon's `tls.listen`, whose certificate must name the host of `address`.
+    pub async fn connect_tls(address: &Address, tls: &Tls) -> Result<Self, ClientError> {
+        let refusal = |problem| ClientError::Tls(address.clone(), problem);
+        let Address::Tcp(host_and_port) = address else {
+            return Err(refusal("TLS needs an address of the form host:port".into()));
+        };
+        let endpoint = endpoint(format!("https://{host_and_port}"))
+            .and_then(|endpoint| endpoint.tls_config(tls.0.clone().timeout(CONNECT_TIMEOUT)))
+            .map_err(|error| refusal(root_cause(&error)))?;
+        let client = Self::open(endpoint, address).await.map_err(|error| {
+            let cause = root_cause(&error);
+            match is_tls_failure(&error) {
+                true => refusal(format!("{cause}; {DAEMON_NOT_ACCEPTED}")),
+                false => ClientError::Unreachable(address.clone(), cause),
+            }
+        })?;
+        // In TLS 1.3 the client's handshake ends before the daemon has judged its certificate. So only
+        // the answer to a call shows that the daemon has accepted it.
+        match client.is_serving(String::new()).await {
+            Err(ClientError::Network(_) | ClientError::Tls(..)) => {
+                Err(refusal(CLIENT_NOT_ACCEPTED.into()))
+            }
+            answer => answer.map(|_| client),
+        }
+    }
+
+    async fn open(endpoint: Endpoint, address: &Address) -> Result<Self, tonic::transport::Error> {
         Ok(Self {
-            channel: endpoint.connect().await.map_err(unreachable)?,
-            is_tcp: matches!(address, Address::Tcp(_)),
+            channel: endpoint.connect().await?,
+            address: address.clone(),
+            timeout: None,
         })
     }
 
+    /// A clone whose calls of [`Self::prove`] each end with [`ClientError::Deadline`] after this time.
+    ///
+    /// The daemon is told the deadline, and gives the job up then. Until then it holds a sealing request
+    /// whose key is missing or bad, which would fail at once without a deadline.
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self {
+            timeout: Some(timeout.min(LONGEST_TIMEOUT)),
+            ..self.clone()
+        }
+    }
+
+    /// Proves a request, and waits for its turn if the daemon's queue is full.
+    ///
+    /// Dropping the future cancels the job, unless other calls await the same request.
+    pub async fn prove(&self, request: Request) -> Result<Proof, ClientError> {
+        let submit = Some(request.into());
+        let mut call = tonic::Request::new(ProveRequest { submit });
+        let mut engine = self.engine();
+        let reply = match self.timeout {
+            None => engine.prove(call).await,
+            Some(timeout) => {
+                call.set_timeout(timeout);
+                let start = Instant::now();
+                // tonic and the daemon keep the same deadline, and either may be the first to report it.
+                let has_expired = |status: &tonic::Status| match status.code() {
+                    Code::DeadlineExceeded => start.elapsed() >= timeout,
+                    _ => causes(status).any(|cause| cause.is::<tonic::TimeoutExpired>()),
+                };
+                // tonic's own timer does not count the time that connecting again takes.
+                let reply = tokio::time::timeout(timeout, engine.prove(call)).await.ok();
+                reply
+                    .filter(|reply| !reply.as_ref().is_err_and(has_expired))
+                    .ok_or(ClientError::Deadline(timeout))?
+            }
+        };
+        Proof::from_reply(reply.map_err(|status| self.error(status))?)
+    }
+}
+
+/// What cuzk's own commands, adapters and benchmarks need besides. Any release may change these.
+#[doc(hidden)]
+impl Client {
     /// The error of a call on this connection.
     pub fn error(&self, status: tonic::Status) -> ClientError {
+        let is_tcp = matches!(self.address, Address::Tcp(_));
         match status.into() {
-            ClientError::Call(status) if self.is_tcp && status.source().is_some() => {
+            ClientError::Call(status) if is_tls_failure(&status) => {
+                ClientError::Tls(self.address.clone(), root_cause(&status))
+            }
+            ClientError::Call(status) if is_tcp && status.source().is_some() => {
                 ClientError::Network(status)
             }
             error => error,
@@ -211,31 +183,12 @@ impl Client {
         MonitorClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
-    /// Proves a request. Dropping the future cancels the job, unless other calls await it.
-    pub async fn prove(&self, request: Request) -> Result<AwaitProofResponse, ClientError> {
-        Ok(self.prove_naming_key(request).await?.0)
-    }
-
-    /// Like [`Self::prove`], and also returns which key the daemon used, if it says so.
-    pub async fn prove_naming_key(
-        &self,
-        request: Request,
-    ) -> Result<(AwaitProofResponse, Option<KeyForm>), ClientError> {
-        let submit = Some(request.into());
-        let reply = self.engine().prove(ProveRequest { submit }).await;
-        let reply = reply.map_err(|status| self.error(status))?;
-        let named = reply.metadata().get(KEY_FORM_HEADER);
-        let key_form = [KeyForm::Stock, KeyForm::Derived]
-            .into_iter()
-            .find(|form| named.is_some_and(|name| name.as_bytes() == form.to_string().as_bytes()));
-        let at_fault = AtFault::read(reply.metadata());
-        let result = reply.into_inner().result.unwrap_or_default();
-        Ok((with_proof(result, at_fault)?, key_form))
-    }
-
     /// Whether the daemon has the key of this PoSt, and knows of nothing that would make it fail.
     pub async fn can_prove(&self, circuit: CircuitId) -> Result<bool, ClientError> {
-        let service = circuit.to_string();
+        self.is_serving(circuit.to_string()).await
+    }
+
+    async fn is_serving(&self, service: String) -> Result<bool, ClientError> {
         let call = impatient(HealthCheckRequest { service });
         let reply = HealthClient::new(self.channel.clone()).check(call).await;
         let reply = reply.map_err(|status| self.error(status))?;
@@ -256,27 +209,5 @@ impl Client {
         let reply = self.monitor().get_history(call).await;
         let reply = reply.map_err(|status| self.error(status))?;
         Ok(serde_json::from_str(&reply.into_inner().json)?)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_completed_job_without_a_whole_proof_has_failed() {
-        let completed = |bytes| AwaitProofResponse {
-            status: Status::Completed.into(),
-            proof: vec![1; bytes],
-            ..Default::default()
-        };
-        for bytes in [0, 191] {
-            let outcome = with_proof(completed(bytes), None);
-            assert!(matches!(
-                outcome,
-                Err(ClientError::Job(Status::Failed, _, AtFault::Machine))
-            ));
-        }
-        assert_eq!(with_proof(completed(192), None).unwrap().proof.len(), 192);
     }
 }

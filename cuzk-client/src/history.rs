@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use cuzk_core::filecoin::Kind;
+use cuzk_filecoin::Kind;
 use serde::{Deserialize, Serialize};
 
 use crate::wire::kind_named;

@@ -8,7 +8,6 @@
 use std::fmt;
 use std::time::Duration;
 
-use cuzk_core::GpuProfile;
 use serde::{Deserialize, Serialize};
 
 use crate::history::Record;
@@ -218,8 +217,9 @@ pub struct Device {
     pub memory_used: u64,
     /// The time of all its finished kernels.
     pub kernel_seconds: f64,
-    /// What the daemon's plan assumes of a GPU. The doctor plans from it beside a running daemon.
-    pub profile: Option<GpuProfile>,
+    /// What the daemon's plan assumes of a GPU, as the engine's `GpuProfile`. The doctor plans from it
+    /// beside a running daemon.
+    pub profile: Option<serde_json::Value>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

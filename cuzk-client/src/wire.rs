@@ -1,6 +1,6 @@
 //! `proto/cuzk.proto`, and its requests as the engine takes them.
 
-use cuzk_core::filecoin::{Kind, Request};
+use cuzk_filecoin::{Kind, Request};
 
 #[allow(missing_docs, clippy::derive_partial_eq_without_eq)]
 mod generated {

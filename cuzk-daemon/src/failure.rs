@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use cuzk_client::client::ClientError;
+use cuzk_client::ClientError;
 use cuzk_core::{DeviceError, Error, ErrorKind, KeyProblem};
 
 use crate::engine::gpu_advice::opening_fix;

@@ -3,7 +3,7 @@
 #![no_main]
 
 use cuzk_adapters::lotus::ApiInfo;
-use cuzk_client::address::Address;
+use cuzk_client::Address;
 use cuzk_fuzz::seed;
 
 const EXAMPLE: &str = include_str!("../../cuzk-daemon/cuzk.example.toml");

@@ -1,6 +1,6 @@
 //! The processor's parsers, for the fuzz targets.
 
-use cuzk_core::filecoin::{Kind, Request};
+use cuzk_filecoin::{Kind, Request};
 
 use super::post;
 use super::tasks::{request_id, SealingStage};

@@ -11,7 +11,7 @@ mod tasks;
 use std::io::{self, BufRead, Read, Write};
 use std::sync::Arc;
 
-use cuzk_client::address::Address;
+use cuzk_client::Address;
 use rustix::event::{poll, PollFd, PollFlags};
 use serde_json::{json, Value};
 use tokio::sync::mpsc;

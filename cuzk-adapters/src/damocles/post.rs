@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use base64::prelude::{Engine, BASE64_STANDARD};
-use cuzk_core::filecoin::{Kind, Request};
-use cuzk_filecoin::prover_id;
 use cuzk_filecoin::untrusted::List;
+use cuzk_filecoin::{prover_id, Kind, Request};
 use filecoin_proofs_api::post::{
     generate_fallback_sector_challenges, generate_single_vanilla_proof,
 };

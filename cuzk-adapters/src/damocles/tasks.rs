@@ -3,8 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use cuzk_core::filecoin::{Kind, Request};
-use cuzk_filecoin::{prover_id, Phase1Text};
+use cuzk_filecoin::{prover_id, Kind, Phase1Text, Request};
 use filecoin_proofs_api::{RegisteredSealProof, RegisteredUpdateProof};
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};

@@ -1,6 +1,6 @@
 //! The worker's parsers, for the fuzz targets.
 
-use cuzk_core::filecoin::{Kind, Request};
+use cuzk_filecoin::{Kind, Request};
 use uuid::Uuid;
 
 use super::post_tasks::PostCall;

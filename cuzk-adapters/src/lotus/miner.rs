@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use base64::prelude::{Engine, BASE64_STANDARD};
-use cuzk_core::filecoin::{CircuitId, Kind};
 use cuzk_filecoin::untrusted::{from_json, one_line, List};
+use cuzk_filecoin::{CircuitId, Kind};
 use jsonrpsee_types::error::METHOD_NOT_FOUND_CODE;
 use jsonrpsee_types::{Id, Request, Response, ResponseSuccess};
 use reqwest::header::CONTENT_TYPE;

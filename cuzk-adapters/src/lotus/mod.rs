@@ -28,8 +28,8 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use cuzk_client::address::Address;
-use cuzk_core::filecoin::Kind;
+use cuzk_client::Address;
+use cuzk_filecoin::Kind;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::net::TcpListener;
 

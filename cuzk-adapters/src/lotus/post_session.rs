@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use cuzk_core::filecoin::{CircuitId, Kind};
+use cuzk_filecoin::{CircuitId, Kind};
 use serde_json::Value;
 use tokio::sync::{watch, Semaphore};
 use tokio::time::timeout;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{Engine, BASE64_STANDARD};
-use cuzk_core::filecoin::{Kind, Request};
 use cuzk_filecoin::untrusted::List;
+use cuzk_filecoin::{Kind, Request};
 use serde::{Deserialize, Serialize};
 use serde_json::{json, Value};
 

@@ -10,7 +10,7 @@ use std::num::NonZeroU16;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use cuzk_core::filecoin::CircuitId;
+use cuzk_filecoin::CircuitId;
 use reqwest::Url;
 use uuid::Uuid;
 

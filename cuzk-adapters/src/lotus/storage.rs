@@ -4,9 +4,8 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use cuzk_core::filecoin::{CircuitId, Kind};
 use cuzk_filecoin::untrusted::List;
-use cuzk_filecoin::ProvedSector;
+use cuzk_filecoin::{CircuitId, Kind, ProvedSector};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::Semaphore;

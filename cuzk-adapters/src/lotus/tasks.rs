@@ -2,9 +2,8 @@
 
 use base64::prelude::{Engine, BASE64_STANDARD};
 use cid::Cid;
-use cuzk_core::filecoin::{Kind, Request};
 use cuzk_filecoin::untrusted::List;
-use cuzk_filecoin::Phase1Text;
+use cuzk_filecoin::{Kind, Phase1Text, Request};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use uuid::Uuid;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cuzk_core::filecoin::Kind;
+use cuzk_filecoin::Kind;
 
 /// The time limits of a WindowPoSt. Those of a WinningPoSt are never longer.
 #[derive(Clone, Copy, Debug)]

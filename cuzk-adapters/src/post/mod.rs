@@ -10,8 +10,8 @@ mod reader;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use cuzk_client::address::Address;
-use cuzk_core::filecoin::{Kind, Request};
+use cuzk_client::Address;
+use cuzk_filecoin::{Kind, Request};
 use futures_util::future::try_join_all;
 use humantime::format_duration;
 use tokio::time::{timeout, Instant};

@@ -151,7 +151,7 @@ fn check_identity(proof: &[u8], number: u64, comm_r: [u8; 32]) -> Result<(), Str
 mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-    use cuzk_core::filecoin::Request;
+    use cuzk_filecoin::Request;
 
     use super::*;
 

@@ -9,9 +9,8 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{ensure, Context, Result};
-use cuzk_client::address::Address;
-use cuzk_client::client::Client;
 use cuzk_client::snapshot::{Phase, Snapshot};
+use cuzk_client::{Address, Client};
 use rustix::process::{kill_process, Pid, Signal};
 use tempfile::TempDir;
 

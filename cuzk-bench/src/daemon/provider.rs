@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure, Result};
 use cuzk_bench::table::Table;
-use cuzk_client::client::Client;
 use cuzk_client::snapshot::{DerivationState, Snapshot};
+use cuzk_client::Client;
 use cuzk_core::filecoin::{CircuitId, Kind};
 use cuzk_core::KeyForm;
 

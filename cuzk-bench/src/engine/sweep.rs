@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use anyhow::{ensure, Context, Result};
 use cuzk_bench::table::Table;
-use cuzk_client::address::Address;
-use cuzk_client::client::Client;
 use cuzk_client::snapshot::{Phase, Snapshot};
+use cuzk_client::{Address, Client};
 use cuzk_core::filecoin::CircuitId;
 use serde::{Deserialize, Serialize};
 

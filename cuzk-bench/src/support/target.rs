@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use cuzk_client::client::Client;
 use cuzk_client::snapshot::Process;
+use cuzk_client::Client;
 use cuzk_core::filecoin::Request;
 use cuzk_core::{Config, Engine, Event, KeyForm, Stage, Timings};
 use cuzk_daemon::engine::timeline::Log;
@@ -97,10 +97,14 @@ impl Target {
                 (proof.bytes, proof.key_form, proof.timings)
             }
             Self::Remote(client) => {
-                let (result, key_form) = client.prove_naming_key(decoded).await?;
+                let proof = client.prove(decoded).await?;
+                let key_form = match proof.used_derived_key {
+                    true => KeyForm::Derived,
+                    false => KeyForm::Stock,
+                };
                 let mut timings = Timings::default();
-                timings.device.msm_h = Duration::from_millis(result.gpu_compute_ms);
-                (result.proof, key_form.unwrap_or_default(), timings)
+                timings.device.msm_h = proof.device_time;
+                (proof.bytes, key_form, timings)
             }
         };
         Ok(CompletedProof {

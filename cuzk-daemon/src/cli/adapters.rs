@@ -9,7 +9,7 @@ use clap::{Args, Subcommand, ValueEnum};
 use cuzk_adapters::damocles::{self, Stage};
 use cuzk_adapters::lotus::{self, ApiInfo, WorkerError, WorkerSettings};
 use cuzk_adapters::PostLimits;
-use cuzk_client::address::Address;
+use cuzk_client::Address;
 use listenfd::ListenFd;
 use serde_json::json;
 use tokio::net::TcpListener;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use cuzk_client::address::Address;
+use cuzk_client::Address;
 use cuzk_core::filecoin::CircuitId;
 
 use super::{adapters, bench, params, remote};

@@ -4,7 +4,7 @@
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use cuzk_client::address::Address;
+use cuzk_client::Address;
 use tokio::net::{TcpStream, UnixStream};
 
 const TIMEOUT: Duration = Duration::from_secs(10);

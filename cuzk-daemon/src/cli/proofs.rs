@@ -3,8 +3,7 @@
 use std::path::Path;
 use std::time::Instant;
 
-use cuzk_client::address::Address;
-use cuzk_client::client::{Client, ClientError};
+use cuzk_client::{Address, Client, ClientError};
 use cuzk_core::filecoin::{CircuitId, Request, RequestError};
 use cuzk_core::Error;
 use serde_json::json;
@@ -77,23 +76,20 @@ pub async fn prove_remotely(
     let (request, circuit) = read_request(file)?;
     let bad_file = |error| files::bad_file(&file.path, error);
     let request = cuzk_filecoin::compact(request).map_err(bad_file)?;
-    let proving = async {
-        Client::connect(address)
-            .await?
-            .prove_naming_key(request.clone())
-            .await
-    };
+    let proving = async { Client::connect(address).await?.prove(request.clone()).await };
     // The exit status says whether the request is bad, also where no daemon has looked at it.
     let blame = |error: ClientError| request.check().map_or_else(bad_file, |_| error.into());
-    let (result, key_form) = proving.await.map_err(blame)?;
-    // A daemon that does not say has only stock keys.
-    let key = key_form.unwrap_or_default().to_string();
-    output.write(&result.proof)?;
-    let seconds = result.total_ms as f64 / 1e3;
-    let bytes = result.proof.len();
+    let proof = proving.await.map_err(blame)?;
+    let key = match proof.used_derived_key {
+        true => "derived",
+        false => "stock",
+    };
+    output.write(&proof.bytes)?;
+    let seconds = proof.total_time.as_secs_f64();
+    let bytes = proof.bytes.len();
     Ok(Report::new(
         format!("proved {circuit}: {bytes} bytes in {seconds:.1} s with the {key} key, on the daemon at {address}"),
-        json!({ "circuit": circuit.to_string(), "bytes": bytes, "seconds": seconds, "job_id": result.job_id, "key": key }),
+        json!({ "circuit": circuit.to_string(), "bytes": bytes, "seconds": seconds, "job_id": proof.job_id, "key": key }),
     ))
 }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use cuzk_client::address::Address;
+use cuzk_client::Address;
 use cuzk_core::filecoin::ParamsDir;
 use cuzk_core::{Config, DeviceChoice, Engine, Error};
 

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use cuzk_client::address::Address;
+use cuzk_client::Address;
 use cuzk_core::filecoin::{CircuitId, ParamsDir};
 use cuzk_core::{Config, Contention, DeviceChoice};
 use etcetera::BaseStrategy;

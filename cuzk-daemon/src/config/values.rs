@@ -7,7 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use cuzk_client::address::Address;
+use cuzk_client::Address;
 use cuzk_core::filecoin::CircuitId;
 use cuzk_core::DeviceChoice;
 use ipnet::IpNet;

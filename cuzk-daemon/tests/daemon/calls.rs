@@ -158,7 +158,8 @@ async fn results_are_kept_for_a_time_and_a_count() {
         }
         for (result, kept) in results.into_iter().zip(kept) {
             let again = wait(&mut daemon.engine().await, &result.job_id, 0).await;
-            assert_eq!(again, kept.then_some(result).ok_or(Code::NotFound));
+            let again = again.map(|result| result.proof);
+            assert_eq!(again, kept.then_some(result.bytes).ok_or(Code::NotFound));
         }
     }
 }

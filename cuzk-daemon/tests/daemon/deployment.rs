@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use cuzk_client::client::Client;
+use cuzk_client::Client;
 use serde_json::Value;
 
 use crate::harness::{isolated, sample, until, verifies, Daemon, Process, PROGRAM};
@@ -142,6 +142,6 @@ async fn the_first_call_to_systemds_socket_starts_the_daemon_and_is_answered() {
     let client = until(async || Client::connect(&address).await.ok()).await;
     assert!(verifies(
         &request,
-        &client.prove(request.clone()).await.unwrap().proof
+        &client.prove(request.clone()).await.unwrap().bytes
     ));
 }

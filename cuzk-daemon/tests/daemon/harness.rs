@@ -12,10 +12,10 @@ use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use axum::body::Body;
-use cuzk_client::client::Client;
 use cuzk_client::snapshot::{Phase, Snapshot};
 use cuzk_client::wire::proving_engine_client::ProvingEngineClient;
 use cuzk_client::wire::SubmitProofRequest;
+use cuzk_client::Client;
 use cuzk_core::filecoin::{ParamsDir, Request};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use rustix::process::{kill_process, Pid, Signal};
@@ -311,7 +311,7 @@ impl Daemon {
     /// Whether a new connection gets a valid proof.
     pub async fn proves(&self, request: &Request) -> bool {
         let result = self.client().await.prove(request.clone()).await;
-        verifies(request, &result.unwrap().proof)
+        verifies(request, &result.unwrap().bytes)
     }
 
     pub async fn when(&self, reached: impl Fn(&Snapshot) -> bool) -> Snapshot {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use cuzk_client::at_fault::AtFault;
+use cuzk_client::AtFault;
 use cuzk_core::filecoin::Request;
 use tonic_health::pb::health_check_response::ServingStatus;
 

@@ -4,10 +4,9 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::time::Duration;
 
-use cuzk_client::at_fault::AtFault;
-use cuzk_client::client::{Client, ClientError};
 use cuzk_client::snapshot::Phase;
 use cuzk_client::wire::{CancelProofRequest, ProveRequest};
+use cuzk_client::{AtFault, Client, ClientError};
 use cuzk_core::filecoin::{ParamsDir, Request};
 use rustix::process::Signal;
 use tokio::task::{JoinHandle, JoinSet};
@@ -93,7 +92,7 @@ async fn held_calls_are_bounded_and_leave_their_connection_to_a_post() {
     let first_answer = calls.join_next().await.unwrap().unwrap();
     assert_eq!(first_answer, Code::ResourceExhausted);
     let proved = client.prove(post.clone()).await.unwrap();
-    assert!(verifies(&post, &proved.proof));
+    assert!(verifies(&post, &proved.bytes));
 
     calls.shutdown().await;
     daemon.when(|now| now.held_calls == 0).await;

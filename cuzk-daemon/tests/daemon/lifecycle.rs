@@ -3,9 +3,9 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use cuzk_client::client::ClientError;
 use cuzk_client::snapshot::Phase;
 use cuzk_client::wire::SubmitProofRequest;
+use cuzk_client::ClientError;
 use rustix::process::Signal;
 use tonic_health::pb::health_check_response::ServingStatus;
 
@@ -41,7 +41,7 @@ async fn it_serves_once_warm_and_drains_on_sigterm() {
         tokio::join!(client.prove(sealing), end_the_drain).0
     };
     let (proved, late) = tokio::join!(client.prove(request.clone()), meanwhile);
-    assert!(verifies(&request, &proved.unwrap().proof));
+    assert!(verifies(&request, &proved.unwrap().bytes));
     assert!(matches!(late, Err(ClientError::Unread)), "{late:?}");
     assert!(daemon.exit().await.success() && !daemon.path("run/cuzk.sock").exists());
 }

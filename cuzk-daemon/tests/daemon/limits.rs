@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use axum::body::Body;
-use cuzk_client::client::{Client, ClientError};
 use cuzk_client::wire::{ProveRequest, SubmitProofRequest};
+use cuzk_client::{Client, ClientError};
 use cuzk_core::filecoin::Request;
 use prost::Message;
 use tokio::task::JoinSet;
@@ -88,7 +88,7 @@ async fn a_flood_leaves_memory_bounded_and_post_admitted() {
     for post in posts {
         assert!(verifies(
             &post,
-            &client.prove(post.clone()).await.unwrap().proof
+            &client.prove(post.clone()).await.unwrap().bytes
         ));
     }
 }
@@ -118,7 +118,7 @@ async fn slow_senders_give_way_and_are_cut_off() {
         .when(|now| now.queued_bytes > message.len() as u64)
         .await;
     let proved = until(async || client.prove(second.clone()).await.ok()).await;
-    assert!(verifies(&request, &proved.proof));
+    assert!(verifies(&request, &proved.bytes));
     assert_eq!(hog.await.unwrap(), Code::ResourceExhausted);
 
     let daemon = Daemon::start(&["limits.stall = '200ms'"]).await;
@@ -171,7 +171,7 @@ async fn a_full_queue_of_critical_sealing_on_one_connection_does_not_hold_up_a_p
     .await;
     assert!(verifies(
         &post,
-        &client.prove(post.clone()).await.unwrap().proof
+        &client.prove(post.clone()).await.unwrap().bytes
     ));
     // At most the partition that had the device has ended.
     assert!(client.snapshot().await.unwrap().queues[1].completed <= 1);

@@ -4,6 +4,7 @@ mod access;
 mod bench;
 mod browser;
 mod calls;
+mod client;
 mod contract;
 mod damocles;
 mod damocles_post;

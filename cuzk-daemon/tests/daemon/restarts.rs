@@ -5,11 +5,11 @@ use std::io::{Read, Write};
 use std::os::unix::net::{UnixDatagram, UnixStream};
 
 use axum::body::Body;
-use cuzk_client::client::ClientError;
 use cuzk_client::snapshot::Phase;
 use cuzk_client::wire::{
     AwaitProofRequest, CancelProofRequest, PreloadSrsRequest, ProveRequest, SubmitProofRequest,
 };
+use cuzk_client::ClientError;
 use prost::Message;
 use rustix::process::Signal;
 use tonic::codegen::tokio_stream::wrappers::UnboundedReceiverStream;
@@ -155,7 +155,7 @@ async fn calls_wait_in_a_held_socket_and_winning_post_is_warmed_up_first() {
     let client = daemon.client().await;
     daemon.configure(&["srs.preload = ['wpost-2k', 'winning-2k']"]);
     let (result, ()) = tokio::join!(client.prove(request.clone()), daemon.restart());
-    assert!(verifies(&request, &result.unwrap().proof));
+    assert!(verifies(&request, &result.unwrap().bytes));
     assert_eq!(notified().await, "READY=1");
     assert_eq!(daemon.logged("warmed up", 1).await["circuit"], "winning-2k");
     assert_eq!(daemon.logged("warmed up", 2).await["circuit"], "wpost-2k");

@@ -5,11 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{bail, ensure, Result};
-use cuzk_client::address::Address;
-use cuzk_client::at_fault::AtFault;
-use cuzk_client::client::{Client, ClientError};
 use cuzk_client::wire::await_proof_response::Status as JobStatus;
 use cuzk_client::wire::{AwaitProofRequest, CancelProofRequest, SubmitProofRequest};
+use cuzk_client::{Address, AtFault, Client, ClientError};
 use cuzk_core::filecoin::{Kind, Request};
 use cuzk_filecoin::Claim;
 use rand::Rng;
@@ -130,7 +128,7 @@ impl Caller {
     /// The proof, if the job has got as far as that.
     async fn attempt(&mut self, mut request: Request, fate: Fate) -> Result<Option<Vec<u8>>> {
         match fate {
-            Fate::Prove => Ok(Some(self.client.prove(request).await?.proof)),
+            Fate::Prove => Ok(Some(self.client.prove(request).await?.bytes)),
             Fate::CancelAfter(patience) => self.cancel(request, patience).await,
             Fate::DisconnectAfter(patience) => {
                 let own_connection = Client::connect(&self.address).await?;
@@ -138,7 +136,7 @@ impl Caller {
                 if outcome.is_none() {
                     self.count("callers that disconnected");
                 }
-                Ok(outcome.transpose()?.map(|result| result.proof))
+                Ok(outcome.transpose()?.map(|proof| proof.bytes))
             }
             Fate::SendDamaged => {
                 let payload =

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use clap::Args;
-use cuzk_client::address::Address;
+use cuzk_client::Address;
 use cuzk_core::filecoin::ParamsDir;
 use cuzk_core::DeviceChoice;
 use serde::Serialize;

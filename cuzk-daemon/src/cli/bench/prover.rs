@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use cuzk_client::address::Address;
-use cuzk_client::client::Client;
 use cuzk_client::snapshot::{Build, DerivationState, KeyFiles};
+use cuzk_client::{Address, Client};
 use cuzk_core::filecoin::{CircuitId, Request};
 use cuzk_core::{Engine, KeyForm};
 use serde::Serialize;
@@ -105,8 +104,12 @@ impl<'a> Prover<'a> {
     pub async fn prove(&self, request: Request) -> Result<(Vec<u8>, KeyForm), Failure> {
         match self {
             Self::Daemon(client) => {
-                let (result, form) = client.prove_naming_key(request).await?;
-                Ok((result.proof, form.unwrap_or_default()))
+                let proof = client.prove(request).await?;
+                let form = match proof.used_derived_key {
+                    true => KeyForm::Derived,
+                    false => KeyForm::Stock,
+                };
+                Ok((proof.bytes, form))
             }
             Self::Own(engine, settings) => {
                 let proof = engine.prove_filecoin(request).await;

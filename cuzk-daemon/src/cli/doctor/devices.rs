@@ -67,7 +67,8 @@ pub fn as_reported(
     devices: &[Device],
 ) -> (Vec<PlannedDevice>, Vec<GpuProfile>) {
     let planned = |device: &Device| {
-        let (ordinal, mut profile) = (device.ordinal?, device.profile?);
+        let ordinal = device.ordinal?;
+        let mut profile: GpuProfile = serde_json::from_value(device.profile.clone()?).ok()?;
         let allowed = allowed_bytes(limits, device.memory_total) as usize;
         // Where the running daemon's own limit binds, nothing is known of other programs.
         if profile.peak_attainable_bytes >= profile.allowed_bytes {

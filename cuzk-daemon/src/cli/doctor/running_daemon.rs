@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use cuzk_client::address::Address;
-use cuzk_client::client::Client;
 use cuzk_client::snapshot::Device;
 use cuzk_client::wire::{GetStatusRequest, GpuStatus};
+use cuzk_client::{Address, Client};
 use tokio::time::timeout;
 
 use super::findings::{Findings, Level};

@@ -1,8 +1,8 @@
 //! `cuzk cancel`.
 
-use cuzk_client::client::Client;
 use cuzk_client::history::{Outcome, Record};
 use cuzk_client::wire::CancelProofRequest;
+use cuzk_client::Client;
 use serde_json::json;
 
 use super::text::{printable, short_id};

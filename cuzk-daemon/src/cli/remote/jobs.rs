@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use cuzk_client::address::Address;
-use cuzk_client::client::{Client, ClientError};
 use cuzk_client::history::Record;
+use cuzk_client::{Address, Client, ClientError};
 use futures_util::future::join_all;
 use serde_json::{json, Value};
 

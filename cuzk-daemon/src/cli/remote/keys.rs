@@ -1,8 +1,8 @@
 //! `cuzk preload` and `cuzk evict`.
 
 use bytesize::ByteSize;
-use cuzk_client::client::{Client, ClientError};
 use cuzk_client::wire::{EvictSrsRequest, PreloadSrsRequest};
+use cuzk_client::{Client, ClientError};
 use cuzk_core::filecoin::CircuitId;
 use serde_json::{json, Value};
 

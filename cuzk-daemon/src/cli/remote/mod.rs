@@ -11,8 +11,7 @@ pub mod text;
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use cuzk_client::address::Address;
-use cuzk_client::client::Client;
+use cuzk_client::{Address, Client};
 use cuzk_core::filecoin::CircuitId;
 
 pub use self::filter::miner;

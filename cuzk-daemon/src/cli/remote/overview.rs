@@ -1,8 +1,7 @@
 //! `cuzk status` for several daemons: a line for each, and then whatever needs an operator.
 
-use cuzk_client::address::Address;
-use cuzk_client::client::Client;
 use cuzk_client::snapshot::{Queue, Snapshot};
+use cuzk_client::{Address, Client};
 use futures_util::future::join_all;
 use serde_json::json;
 

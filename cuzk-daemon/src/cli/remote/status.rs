@@ -5,9 +5,8 @@ use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use cuzk_client::address::Address;
-use cuzk_client::client::Client;
 use cuzk_client::snapshot::{Derivation, DerivationState, Snapshot, Speed, Trouble};
+use cuzk_client::{Address, Client};
 
 use super::text::{outcome, printable, table, to_the_second};
 use crate::cli::report::{failure_to_print, Report};

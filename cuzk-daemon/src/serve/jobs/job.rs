@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use cuzk_client::at_fault::AtFault;
 use cuzk_client::history::{Outcome, Record};
 use cuzk_client::wire::await_proof_response::Status as JobStatus;
 use cuzk_client::wire::AwaitProofResponse;
+use cuzk_client::AtFault;
 use cuzk_core::{KeyForm, Priority, Timings};
 use parking_lot::Mutex;
 use tokio::sync::watch;

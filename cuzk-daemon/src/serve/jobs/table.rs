@@ -10,12 +10,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cuzk_client::at_fault::AtFault;
 use cuzk_client::history::Record;
 use cuzk_client::wire::await_proof_response::Status as JobStatus;
 use cuzk_client::wire::{self, AwaitProofResponse};
+use cuzk_client::AtFault;
 use cuzk_core::filecoin::{CircuitId, FilecoinProof, JobQueue, QueueSlot, Request, RequestError};
-use cuzk_core::{Engine, Error, KeyForm, KeyProblem, Label};
+use cuzk_core::{Engine, Error, ErrorKind, KeyForm, KeyProblem, Label};
 use parking_lot::Mutex;
 use tonic::Status;
 
@@ -194,7 +194,7 @@ impl JobTable {
                 if let Error::Request(RequestError::BadSectors(bad)) = &error {
                     response.bad_sectors = bad.iter().map(|&(number, _)| number).collect();
                 }
-                (response, Some(AtFault::of_error(&error)))
+                (response, Some(at_fault_for(&error)))
             }
         };
         self.end(&mut self.state.lock(), &job, response, at_fault, false);
@@ -327,6 +327,14 @@ impl JobTable {
     }
 }
 
+fn at_fault_for(error: &Error) -> AtFault {
+    match error {
+        Error::Request(_) | Error::Unsatisfied { .. } => AtFault::Request,
+        _ if error.kind() == ErrorKind::Busy => AtFault::Moment,
+        _ => AtFault::Machine,
+    }
+}
+
 /// Whether other requests for the same circuit would fail too. Only non-interactive PoRep needs the SRS.
 fn is_failure_of_circuit(error: &Error) -> bool {
     let lacks_srs = matches!(
@@ -336,7 +344,7 @@ fn is_failure_of_circuit(error: &Error) -> bool {
             ..
         }
     );
-    AtFault::of_error(error) != AtFault::Request && !lacks_srs
+    at_fault_for(error) != AtFault::Request && !lacks_srs
 }
 
 /// A call that awaits a job. When the last one is dropped, the job is cancelled unless it is detached.

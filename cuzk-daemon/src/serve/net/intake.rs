@@ -11,9 +11,9 @@ use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
 use axum::Extension;
-use cuzk_client::at_fault::AtFault;
 use cuzk_client::history::{Outcome, Record};
 use cuzk_client::wire::{self, MAX_MESSAGE_BYTES};
+use cuzk_client::AtFault;
 use tokio::time::timeout;
 use tonic::{Code, Status};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
-use cuzk_client::address::Address;
+use cuzk_client::Address;
 use listenfd::ListenFd;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};

@@ -4,9 +4,9 @@
 use std::mem::take;
 
 use blake2b_simd::blake2bp;
-use cuzk_client::at_fault::AtFault;
 use cuzk_client::history::Record;
 use cuzk_client::wire::{self, ProveRequest, SubmitProofRequest, KINDS};
+use cuzk_client::AtFault;
 use cuzk_core::filecoin::{CircuitId, Request};
 use prost::bytes::Bytes;
 use prost::encoding::{decode_key, decode_varint, skip_field, DecodeContext, WireType};

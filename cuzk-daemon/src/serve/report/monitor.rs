@@ -169,7 +169,7 @@ impl Monitor {
             .enumerate()
             .map(|(index, device)| snapshot::Device {
                 ordinal: device.memory.map(|memory| memory.ordinal),
-                profile: device.profile,
+                profile: (device.profile).and_then(|profile| serde_json::to_value(profile).ok()),
                 description: device.description,
                 fault: device.fault,
                 memory_total: device.memory.map_or(0, |memory| memory.total),

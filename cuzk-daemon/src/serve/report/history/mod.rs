@@ -13,8 +13,8 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::SystemTime;
 
-use cuzk_client::address::Address;
 use cuzk_client::history::{Outcome, Record};
+use cuzk_client::Address;
 use parking_lot::Mutex;
 
 use self::file::{HistoryError, HistoryFile};
