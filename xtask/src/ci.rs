@@ -90,16 +90,17 @@ fn run_programs(steps: &mut Steps, glibc: &OldGlibc) -> Result<()> {
         steps.run("old processors, beside the tests", || {
             old_processors::check(programs.clone())
         })?;
-        steps.run("the example and the benchmarks, beside the tests", || {
+        steps.run("the benchmarks, beside the tests", || {
             let sandbox = Sandbox::new("bench", programs.clone())?;
             let page = root().join("docs/performance.md");
             run(sandbox.command("cuzk-bench tables --check").arg(page))?;
             let mut commands = SMALL_RUNS.iter().map(|line| sandbox.command(line));
             commands.try_for_each(|mut command| run(&mut command))
         })?;
-        steps.run("the manual's commands, beside the tests", || {
-            manual::check(programs.clone())
-        })?;
+        steps.run(
+            "the manual's commands and examples, beside the tests",
+            || manual::check(programs.clone()),
+        )?;
         steps.run("gofmt and go vet, beside the tests", clients::lint)?;
         steps.run(
             "packing, glibc 2.28 and a fresh Debian, beside the tests",
@@ -124,9 +125,7 @@ fn run_programs(steps: &mut Steps, glibc: &OldGlibc) -> Result<()> {
     steps.run("the package under systemd", || package_test.run())
 }
 
-const SMALL_RUNS: [&str; 16] = [
-    "examples/square_root",
-    "examples/from_bellperson",
+const SMALL_RUNS: [&str; 14] = [
     "cuzk-bench conformance porep-2k snap-2k wpost-2k winning-2k",
     "cuzk-bench proofs wpost-2k winning-2k --alone 0 --proofs 1 --params keys --derived keys",
     "cuzk-bench peers wpost-2k --proofs 1",

@@ -65,7 +65,7 @@ enum Task {
         #[arg(long, value_name = "JOBS")]
         soak: Option<usize>,
     },
-    /// Run the manual's commands, and compare their output with what it shows
+    /// Run the manual's commands and example programs, and compare the output with what it shows
     Manual(Programs),
     /// Fuzz the parsers; needs cargo-fuzz
     Fuzz(fuzz::Arguments),

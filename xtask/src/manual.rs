@@ -1,4 +1,5 @@
-//! `cargo xtask manual`: runs the commands of the manual's `console` blocks, in order.
+//! `cargo xtask manual`: runs the commands of the manual's `console` blocks, in order, and then its
+//! example programs.
 //!
 //! Every line that a block shows must be in its command's output. Words with digits in them, such as
 //! times and ids, may differ, and `…` stands for the rest of a line.
@@ -12,6 +13,9 @@ use anyhow::{ensure, Context, Result};
 
 use crate::sandbox::{Sandbox, KEYS};
 use crate::tools::{root, run};
+
+/// A socket's path must be short, so it is relative to the sandbox.
+const ADDRESS: &str = "unix:///proc/self/cwd/cuzk.sock";
 
 struct Example<'a> {
     command: &'a str,
@@ -41,6 +45,22 @@ pub fn check(programs: PathBuf) -> Result<()> {
     }
     ensure!(count > 0, "the manual has no console blocks");
     println!("{count} commands of the manual print what it shows");
+    run_example_programs(&sandbox)
+}
+
+/// These use the key and the request that the manual's commands have left.
+fn run_example_programs(sandbox: &Sandbox) -> Result<()> {
+    for line in [
+        "examples/square_root",
+        "examples/from_bellperson",
+        "examples/derived_key",
+        "examples/filecoin keys request.json local.proof",
+        "cuzk verify request.json local.proof --params keys --insecure-params",
+        &format!("examples/remote {ADDRESS} request.json remote.proof"),
+        "cuzk verify request.json remote.proof --params keys --insecure-params",
+    ] {
+        run(&mut sandbox.command(line))?;
+    }
     Ok(())
 }
 
@@ -77,8 +97,6 @@ struct Daemon(Child);
 impl Daemon {
     /// It has been asked for a WinningPoSt, whose key it lacks.
     fn with_a_failed_job(sandbox: &Sandbox) -> Result<Self> {
-        // A socket's path must be short, so it is relative to the sandbox.
-        const ADDRESS: &str = "unix:///proc/self/cwd/cuzk.sock";
         fs::write(
             sandbox.path("cuzk.toml"),
             format!("daemon.listen = {ADDRESS:?}"),

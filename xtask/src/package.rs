@@ -18,7 +18,7 @@ const TOOLKIT: &str = "cuda-version=12.9 cuda-nvcc-tools cuda-nvcc-impl cuda-cud
 const UNITS: &str = "cuzk.service cuzk.socket cuzk-lotus-worker.service cuzk-lotus-worker.socket";
 /// The manual, and the files that it links to.
 const MANUAL: &str = "README.md CHANGELOG.md LICENSE-APACHE LICENSE-MIT docs deploy \
-    cuzk-daemon/cuzk.example.toml cuzk-client/proto/cuzk.proto cuzk-core/examples";
+    cuzk-daemon/cuzk.example.toml cuzk-client/proto/cuzk.proto cuzk-client/examples cuzk-core/examples";
 const COMPLETIONS: [(&str, &str); 3] = [
     ("bash", "share/bash-completion/completions/cuzk"),
     ("fish", "share/fish/vendor_completions.d/cuzk.fish"),

@@ -39,6 +39,20 @@ type Observer = Arc<dyn Fn(Progress<'_>) + Send + Sync>;
 type DeviceWrapper = Arc<dyn Fn(Arc<dyn Device>) -> Arc<dyn Device> + Send + Sync>;
 
 /// The settings of an [`Engine`](crate::Engine). Start from the default.
+///
+/// The default takes every usable GPU, or the CPU if the machine has none. Each method changes one setting.
+///
+/// ```
+/// use cuzk_core::{Config, DeviceChoice, Engine};
+///
+/// let config = Config::default()
+///     .device(DeviceChoice::Cpu)
+///     .host_memory(4 << 30)
+///     .queue_limit(64);
+/// let status = Engine::new(config)?.status();
+/// assert_eq!((status.devices.len(), status.host_memory_budget), (1, 4 << 30));
+/// # Ok::<(), cuzk_core::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Config {
     pub(crate) devices: Vec<DeviceChoice>,
