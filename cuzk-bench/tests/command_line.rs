@@ -77,7 +77,7 @@ fn a_closed_pipe_ends_a_run_quietly_and_a_full_disk_does_not() {
 #[test]
 fn a_run_that_is_killed_keeps_what_it_has_measured() {
     let directory = tempfile::tempdir().unwrap();
-    let line = "library --hashes 1,1,1,1,1,1,1,1,1 --proofs 1 --no-peer --json run.json";
+    let line = "library sha256 --log-rows 12,12,12,12,12,12,12,12,12 --no-peer --json run.json";
     let mut run = bench(directory.path(), line)
         .stdout(std::process::Stdio::null())
         .spawn()
