@@ -111,7 +111,10 @@ fn sources(columns: &[Column]) -> String {
             sector: None,
             ..table.context.clone()
         };
-        let source = escape(&format!("{}; {machine}", subject_and_devices(table).1));
+        let source = escape(&match subject_and_devices(table).1 {
+            "" => format!("At {machine}"),
+            devices => format!("On {devices}; {machine}"),
+        });
         match sources.iter_mut().find(|(known, _)| *known == source) {
             Some((_, commands)) => commands.push(command(table)),
             None => sources.push((source, vec![command(table)])),
@@ -119,7 +122,7 @@ fn sources(columns: &[Column]) -> String {
     }
     let line = |(source, mut commands): (String, Vec<String>)| {
         commands.dedup();
-        format!("\n<sub>On {source}: {}</sub>\n", commands.join("; "))
+        format!("\n<sub>{source}: {}</sub>\n", commands.join("; "))
     };
     sources.into_iter().map(line).collect()
 }

@@ -141,6 +141,7 @@ mod tests {
         let written = with_tables(&page, read_two_runs).unwrap();
         let table = "| | First | a\\|b |\n|-|-|-|\n| time | 1.500 s | 3 s |\n| &emsp;proofs | 4 | |\n| time | | 5 s |\n\n";
         assert!(written.contains(table), "{written}");
+        assert!(written.contains("\n<sub>At commit "), "{written}");
         assert!(written.contains("`proofs --json a.json`; `proofs --json b.json`"));
         assert!(!written.contains("stale") && written.ends_with("\nAfter\n"));
         assert_eq!(with_tables(&written, read_two_runs).unwrap(), written);
