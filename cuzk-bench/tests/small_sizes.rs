@@ -91,11 +91,11 @@ fn imitating_a_card_or_a_neighbour_needs_a_gpu() {
         ),
         (
             "--card-memory 9GiB proofs --device cpu",
-            "--card-memory needs a GPU",
+            "imitating a card needs a GPU",
         ),
         (
             "proofs --device cpu --card-memory 9GiB",
-            "--card-memory needs a GPU",
+            "imitating a card needs a GPU",
         ),
         ("host --card-memory 9GiB", "--card-memory does not apply"),
     ] {
