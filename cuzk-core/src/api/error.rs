@@ -130,7 +130,7 @@ impl Error {
             }
             Self::Device(DeviceError::Unavailable { reason, .. }) => match reason {
                 GpuProblem::TooLittleMemory(_) => ErrorKind::Busy,
-                GpuProblem::Driver(_) => ErrorKind::BrokenDevice,
+                GpuProblem::Driver(_) | GpuProblem::DriverMismatch(_) => ErrorKind::BrokenDevice,
                 _ => ErrorKind::BadInput,
             },
             Self::Device(DeviceError::Cuda(error)) if error.kind() == CudaErrorKind::WrongCall => {
@@ -383,6 +383,10 @@ mod tests {
             ),
             (
                 gpu(GpuProblem::Driver(String::new())),
+                ErrorKind::BrokenDevice,
+            ),
+            (
+                gpu(GpuProblem::DriverMismatch(String::new())),
                 ErrorKind::BrokenDevice,
             ),
             (memory(10), ErrorKind::Busy),
