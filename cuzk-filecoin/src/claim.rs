@@ -20,7 +20,7 @@ pub(crate) trait Statement: Send + Sync {
         &self,
         partition: usize,
         recycled: Option<Witness<Scalar>>,
-    ) -> Result<Witness<Scalar>, Fault>;
+    ) -> Result<Witness<Scalar>, RequestError>;
 
     fn aggregation_transcript(&self) -> Option<[u8; 32]> {
         None
@@ -68,7 +68,7 @@ impl Claim {
         recycled: Option<Witness<Scalar>>,
     ) -> Result<Witness<Scalar>, RequestError> {
         self.ensure_exists(partition)?;
-        Ok(self.statement.witness(partition, recycled)?)
+        self.statement.witness(partition, recycled)
     }
 
     /// For a non-interactive PoRep, whose partitions are aggregated with SnarkPack, the bytes that

@@ -4,6 +4,7 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
 use crate::porep::SectorData;
+use crate::post::Hashed;
 use crate::proof_type::ProofType;
 use crate::{porep, post, snap, CircuitId, Claim, Kind, Request, RequestError};
 
@@ -18,13 +19,24 @@ impl Request {
 
     /// Decodes the payload and checks every vanilla proof against its commitments and challenges.
     pub fn check(&self) -> Result<Claim, RequestError> {
+        self.check_with(Hashed::AllSectors)
+    }
+
+    /// The same for a prover, which goes on to the witness. Of a PoSt's sectors it may hash only the
+    /// first. If others are bad, [`Claim::witness`] then fails as [`Self::check`] would have.
+    #[doc(hidden)]
+    pub fn check_before_witness(&self) -> Result<Claim, RequestError> {
+        self.check_with(Hashed::FirstSector)
+    }
+
+    fn check_with(&self, hashed: Hashed) -> Result<Claim, RequestError> {
         let proof_type = self.proof_type()?;
-        let check = match self.kind {
-            Kind::PoRep => porep::check,
-            Kind::Snap => snap::check,
-            Kind::WindowPoSt | Kind::WinningPoSt => post::check,
+        let statement = match self.kind {
+            Kind::PoRep => porep::check(self, proof_type),
+            Kind::Snap => snap::check(self, proof_type),
+            Kind::WindowPoSt | Kind::WinningPoSt => post::check(self, proof_type, hashed),
         };
-        Ok(Claim::new(proof_type.circuit, check(self, proof_type)?))
+        Ok(Claim::new(proof_type.circuit, statement?))
     }
 }
 

@@ -58,6 +58,28 @@ fn every_change_to_a_bincode_proof_is_refused() {
     }
 }
 
+#[test]
+fn a_witness_reports_what_the_check_before_it_has_left_out() {
+    let valid = sample("wpost-2k");
+    let left_to_witness = std::cell::Cell::new(0);
+    let change = any::<(Index, Index, u8, u64)>();
+    proptest!(config(), |(changes in prop::collection::vec(change, 0..3))| {
+        let mut request = valid.clone();
+        for (entry, at, how, number) in changes {
+            let entry = entry.get_mut(&mut request.vanilla_proofs);
+            if entry.len() > 128 {
+                mutate(entry, at, how, number);
+            }
+        }
+        let claim = request.check_before_witness();
+        let is_claimed = claim.is_ok();
+        let error = claim.and_then(|claim| claim.witness(0)).err().map(|e| e.to_string());
+        left_to_witness.set(left_to_witness.get() + u32::from(is_claimed && error.is_some()));
+        prop_assert_eq!(error, request.check().err().map(|e| e.to_string()));
+    });
+    assert!(left_to_witness.get() > 0);
+}
+
 /// Follows `path` down the tree, for as long as there is a way.
 fn descend<'a>(value: &'a mut Value, path: &[Index]) -> &'a mut Value {
     let (Some((step, rest)), true) = (path.split_first(), value.is_array() || value.is_object())

@@ -102,14 +102,16 @@ impl<F: PrimeField> Witness<F> {
         Ok(Self::with_bitmaps_of(&parts, bitmaps, values))
     }
 
-    /// The memory of a new witness: two bitmaps to overwrite, and `wide` values that are zero.
+    /// The memory of a new witness: two bitmaps and `wide` values, all of which are to be overwritten.
     fn allocate(recycled: Option<Self>, wide: usize) -> ([BitVec; 2], Vec<F>) {
         let memory = |old: Self| ([old.ones, old.wide.into_bits()], old.values);
         let (bitmaps, mut values) = recycled.map(memory).unwrap_or_default();
-        values.clear();
-        reserve_in_huge_pages(&mut values, wide);
+        // Old values that stay need no writing, but growing would copy them.
+        values.truncate(if wide <= values.capacity() { wide } else { 0 });
+        let missing = wide - values.len();
+        reserve_in_huge_pages(&mut values, missing);
         // The vector is filled in parallel because touching fresh pages is most of the cost.
-        values.par_extend((0..wide).into_par_iter().map(|_| F::ZERO));
+        values.par_extend((0..missing).into_par_iter().map(|_| F::ZERO));
         (bitmaps, values)
     }
 

@@ -32,6 +32,9 @@ pub struct Arguments {
     /// Measure only the wall clock, from idle to idle, over exactly this many different requests
     #[arg(long, value_name = "N", conflicts_with_all = ["alone", "proofs"], value_parser = harness::positive)]
     wall_clock: Option<usize>,
+    /// Send those requests all at once, as a deadline's partitions come, and not two at a time
+    #[arg(long, requires = "wall_clock")]
+    together: bool,
     /// Give each WindowPoSt partition at most this many sectors
     #[arg(long, value_name = "N", value_parser = harness::positive)]
     sectors: Option<usize>,
@@ -120,7 +123,13 @@ fn time_circuit(
         let with_steady_state = arguments.wall_clock.is_none() && urgent.is_none();
         let ended = Cell::new(false);
         let measured = async {
-            let measured = measure_overlapped(&local, overlapped, with_steady_state, &mut table);
+            let in_flight = if arguments.together {
+                overlapped.len()
+            } else {
+                IN_FLIGHT
+            };
+            let measured =
+                measure_overlapped(&local, overlapped, in_flight, with_steady_state, &mut table);
             let outcome = measured.await;
             ended.set(true);
             outcome
@@ -179,17 +188,18 @@ async fn measure_alone(
     Ok(proofs)
 }
 
-/// Proves each request once, two in flight. Returns the proofs and the seconds for each, by the
+/// Proves each request once. Returns the proofs and the seconds for each, by the
 /// wall clock from idle to idle.
 async fn measure_overlapped(
     local: &LocalEngine,
     requests: &[RequestJson],
+    in_flight: usize,
     with_steady_state: bool,
     table: &mut Table,
 ) -> Result<(Vec<CompletedProof>, f64)> {
     let start = Instant::now();
     let mut clients = Clients::without_repeats(local.target(), requests);
-    clients.raise_to(IN_FLIGHT);
+    clients.raise_to(in_flight);
     if with_steady_state {
         let measured = requests.len() - IN_FLIGHT;
         let steady = clients.measure(IN_FLIGHT, Duration::ZERO, measured).await?;

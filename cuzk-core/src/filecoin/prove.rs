@@ -50,7 +50,7 @@ pub(super) async fn prove_request(
     // The permit moves with the request, since the check goes on if this future is dropped.
     let check = move || {
         let start = Instant::now();
-        let claim = request.check()?;
+        let claim = request.check_before_witness()?;
         let transcript = claim.aggregation_transcript();
         let srs = transcript.map(|_| Srs::of_engine(&scheduler));
         Ok((Arc::new(claim), srs.transpose()?, start.elapsed(), memory))

@@ -172,7 +172,7 @@ impl Statement for PoRep {
         &self,
         partition: usize,
         recycled: Option<Witness<Scalar>>,
-    ) -> Result<Witness<Scalar>, Fault> {
+    ) -> Result<Witness<Scalar>, RequestError> {
         Ok(Witness::join(self.run(partition)?, recycled))
     }
 

@@ -70,9 +70,18 @@ impl ProvedSector {
     }
 }
 
+/// The sectors whose Merkle paths a check hashes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Hashed {
+    AllSectors,
+    /// If this one holds, the request itself is right. The witness hashes all paths in any case.
+    FirstSector,
+}
+
 pub(crate) fn check(
     request: &Request,
     proof_type: ProofType,
+    hashed: Hashed,
 ) -> Result<Box<dyn Statement>, RequestError> {
     let slots = Slots::of(proof_type);
     let randomness = bytes32("randomness", &request.randomness)?;
@@ -99,10 +108,13 @@ pub(crate) fn check(
             }
         });
     post.sectors = sectors;
-    bad.par_extend(post.sectors.par_iter().filter_map(|sector| {
-        let fault = post.check_sector(sector).err()?;
-        Some((sector.id, fault))
-    }));
+    if hashed == Hashed::FirstSector
+        && bad.is_empty()
+        && post.check_sector(&post.sectors[0]).is_ok()
+    {
+        return Ok(Box::new(post));
+    }
+    bad.extend(post.bad_sectors());
     // One good sector shows that the request itself is right.
     if bad.len() == entries.len() {
         if let Some(first) = post.sectors.first() {
@@ -214,14 +226,17 @@ impl PoSt {
         Err(request.type_mismatch(evidence))
     }
 
+    /// Ascending by number.
+    fn bad_sectors(&self) -> Vec<(u64, Fault)> {
+        let fault_of = |sector: &Sector| Some((sector.id, self.check_sector(sector).err()?));
+        self.sectors.par_iter().filter_map(fault_of).collect()
+    }
+
     fn check_sector(&self, sector: &Sector) -> Result<(), Fault> {
-        let proofs = &sector.proof.inclusion_proofs;
-        ensure_count("inclusion_proofs", proofs.len(), sector.leaves.len())?;
         let slots = (0..self.slots.per_sector).into_par_iter();
         in_parallel(slots.map(|slot| self.trace_slot(&mut Discard, sector, slot))).map(drop)
     }
 
-    /// The sector must have an inclusion proof for each of its leaves.
     fn trace_slot(
         &self,
         sink: &mut impl Sink<Scalar>,
@@ -229,6 +244,7 @@ impl PoSt {
         slot: usize,
     ) -> Result<(), Fault> {
         let proofs = &sector.proof.inclusion_proofs;
+        ensure_count("inclusion_proofs", proofs.len(), sector.leaves.len())?;
         let comm_c = sector.proof.comm_c.0;
         let root = sector.proof.comm_r_last.0;
         let shape = Shape::replica(self.proof_type.circuit);
@@ -275,12 +291,13 @@ impl Statement for PoSt {
         &self,
         _: usize,
         recycled: Option<Witness<Scalar>>,
-    ) -> Result<Witness<Scalar>, Fault> {
+    ) -> Result<Witness<Scalar>, RequestError> {
         let per_sector = self.slots.per_sector;
         let last = self.sectors.len() * per_sector - 1;
         Witness::from_instances(last, self.padding_instances(), recycled, |slot, trace| {
             self.trace_slot(trace, &self.sectors[slot / per_sector], slot % per_sector)
         })
+        .map_err(|_| RequestError::BadSectors(self.bad_sectors()))
     }
 
     fn verify_with_stock(&self, proof: &[u8]) -> anyhow::Result<bool> {

@@ -18,7 +18,7 @@ use crate::claim::Statement;
 use crate::error::{ensure_count, Within};
 use crate::proof_type::ProofType;
 use crate::wire::{entry_from_bincode, Element};
-use crate::{CircuitId, Fault, Request, RequestError};
+use crate::{CircuitId, Request, RequestError};
 
 struct Snap {
     circuit: CircuitId,
@@ -82,7 +82,7 @@ impl Statement for Snap {
         &self,
         partition: usize,
         recycled: Option<Witness<Scalar>>,
-    ) -> Result<Witness<Scalar>, Fault> {
+    ) -> Result<Witness<Scalar>, RequestError> {
         Ok(Witness::join(self.run(partition)?, recycled))
     }
 
