@@ -30,6 +30,12 @@ pub fn pack(with_peers: bool) -> Result<()> {
     if with_peers {
         tools::build_peers()?;
         programs.extend(["cuzk-peer", "cuzk-peer-kernels"]);
+        tools::build_library_peers()?;
+        programs.extend([
+            "cuzk-bellperson",
+            "cuzk-bellperson-cuda",
+            "cuzk-bellperson-supraseal",
+        ]);
     }
     for program in programs {
         fs::copy(release.join(program), bundle.join(program))?;

@@ -151,7 +151,14 @@ impl Error {
             | Self::Device(
                 DeviceError::Cancelled | DeviceError::Preempted | DeviceError::Read(_),
             ) => ErrorKind::Other,
-            _ => ErrorKind::BadInput,
+            #[cfg(feature = "filecoin")]
+            Self::Request(_) => ErrorKind::BadInput,
+            Self::Circuit(_)
+            | Self::Unsatisfied { .. }
+            | Self::Unconstrained { .. }
+            | Self::Key { .. }
+            | Self::NoDerivedDirectory
+            | Self::Device(_) => ErrorKind::BadInput,
         }
     }
 
