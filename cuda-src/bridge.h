@@ -25,7 +25,6 @@ struct ColumnRange;
 struct DeviceInfo;
 struct MsmLayout;
 struct Region;
-struct RowOutput;
 struct SetRegions;
 struct WindowBatch;
 struct WitnessRegions;
@@ -124,8 +123,10 @@ void scramble(const Stream& stream, Region region);
 void occupy(const Stream& stream, uint32_t multiprocessors, Region stop, Region memory);
 
 // launch/rows.cu
-void evaluate_rows(const Stream& stream, const RowOutput& output, const BlockRegions& block,
+void evaluate_rows(const Stream& stream, Region out, const BlockRegions& block,
                    const WitnessRegions& witness);
+void evaluate_sum_of_rows(const Stream& stream, Region out, const BlockRegions& first,
+                          const BlockRegions& second, const WitnessRegions& witness);
 
 // launch/ntt.cu. The field is that of the curve's scalars, or else of BLS12-381's.
 void ntt(const Stream& stream, Curve curve, Region data, Region roots, bool inverse);
@@ -135,13 +136,15 @@ void interpolate(const Stream& stream, Region out, Region values, Region factor,
 void convolve_plainly(const Stream& stream, Region data, Region roots, bool coset);
 void quotient(const Stream& stream, Region out, Region d, Region c, uint32_t log_n, Region roots,
               rust::Slice<const uint8_t> d_scale, rust::Slice<const uint8_t> c_scale);
-void pointwise(const Stream& stream, Region out, Region other, bool add);
+void pointwise(const Stream& stream, Region out, Region left, Region right, bool add);
 
 // launch/convolution.cu
 size_t twiddle_matrices_bytes();
 void write_twiddle_matrices(const Stream& stream, Region matrices, Region roots);
 void convolve(const Stream& stream, Region vector, Region roots, Region matrices,
               uint32_t multiprocessors, bool differentiates);
+void interpolate_by_matrices(const Stream& stream, Region vector, Region roots, Region matrices,
+                             uint32_t multiprocessors, bool coset);
 
 // launch/sparse.cu
 void pack(const Stream& stream, Region index, Region values, Region count, Region in);
@@ -154,7 +157,7 @@ void recode_nonzero(const Stream& stream, const MsmLayout& layout, Region scratc
                     rust::Slice<const uint8_t> scale);
 void recode_witness(const Stream& stream, const MsmLayout& layout, Region scratch,
                     const WitnessRegions& witness, const ColumnRange& columns, size_t bases,
-                    bool is_gathered);
+                    uint32_t output);
 
 // launch/msm.cu
 void add_windows(const Stream& stream, const MsmLayout& layout, Region scratch, Region bases,

@@ -6,6 +6,7 @@
 // blocks. So the blocks of 2^13 elements are twisted, which makes the rest of the transform the
 // same in all of them. Passes take seven bits of the index, and the lowest one six. That pass also
 // multiplies the coefficients, and turns back: on the way up, (x, y) becomes (x + y, (x − y)/t).
+// The way down alone is an inverse NTT.
 //
 // Between kernels, elements have 32 bytes but may be up to 5p/3.
 #pragma once
@@ -236,30 +237,66 @@ __global__ void __launch_bounds__(kConvolutionThreads, 1) upward_pass_kernel(Str
   }
 }
 
+// The lowest six levels of 16 twisted blocks.
+// Layout: a tile has 64 neighbouring positions in each. Tiles with the same twiddles follow each
+//         other. A warp takes 8 positions in each round.
+struct LowestTile {
+  uint32_t warp, block, part, first_row;
+  GlobalTile global;
+
+  CUZK_INLINE LowestTile(Fr* data, uint32_t log_n)
+      : warp(threadIdx.x / 32),
+        block(blockIdx.x / tiles_alike(log_n)),
+        part(8 * block + warp),
+        first_row(blockIdx.x % tiles_alike(log_n) * Sliced::kRows),
+        global(data + (first_row << kTwistedBits) + (block << kLowestPassBits), 0, kTwistedBits) {}
+
+  // Leaves the coefficients at the 8 positions from 8·warp on.
+  CUZK_INLINE void go_down(Sliced (&x)[8], const ProductMatrix* down) const {
+    auto& shared = SharedTile<kLowestPassBits>::of_block();
+    load(x, global, warp, 8);
+    sliced_round<true>(x, BlockTwiddles{down, block}, {true});
+    store(x, shared, warp, 8);
+    __syncthreads();
+    load(x, shared, 8 * warp, 1);
+    sliced_round<true>(x, BlockTwiddles{down, part});
+  }
+
+ private:
+  static CUZK_INLINE uint32_t tiles_alike(uint32_t log_n) {
+    return (1 << (log_n - kTwistedBits)) / Sliced::kRows;
+  }
+};
+
+// Maths:  the last pass of an inverse NTT. Each coefficient is multiplied by the twiddle of those
+//         bits of its position that `position_mask` has, which are none of the lowest six.
+// Bound:  memory, at 64 bytes per element.
+static __global__ void __launch_bounds__(kConvolutionThreads, 2)
+    last_pass_kernel(Fr* data, uint32_t log_n, const ProductMatrix* down, uint32_t position_mask) {
+  const LowestTile tile(data, log_n);
+  Sliced x[8];
+  tile.go_down(x, down);
+  if (const uint32_t position = tile.block << kLowestPassBits & position_mask; position != 0) {
+    const SlicedConstant twiddle(down[position]);
+#pragma unroll
+    for (Sliced& coefficient : x) coefficient = twiddle.times(coefficient);
+  }
+  compact(x);
+  store(x, tile.global, 8 * tile.warp, 1);
+}
+
 // Maths:  the lowest six levels down and up. In between, coefficient k is multiplied by k, or else
 //         by the part of g^k, g² = ω, that the twist leaves: that is the twiddle of its position.
-// Layout: a tile has 64 neighbouring positions in 16 twisted blocks. Tiles with the same twiddles
-//         follow each other. A warp takes 8 positions in each of four rounds.
 // Bound:  instruction issue, at 24 instructions of a warp for each element.
 template <bool kDifferentiates>
 __global__ void __launch_bounds__(kConvolutionThreads, 2)
     lowest_pass_kernel(Fr* data, uint32_t log_n, const ProductMatrix* down,
                        const ProductMatrix* up) {
   auto& shared = SharedTile<kLowestPassBits>::of_block();
-  const uint32_t warp = threadIdx.x / 32,
-                 tiles_alike = (1 << (log_n - kTwistedBits)) / Sliced::kRows;
-  const uint32_t block = blockIdx.x / tiles_alike, part = 8 * block + warp;
-  const uint32_t first_row = blockIdx.x % tiles_alike * Sliced::kRows;
-  const GlobalTile global(data + (first_row << kTwistedBits) + (block << kLowestPassBits), 0,
-                          kTwistedBits);
+  const LowestTile tile(data, log_n);
+  const auto [warp, block, part, first_row, global] = tile;
   Sliced x[8];
-  load(x, global, warp, 8);
-  sliced_round<true>(x, BlockTwiddles{down, block}, {true});
-  store(x, shared, warp, 8);
-  __syncthreads();
-
-  load(x, shared, 8 * warp, 1);
-  sliced_round<true>(x, BlockTwiddles{down, part});
+  tile.go_down(x, down);
   if constexpr (kDifferentiates) {
     compact(x);
 #pragma unroll

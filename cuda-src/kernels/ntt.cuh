@@ -6,6 +6,8 @@
 // together, so lanes beyond the end of a short transform compute on zeros.
 #pragma once
 
+#include <algorithm>
+
 #include "arith/fold.cuh"
 #include "kernels/common.cuh"
 
@@ -150,6 +152,14 @@ struct Pass {
   // which each pass takes the factor for its own bits of k into its twiddles.
   bool coset;
 
+  static uint32_t count(uint32_t log_n) { return (log_n + kNttPassBits - 1) / kNttPassBits; }
+
+  // A short round needs as many twiddles as a whole one, so only the last pass has one.
+  static uint32_t first_bit(uint32_t log_n, uint32_t pass) {
+    const uint32_t rounds = (log_n + 2) / 3;
+    return std::min(3 * (pass * rounds / std::max(count(log_n), 1u)), log_n);
+  }
+
   struct Element {
     // The angle is that of the twiddle which joins this pass to the one below.
     uint32_t global, angle;
@@ -268,7 +278,7 @@ __global__ void __launch_bounds__(kTileThreads, 4)
 //         `bits` bits, has left out. `roots` are the inverse ones.
 // Layout: n elements each, from a multiple of 2^bits; `out` may be either input. The grid is a
 //         multiple of 2^bits threads, so each thread has one t.
-// Bound:  two products per element.
+// Bound:  two products per element. The inputs may be up to 2p.
 template <class F>
 __global__ void __launch_bounds__(kTileThreads)
     quotient_kernel(F* out, const F* d, const F* c, F d_scale, F c_scale, size_t n, uint32_t bits,
@@ -281,13 +291,13 @@ __global__ void __launch_bounds__(kTileThreads)
   }
 }
 
-// Maths:  out[i] = out[i]·other[i], or their sum with `add`.
+// Maths:  out[i] = lefts[i]·rights[i], or their sum with `add`. `out` may be either.
 // Bound:  memory, at 96 bytes per element. The inputs may be up to 2p.
 template <class F>
-__global__ void pointwise_kernel(F* out, const F* other, size_t n, bool add) {
+__global__ void pointwise_kernel(F* out, const F* lefts, const F* rights, size_t n, bool add) {
   const size_t i = thread_index();
   if (i >= n) return;
-  const F left = reduced(out[i]), right = reduced(other[i]);
+  const F left = reduced(lefts[i]), right = reduced(rights[i]);
   out[i] = add ? left + right : left * right;
 }
 

@@ -68,15 +68,15 @@ static __global__ void __launch_bounds__(kListThreads)
   if (index != kNone) list.planes.set(index, value * scale);
 }
 
-// Maths:  lists the wide value of each column that has a base. With `is_gathered`, the bases are in
-//         the order of the wide values, as gather_kernel leaves them.
+// Maths:  lists the wide value of each column that has a base. Unless `first_gathered` is kNone,
+//         the bases start there, in the order of the wide values, as gather_kernel leaves them.
 // Layout: `values` has `count` wide values, from that of rank `first_value`.
 static __global__ void __launch_bounds__(kListThreads)
     recode_witness_kernel(TermList list, RankedSet wide, const Fr* values, uint32_t first_value,
-                          uint32_t count, Columns columns, bool is_gathered) {
+                          uint32_t count, Columns columns, uint32_t first_gathered) {
   visit_members(wide, columns, [&](size_t column, uint32_t rank) {
     uint32_t base = rank != kNone && rank - first_value < count ? columns.base(column) : kNone;
-    if (is_gathered && base != kNone) base = rank;
+    if (first_gathered != kNone && base != kNone) base = first_gathered + rank;
     const uint32_t index = list.append(base);
     if (index != kNone) list.planes.set(index, values[rank - first_value].from_montgomery());
     // The next turn appends through the same shared memory.

@@ -53,8 +53,6 @@ struct RowProblem {
   F* out;
   const F* factor;
   uint32_t out_rows;
-  // Whether that product is added to `out`, and does not replace it.
-  bool accumulates;
 
   CUZK_INLINE const uint32_t* instance(uint32_t index) const {
     return instances + size_t{index} * stride;
@@ -115,62 +113,74 @@ struct RowProblem {
     return bytes;
   }
 
-  CUZK_INLINE void store(uint32_t index, uint32_t row, F value) const {
-    if (reference != nullptr) value = value - value_of(reference[row]);
-    if (value.is_zero()) return store_zero(index);
-    store_product(index, factor != nullptr ? value * reduced(factor[index]) : value);
+  // The result for a row that has this sum.
+  CUZK_INLINE F product(uint32_t index, uint32_t row, F sum) const {
+    if (reference != nullptr) sum = sum - value_of(reference[row]);
+    return factor == nullptr || sum.is_zero() ? sum : sum * reduced(factor[index]);
   }
 
-  // Stores a sum from small_sums, from which the reference has been subtracted already.
-  CUZK_INLINE void store_small(uint32_t index, int32_t value) const {
-    if (value == 0) return store_zero(index);
-    store_product(
-        index, factor != nullptr ? small_multiple(reduced(factor[index]), value) : value_of(value));
-  }
-
- private:
-  CUZK_INLINE void store_zero(uint32_t index) const {
-    if (!accumulates) out[index] = {};
-  }
-
-  CUZK_INLINE void store_product(uint32_t index, const F& product) const {
-    out[index] = accumulates ? product + out[index] : product;
+  // The same for a sum from small_sums, from which the reference has been subtracted already.
+  CUZK_INLINE F small_product(uint32_t index, int32_t sum) const {
+    if (sum == 0) return {};
+    return factor != nullptr ? small_multiple(reduced(factor[index]), sum) : value_of(sum);
   }
 };
 
-// Maths:  stores row i · witness at each instance's first row + i, for the short rows.
+// One row in kInstancesPerThread instances.
+template <class F>
+class ShortRow {
+ public:
+  CUZK_INLINE ShortRow(const RowProblem<F>& problem, uint32_t first_instance, uint32_t row)
+      : problem_(problem), row_(row), begin_(problem.starts[row]), end_(problem.starts[row + 1]) {
+    bytes_ = is_short() ? problem.small_sums(first_instance, row, begin_, end_) : 0;
+  }
+
+  CUZK_INLINE bool is_short() const { return end_ - begin_ <= problem_.short_limit; }
+
+  // The result in the k-th of those instances, or zero if the row is long.
+  CUZK_INLINE F product(const uint32_t* instance, uint32_t k) const {
+    const uint32_t index = instance[0] + row_;
+    const int8_t small_sum = bytes_ >> 8 * k;
+    if (small_sum != kNotSmall) return problem_.small_product(index, small_sum);
+    return problem_.product(index, row_, problem_.sum(instance, begin_, end_, 1));
+  }
+
+ private:
+  const RowProblem<F>& problem_;
+  uint32_t row_, begin_, end_, bytes_;
+};
+
+// Maths:  stores row i · witness at each instance's first row + i, for the short rows. With
+//         kAddsOther, it adds the short rows of `other`, also to long rows that are stored already.
 // Layout: a thread for each row and each kInstancesPerThread instances. Blocks that follow each
 //         other take the same rows, and so find the matrix in the cache.
-// Bound:  memory, at 32 bytes written per row.
-template <class F>
-__global__ void short_rows_kernel(RowProblem<F> problem) {
+// Bound:  memory, at 32 bytes written per row, and as many read of each factor.
+template <class F, bool kAddsOther>
+__global__ void short_rows_kernel(RowProblem<F> problem, RowProblem<F> other) {
   const uint32_t groups = (problem.instance_count + kInstancesPerThread - 1) / kInstancesPerThread;
   const uint32_t first = blockIdx.x % groups * kInstancesPerThread;
   const uint32_t count = min(kInstancesPerThread, problem.instance_count - first);
   const size_t row = size_t{blockIdx.x / groups} * blockDim.x + threadIdx.x;
   if (row >= problem.rows) return;
-  const uint32_t begin = problem.starts[row], end = problem.starts[row + 1];
-  if (end - begin > problem.short_limit) return;
+  const ShortRow<F> own(problem, first, row);
+  const ShortRow<F> added = kAddsOther ? ShortRow<F>(other, first, row) : own;
+  if (!own.is_short() && !added.is_short()) return;
 
-  const uint32_t bytes = problem.small_sums(first, row, begin, end);
 #pragma unroll 1
   for (uint32_t k = 0; k < count; k++) {
     const uint32_t* instance = problem.instance(first + k);
     const uint32_t index = instance[0] + row;
     if (index >= problem.out_rows) continue;
-    const int8_t small_sum = bytes >> 8 * k;
-    if (small_sum != kNotSmall) {
-      problem.store_small(index, small_sum);
-    } else {
-      problem.store(index, row, problem.sum(instance, begin, end, 1));
-    }
+    const F result = kAddsOther && !own.is_short() ? problem.out[index] : own.product(instance, k);
+    problem.out[index] = kAddsOther ? result + added.product(instance, k) : result;
   }
 }
 
-// Maths:  the same, for the listed rows.
+// Maths:  stores the listed rows or, with `accumulates`, adds them.
 // Layout: a warp for each row and instance, so that one long row does not hold up 31 short ones.
 template <class F>
-__global__ void long_rows_kernel(RowProblem<F> problem, const uint32_t* rows, size_t count) {
+__global__ void long_rows_kernel(RowProblem<F> problem, const uint32_t* rows, size_t count,
+                                 bool accumulates) {
   const uint32_t* instance = problem.instance(blockIdx.x % problem.instance_count);
   const size_t warp = (size_t{blockIdx.x / problem.instance_count} * blockDim.x + threadIdx.x) / 32;
   if (warp >= count) return;
@@ -184,7 +194,9 @@ __global__ void long_rows_kernel(RowProblem<F> problem, const uint32_t* rows, si
     }
     total = total + other;
   }
-  if (lane == 0 && index < problem.out_rows) problem.store(index, row, total);
+  if (lane > 0 || index >= problem.out_rows) return;
+  const F result = problem.product(index, row, total);
+  problem.out[index] = accumulates ? result + problem.out[index] : result;
 }
 
 }  // namespace cuzk

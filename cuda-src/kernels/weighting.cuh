@@ -66,16 +66,18 @@ __global__ void __launch_bounds__(kPointThreads)
 // Maths:  a window's sum is Σ weighted[i] + 2^log_strip·Σ i·plain[i]. Once those are halved to the
 //         end, this writes the first term, and then the sum for each bit of i. The buckets of bit
 //         patterns have no first term, and affine ones are both kinds of sums of strips of one.
-// Layout: a block for each window, and a thread for each of its sums.
+// Layout: a block for each window of each output, and a thread for each of its sums.
 template <class Sum, class Term>
 __global__ void window_sums_kernel(ResultOf<Sum>* out, const Term* plain, const Term* weighted,
                                    Windows windows, uint32_t log_strip) {
   const uint32_t place = (1u << (threadIdx.x + (weighted == nullptr))) / 2;
   const uint32_t block = 1 << (windows.narrow_width - 1 - log_strip);
-  const uint32_t end = windows.first_bucket(blockIdx.x + 1) >> log_strip;
+  const uint32_t w = blockIdx.x % windows.count, strips = windows.output_buckets(w) >> log_strip;
+  const uint32_t first =
+      (windows.first_bucket(w) >> log_strip) + blockIdx.x / windows.count * strips;
   Sum sum{};
 #pragma unroll 1
-  for (uint32_t i = (windows.first_bucket(blockIdx.x) >> log_strip) + place; i < end; i += block) {
+  for (uint32_t i = first + place; i < first + strips; i += block) {
     sum.add((place == 0 ? weighted : plain)[i]);
   }
   out[thread_index()] = sum.jacobian();

@@ -9,6 +9,9 @@ namespace cuzk {
 // Cuts the bits of a recoded scalar into windows whose widths differ by at most one.
 struct Windows {
   uint32_t count, narrow_width, wide_count;
+  // Small multiplications share their launches and inversions by making one that has several
+  // outputs. Each output has `output_bases` consecutive bases, and its own buckets in every window.
+  uint32_t outputs = 1, output_bases = 0;
 
   __host__ __device__ uint32_t width(uint32_t w) const { return narrow_width + (w < wide_count); }
   __host__ __device__ uint32_t wide_before(uint32_t w) const {
@@ -17,9 +20,10 @@ struct Windows {
   __host__ __device__ uint32_t first_bit(uint32_t w) const {
     return w * narrow_width + wide_before(w);
   }
-  // A window has a bucket for each digit magnitude from 1 to 2^(width − 1).
+  // An output has a bucket for each digit magnitude from 1 to 2^(width − 1).
+  __host__ __device__ uint32_t output_buckets(uint32_t w) const { return 1 << (width(w) - 1); }
   __host__ __device__ uint32_t first_bucket(uint32_t w) const {
-    return (w + wide_before(w)) << (narrow_width - 1);
+    return outputs * (w + wide_before(w)) << (narrow_width - 1);
   }
 };
 
@@ -43,13 +47,16 @@ struct BatchDigits {
 class WindowDigits {
  public:
   CUZK_INLINE WindowDigits(const BatchDigits& batch, uint32_t window)
-      : listed_(batch.listed), signs_(batch.planes + 7 * batch.stride), terms_(batch.terms) {
+      : listed_(batch.listed),
+        signs_(batch.planes + 7 * batch.stride),
+        terms_(batch.terms),
+        output_bases_(batch.windows.outputs > 1 ? batch.windows.output_bases : 0) {
     const uint32_t w = batch.first + window, first_bit = batch.windows.first_bit(w);
     const uint32_t width = batch.windows.width(w);
     shift_ = first_bit % 32;
     low_ = batch.planes + first_bit / 32 * batch.stride;
     high_ = shift_ + width > 32 ? low_ + batch.stride : low_;
-    buckets_ = 1 << (width - 1);
+    buckets_ = batch.windows.output_buckets(w);
     bias_ = w + 1 < batch.windows.count ? buckets_ : 0;
   }
 
@@ -60,13 +67,14 @@ class WindowDigits {
     const int32_t digit =
         (__funnelshift_r(low_[term], high_[term], shift_) & (2 * buckets_ - 1)) - bias_;
     const uint32_t bucket = abs(digit) - 1, base = listed_ == nullptr ? term : listed_[term];
-    return {i < terms_ && bucket < buckets_ ? bucket : kNone,
+    const uint32_t output = output_bases_ == 0 ? 0 : base / output_bases_;
+    return {i < terms_ && bucket < buckets_ ? output * buckets_ + bucket : kNone,
             base | ((signs_[term] ^ digit) & kSignFlag)};
   }
 
  private:
   const uint32_t *listed_, *signs_, *low_, *high_;
-  uint32_t terms_, shift_, buckets_, bias_;
+  uint32_t terms_, output_bases_, shift_, buckets_, bias_;
 };
 
 }  // namespace cuzk

@@ -15,8 +15,9 @@ template <class Sum, class Term>
 void write_window_sums(const Stream& stream, Region out, Term* plain, Term* weighted,
                        Windows windows, uint32_t log_strip) {
   const uint32_t sums = windows.width(0) - log_strip - (weighted == nullptr);
-  launch(stream, {sums * windows.count, sums}, window_sums_kernel<Sum, Term>,
-         as<ResultOf<Sum>>(out, sums * windows.count), plain, weighted, windows, log_strip);
+  const uint32_t all_sums = sums * windows.count * windows.outputs;
+  launch(stream, {all_sums, sums}, window_sums_kernel<Sum, Term>, as<ResultOf<Sum>>(out, all_sums),
+         plain, weighted, windows, log_strip);
 }
 
 // Buckets in XYZZ or Hessian coordinates. Their sums stay in registers, which takes the least

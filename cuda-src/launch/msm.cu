@@ -50,6 +50,7 @@ class Multiplication {
         batch.first,
         batch.count};
     const BucketRange range{windows_.first_bucket(batch.first), digits.first_bucket(batch.count)};
+    require(batch.is_listed || windows_.outputs == 1, "several outputs have listed terms");
     as<Base>(bases, batch.is_listed ? 0 : batch.terms);
     if (how.sort_tile == 0 || entries == 0) {
       launch(stream_, {batch.terms, 256, batch.count}, digits_kernel, entries_[0].keys,

@@ -39,7 +39,9 @@ class MsmScratch {
     }
     const uint32_t count = layout_.windows;
     require(count >= 10 && count <= 127, "a scalar has 10 to 127 windows");
-    return {count, kScalarBits / count, kScalarBits % count};
+    require(layout_.outputs >= 1 && layout_.outputs <= 16 && layout_.output_bases <= kNone / 16,
+            "a multiplication has 1 to 16 outputs");
+    return {count, kScalarBits / count, kScalarBits % count, layout_.outputs, layout_.output_bases};
   }
 
  private:

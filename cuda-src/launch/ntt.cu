@@ -1,6 +1,5 @@
-#include <algorithm>
-
 #include "kernels/ntt.cuh"
+
 #include "launch/curves.cuh"
 
 namespace cuzk {
@@ -19,7 +18,7 @@ class Transforms {
   Transforms(const Stream& stream, uint32_t log_n, Region roots)
       : stream_(stream),
         log_n_(log_n),
-        passes_(ceil_div(log_n, kNttPassBits)),
+        passes_(Pass::count(log_n)),
         roots_(as<F>(roots, kRootCount)) {}
 
   size_t size() const { return size_t{1} << log_n_; }
@@ -57,12 +56,9 @@ class Transforms {
   Roots<F> roots(bool inverse) const { return {roots_, inverse}; }
   Grid grid() const { return {ceil_div(size(), kTileSize) * kTileThreads, kTileThreads}; }
 
-  // A short round needs as many twiddles as a whole one, so only the last pass has one.
   Pass pass(uint32_t index, bool coset) const {
-    const auto first = [&](uint32_t index) {
-      return std::min<uint32_t>(3 * (index * ceil_div(log_n_, 3) / std::max(passes_, 1u)), log_n_);
-    };
-    return {log_n_, first(index), first(index + 1) - first(index), coset};
+    const uint32_t first = Pass::first_bit(log_n_, index);
+    return {log_n_, first, Pass::first_bit(log_n_, index + 1) - first, coset};
   }
 
   const Stream& stream_;
@@ -95,7 +91,7 @@ void interpolate(const Stream& stream, Region out, Region values, Region factor,
   if (n == 1) {
     // A transform of one element has no pass that would copy or multiply it.
     if (out.address != values.address) copy_on_device(stream, out, values);
-    if (factors != nullptr) pointwise(stream, out, factor, false);
+    if (factors != nullptr) pointwise(stream, out, out, factor, false);
   }
   transforms.dif(as<Fr>(out), as<Fr>(values, n), factors, true, coset);
 }
@@ -113,9 +109,10 @@ void quotient(const Stream& stream, Region out, Region d, Region c, uint32_t log
                 field_element<Fr>(c_scale));
 }
 
-void pointwise(const Stream& stream, Region out, Region other, bool add) {
+void pointwise(const Stream& stream, Region out, Region left, Region right, bool add) {
   const size_t count = count_of<Fr>(out);
-  launch(stream, {count}, pointwise_kernel<Fr>, as<Fr>(out), as<Fr>(other, count), count, add);
+  launch(stream, {count}, pointwise_kernel<Fr>, as<Fr>(out), as<Fr>(left, count),
+         as<Fr>(right, count), count, add);
 }
 
 }  // namespace cuzk

@@ -19,10 +19,10 @@ Planes planes_in(const MsmLayout& layout, const MsmScratch& scratch) {
   return planes;
 }
 
-// The list's count is the first of the counters.
-TermList empty_list(const Stream& stream, const MsmLayout& layout, Region memory) {
+// The list's count is the first of the counters. The terms of output 0 start it anew.
+TermList list_for(const Stream& stream, const MsmLayout& layout, Region memory, uint32_t output) {
   const MsmScratch scratch(layout, memory);
-  fill(stream, scratch.region(layout.counters), 0);
+  if (output == 0) fill(stream, scratch.region(layout.counters), 0);
   return {planes_in(layout, scratch),
           scratch.array<uint32_t>(layout.listed_bases, layout.step_terms),
           scratch.array<uint32_t>(layout.counters, 1)};
@@ -46,18 +46,25 @@ void recode_nonzero(const Stream& stream, const MsmLayout& layout, Region scratc
                     rust::Slice<const uint8_t> scale) {
   const size_t count = count_of<Fr>(scalars);
   require(count <= layout.step_terms, "a step outgrows its scratch memory");
-  launch(stream, {count, kListThreads}, recode_nonzero_kernel, empty_list(stream, layout, scratch),
+  launch(stream, {count, kListThreads}, recode_nonzero_kernel, list_for(stream, layout, scratch, 0),
          as<Fr>(scalars), count, field_element<Fr>(scale));
 }
 
 void recode_witness(const Stream& stream, const MsmLayout& layout, Region scratch,
                     const WitnessRegions& witness, const ColumnRange& range, size_t bases,
-                    bool is_gathered) {
+                    uint32_t output) {
   require(witness.linked_values == 0, "a multiplication's wide values are consecutive");
+  const bool is_gathered = layout.output_bases > 0;
+  require(
+      output < layout.outputs &&
+          (is_gathered ? count_of<Fr>(witness.values) <= layout.output_bases : layout.outputs == 1),
+      "a witness is not one of its multiplication's");
   const Columns columns = columns_of(range, bases);
-  launch(stream, visiting(columns), recode_witness_kernel, empty_list(stream, layout, scratch),
-         ranked_set(witness.wide, range.end_word), as<Fr>(witness.values), witness.omitted_values,
-         std::min<size_t>(count_of<Fr>(witness.values), kNone), columns, is_gathered);
+  launch(stream, visiting(columns), recode_witness_kernel,
+         list_for(stream, layout, scratch, output), ranked_set(witness.wide, range.end_word),
+         as<Fr>(witness.values), witness.omitted_values,
+         std::min<size_t>(count_of<Fr>(witness.values), kNone), columns,
+         is_gathered ? output * layout.output_bases : kNone);
 }
 
 }  // namespace cuzk

@@ -48,8 +48,11 @@ void sort_by_counting(const Stream& stream, const BatchDigits& digits, uint32_t*
                       : tile == kLargeSortTile  ? run_passes<kLargeSortTile>
                                                 : nullptr;
   require(passes != nullptr, "the sort has no tile of that size");
-  const uint32_t width = digits.windows.narrow_width, low_bits = (width + 1) / 2;
-  require(low_bits < width && 1u << low_bits <= kSortBins, "the sort takes 2 to 23 bits a window");
+  const Windows& windows = digits.windows;
+  const uint32_t low_bits = std::min(
+      (windows.narrow_width + bit_length(windows.outputs - 1) + 1) / 2, windows.narrow_width - 1);
+  require(1u << low_bits <= kSortBins && windows.first_bucket(1) >> low_bits <= kSortBins,
+          "a window has more buckets than the sort takes");
   const uint32_t buckets = digits.first_bucket(digits.count), groups = buckets >> low_bits;
   // Each group's last tile may be short.
   const size_t tiles = size_t{digits.terms} * digits.count / (kSortTileThreads * tile) + groups;

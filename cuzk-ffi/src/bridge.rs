@@ -84,12 +84,7 @@ pub(crate) mod ffi {
         instance_words: u32,
         reference: Region,
         byte_values: Region,
-    }
-
-    struct RowOutput {
-        rows: Region,
         factor: Region,
-        accumulates: bool,
     }
 
     struct ColumnRange {
@@ -118,6 +113,10 @@ pub(crate) mod ffi {
         witnesses: u32,
         /// The windows that a scalar is cut into.
         windows: u32,
+        /// The separate sums that it computes.
+        outputs: u32,
+        /// If the bases are those that `gather_bases` wrote, the room of each output's, and otherwise 0.
+        output_bases: u32,
         /// The logarithm of the number of projective buckets that one thread reduces.
         log_strip: u32,
         /// The most terms that are recoded at a time.
@@ -229,8 +228,15 @@ pub(crate) mod ffi {
 
         fn evaluate_rows(
             stream: &Stream,
-            output: &RowOutput,
+            out: Region,
             block: &BlockRegions,
+            witness: &WitnessRegions,
+        ) -> Result<()>;
+        fn evaluate_sum_of_rows(
+            stream: &Stream,
+            out: Region,
+            first: &BlockRegions,
+            second: &BlockRegions,
             witness: &WitnessRegions,
         ) -> Result<()>;
 
@@ -267,7 +273,13 @@ pub(crate) mod ffi {
             d_scale: &[u8],
             c_scale: &[u8],
         ) -> Result<()>;
-        fn pointwise(stream: &Stream, out: Region, other: Region, add: bool) -> Result<()>;
+        fn pointwise(
+            stream: &Stream,
+            out: Region,
+            left: Region,
+            right: Region,
+            add: bool,
+        ) -> Result<()>;
 
         fn twiddle_matrices_bytes() -> usize;
         fn write_twiddle_matrices(stream: &Stream, matrices: Region, roots: Region) -> Result<()>;
@@ -278,6 +290,14 @@ pub(crate) mod ffi {
             matrices: Region,
             multiprocessors: u32,
             differentiates: bool,
+        ) -> Result<()>;
+        fn interpolate_by_matrices(
+            stream: &Stream,
+            vector: Region,
+            roots: Region,
+            matrices: Region,
+            multiprocessors: u32,
+            coset: bool,
         ) -> Result<()>;
 
         fn pack(
@@ -312,7 +332,7 @@ pub(crate) mod ffi {
             witness: &WitnessRegions,
             columns: &ColumnRange,
             bases: usize,
-            is_gathered: bool,
+            output: u32,
         ) -> Result<()>;
         fn add_windows(
             stream: &Stream,

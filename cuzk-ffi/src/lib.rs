@@ -31,7 +31,7 @@ pub use error::{CudaError, CudaErrorKind};
 #[cfg(feature = "cuda")]
 pub use {
     bridge::ffi::{Accumulation, Curve, DeviceInfo, Extent, MsmLayout, WindowBatch},
-    kernels::{BlockRows, ColumnRange, ColumnSet, DeviceWitness, Msm, RowOutput, TwiddleMatrices},
+    kernels::{BlockRows, ColumnRange, ColumnSet, DeviceWitness, Msm, TwiddleMatrices},
     runtime::{
         device_count, device_info, free_memory, has_context, imitate_shared_memory, open_or_leave,
         pci_address, reserve_stacks, DeviceBuffer, DeviceSlice, Event, PinnedBuffer, Stream,

@@ -76,7 +76,7 @@ impl Shape {
             "downward_pass_kernel" | "upward_pass_kernel" if shared_bytes > 64 * KIB => {
                 (256, 384, 1)
             }
-            "lowest_pass_kernel" if shared_bytes > 64 * KIB => (256, 192, 2),
+            "lowest_pass_kernel" | "last_pass_kernel" if shared_bytes > 64 * KIB => (256, 192, 2),
             _ => return None,
         };
         // G2's sums do not fit in registers, and its products are calls.

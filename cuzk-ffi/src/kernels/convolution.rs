@@ -1,7 +1,8 @@
-//! An inverse NTT and an NTT in one, on the tensor cores, for 2^20 or 2^27 scalars of BLS12-381.
+//! An inverse NTT, alone or with an NTT, on the tensor cores, for 2^20 or 2^27 scalars of BLS12-381.
 //!
 //! The results are those of the separate transforms modulo p, but may be up to 2p. They can serve as
-//! the operands of a product: see [`Stream::multiply`], [`Stream::interpolate`] and [`crate::RowOutput`].
+//! the operands of a product: see [`Stream::multiply`], [`Stream::interpolate`],
+//! [`Stream::quotient`] and [`crate::BlockRows::factor`].
 
 use crate::bridge::ffi;
 use crate::{CudaError, DeviceBuffer, DeviceSlice, Stream};
@@ -48,6 +49,31 @@ impl TwiddleMatrices {
         roots: DeviceSlice<'_>,
     ) -> Result<(), CudaError> {
         self.convolve(stream, vector, roots, true)
+    }
+
+    /// Like [`Stream::interpolate`]. Without a factor, the values must be reduced.
+    pub fn interpolate(
+        &self,
+        stream: &Stream,
+        out: DeviceSlice<'_>,
+        values: DeviceSlice<'_>,
+        factor: Option<DeviceSlice<'_>>,
+        roots: DeviceSlice<'_>,
+        on_coset: bool,
+    ) -> Result<(), CudaError> {
+        match factor {
+            Some(factor) => ffi::pointwise(&stream.0, out.0, values.0, factor.0, false)?,
+            None if out.0.address == values.0.address => {}
+            None => ffi::copy_on_device(&stream.0, out.0, values.0)?,
+        }
+        Ok(ffi::interpolate_by_matrices(
+            &stream.0,
+            out.0,
+            roots.0,
+            self.matrices.slice().0,
+            self.multiprocessors,
+            on_coset,
+        )?)
     }
 
     fn convolve(

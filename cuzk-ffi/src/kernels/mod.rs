@@ -13,4 +13,4 @@ mod traffic;
 pub use columns::{ColumnRange, ColumnSet, DeviceWitness};
 pub use convolution::TwiddleMatrices;
 pub use msm::Msm;
-pub use rows::{BlockRows, RowOutput};
+pub use rows::BlockRows;

@@ -60,13 +60,13 @@ impl Msm<'_> {
     }
 
     /// Lists and recodes the wide values of those `columns` that have one of the step's `bases`.
-    /// With `is_gathered`, they are listed with the bases that [`Stream::gather_bases`] wrote.
+    /// They are the terms of this `output`, and follow those of the outputs before it.
     pub fn recode_witness(
         &self,
         witness: &DeviceWitness<'_>,
         columns: &ColumnRange<'_>,
         bases: usize,
-        is_gathered: bool,
+        output: u32,
     ) -> Result<(), CudaError> {
         Ok(ffi::recode_witness(
             &self.stream.0,
@@ -75,7 +75,7 @@ impl Msm<'_> {
             &witness.raw(),
             &columns.raw(),
             bases,
-            is_gathered,
+            output,
         )?)
     }
 
@@ -123,8 +123,8 @@ impl Msm<'_> {
         )?)
     }
 
-    /// Uses up the buckets, and writes Jacobian points: one for each witness, or else the partial sums that
-    /// `window_sums_kernel` describes.
+    /// Uses up the buckets, and writes Jacobian points: one for each witness, or else each output's
+    /// partial sums, which `window_sums_kernel` describes.
     pub fn reduce(&self, out: DeviceSlice<'_>) -> Result<(), CudaError> {
         Ok(ffi::reduce_buckets(
             &self.stream.0,

@@ -82,11 +82,11 @@ impl Stream {
 
     /// Multiplies each element of `out` by that of `other`.
     pub fn multiply(&self, out: DeviceSlice<'_>, other: DeviceSlice<'_>) -> Result<(), CudaError> {
-        Ok(ffi::pointwise(&self.0, out.0, other.0, false)?)
+        Ok(ffi::pointwise(&self.0, out.0, out.0, other.0, false)?)
     }
 
     /// Adds each element of `other` to that of `out`.
     pub fn add(&self, out: DeviceSlice<'_>, other: DeviceSlice<'_>) -> Result<(), CudaError> {
-        Ok(ffi::pointwise(&self.0, out.0, other.0, true)?)
+        Ok(ffi::pointwise(&self.0, out.0, out.0, other.0, true)?)
     }
 }

@@ -27,49 +27,43 @@ pub struct BlockRows<'a> {
     pub reference: DeviceSlice<'a>,
     /// The field element that each of the 256 signed bytes stands for.
     pub byte_values: DeviceSlice<'a>,
+    /// What each of the circuit's rows is multiplied by.
+    pub factor: Option<DeviceSlice<'a>>,
 }
 
-/// Where evaluated rows go.
-#[derive(Clone, Copy, Debug)]
-pub struct RowOutput<'a> {
-    /// An element for each row of the circuit. Rows beyond its end are dropped.
-    pub rows: DeviceSlice<'a>,
-    /// What each row is first multiplied by. It may be `rows` itself.
-    pub factor: Option<DeviceSlice<'a>>,
-    /// Whether the result is added to `rows`, and does not replace them.
-    pub accumulates: bool,
+impl BlockRows<'_> {
+    fn raw(&self) -> ffi::BlockRegions {
+        ffi::BlockRegions {
+            starts: self.starts.0,
+            terms: self.terms.0,
+            coefficients: self.coefficients.0,
+            small_coefficients: self.small_coefficients.0,
+            long_rows: self.long_rows.0,
+            short_limit: self.short_limit,
+            instances: self.instances.0,
+            instance_words: self.instance_words,
+            reference: self.reference.0,
+            byte_values: self.byte_values.0,
+            factor: self.factor.unwrap_or_default().0,
+        }
+    }
 }
 
 impl Stream {
-    /// Multiplies each instance's rows with the witness.
+    /// Multiplies each instance's rows with the witness, and adds those of the same instances of an
+    /// `added` matrix. `out` has an element for each row of the circuit, and rows beyond its end are
+    /// dropped. It may be the factor of `block`.
     pub fn evaluate_rows(
         &self,
-        output: RowOutput<'_>,
+        out: DeviceSlice<'_>,
         block: BlockRows<'_>,
+        added: Option<BlockRows<'_>>,
         witness: &DeviceWitness<'_>,
     ) -> Result<(), CudaError> {
-        let output = ffi::RowOutput {
-            rows: output.rows.0,
-            factor: output.factor.unwrap_or_default().0,
-            accumulates: output.accumulates,
-        };
-        let block = ffi::BlockRegions {
-            starts: block.starts.0,
-            terms: block.terms.0,
-            coefficients: block.coefficients.0,
-            small_coefficients: block.small_coefficients.0,
-            long_rows: block.long_rows.0,
-            short_limit: block.short_limit,
-            instances: block.instances.0,
-            instance_words: block.instance_words,
-            reference: block.reference.0,
-            byte_values: block.byte_values.0,
-        };
-        Ok(ffi::evaluate_rows(
-            &self.0,
-            &output,
-            &block,
-            &witness.raw(),
-        )?)
+        let (stream, block, witness) = (&self.0, &block.raw(), &witness.raw());
+        Ok(match added {
+            Some(added) => ffi::evaluate_sum_of_rows(stream, out.0, block, &added.raw(), witness),
+            None => ffi::evaluate_rows(stream, out.0, block, witness),
+        }?)
     }
 }

@@ -1,17 +1,18 @@
 //! Multiplies the L, A and B queries with several witnesses, following a `BatchPlan`.
 
+use std::ops::Range;
+
 use blstrs::Scalar;
-use bytemuck::cast_slice;
-use cuzk_ffi::{ColumnRange, ColumnSet, DeviceSlice, DeviceWitness};
+use cuzk_ffi::{ColumnRange, ColumnSet, CudaError, DeviceSlice, DeviceWitness};
 use cuzk_synth::Witness;
 
 use super::context::{PendingSums, ProveContext, UnfinishedSums};
 use super::msm::PlannedMsm;
-use super::plain::bytes_of;
 use super::prefetch::{Prefetcher, ReadyStep};
 use super::queue::Timed;
-use super::witness::upload_set;
-use crate::plan::{BatchPlan, BatchedQuery, MOST_PARTIAL_SUMS};
+use super::staging::Upload;
+use super::witness::uploads_of;
+use crate::plan::{BatchPlan, BatchedQuery};
 use crate::{DeviceError, StageTimes};
 
 /// The witnesses on the host and their memory on the device.
@@ -24,22 +25,50 @@ struct Batch<'a> {
     must_upload: bool,
 }
 
+impl Batch<'_> {
+    /// Uploads what `select` takes from the uploads of each witness at these positions.
+    fn upload<const N: usize>(
+        &self,
+        context: &ProveContext<'_>,
+        positions: Range<usize>,
+        select: impl Fn([Upload<'_>; 4]) -> [Upload<'_>; N],
+    ) -> Result<(), DeviceError> {
+        let witnesses = self.witnesses[positions].iter();
+        let uploads =
+            witnesses.flat_map(|(witness, on_device)| select(uploads_of(witness, on_device)));
+        let bases = context.bases;
+        let make_way = || bases.make_way();
+        bases
+            .staging
+            .upload_all(context.uploads, &Vec::from_iter(uploads), &make_way)
+    }
+}
+
+/// The bases that are gathered for the witnesses at these positions.
+fn gathered_for<'a>(
+    context: &ProveContext<'a>,
+    plan: &BatchedQuery,
+    positions: Range<usize>,
+) -> Result<DeviceSlice<'a>, CudaError> {
+    let each = plan.wide.demand.output_bases * plan.steps.query.point_bytes();
+    context.locate(plan.gathered)?.elements(positions, each)
+}
+
 /// Takes as many of the first witnesses as the plan is for.
 pub(super) fn multiply_batch<'a>(
     mut context: ProveContext<'a>,
     plan: &'a BatchPlan,
     witnesses: &[&'a Witness<Scalar>],
 ) -> Result<(Vec<UnfinishedSums>, StageTimes), DeviceError> {
-    let staging = context.bases.staging;
     let mut batch = Batch {
         ones: context.locate(plan.ones)?,
         witnesses: Vec::new(),
         must_upload: true,
     };
     for (position, (&witness, regions)) in witnesses.iter().zip(&plan.witnesses).enumerate() {
-        let words = cast_slice(witness.ones().words());
+        let bytes = size_of_val(witness.ones().words());
         let on_device = DeviceWitness {
-            ones: batch.ones.elements(position..position + 1, words.len())?,
+            ones: batch.ones.elements(position..position + 1, bytes)?,
             wide: ColumnSet {
                 words: context.locate(regions.wide_words)?,
                 ranks: context.locate(regions.wide_ranks)?,
@@ -47,9 +76,9 @@ pub(super) fn multiply_batch<'a>(
             values: context.locate(regions.values)?,
             omitted: 0..0,
         };
-        staging.upload(context.uploads, on_device.ones, words)?;
         batch.witnesses.push((witness, on_device));
     }
+    batch.upload(&context, 0..batch.witnesses.len(), |[ones, ..]| [ones])?;
     std::thread::scope(|scope| {
         for query in &plan.queries {
             let prefetcher = Prefetcher::start(
@@ -77,7 +106,7 @@ fn sum_patterns_and_gather<'a>(
     let query = plan.steps.query;
     let curve = context.curve(query);
     let scratch = context.locate(plan.scratch)?;
-    let gathered = plan.gathered.iter().map(|&region| context.locate(region));
+    let gathered = (0..batch.witnesses.len()).map(|at| gathered_for(context, plan, at..at + 1));
     let gathered = gathered.collect::<Result<Vec<_>, _>>()?;
 
     let msm = PlannedMsm::begin(
@@ -95,14 +124,8 @@ fn sum_patterns_and_gather<'a>(
                 .add_patterns(bases, &columns, batch.ones, accumulation)
         })?;
         if batch.must_upload && number == 0 {
-            for (witness, on_device) in &batch.witnesses {
-                upload_set(
-                    context.bases.staging,
-                    context.uploads,
-                    on_device.wide,
-                    witness.wide(),
-                )?;
-            }
+            let all = 0..batch.witnesses.len();
+            batch.upload(context, all, |[_, words, ranks, _]| [words, ranks])?;
         }
         context.queue.submit(Timed::MsmWitness, |stream| {
             let mut witnesses = batch.witnesses.iter().zip(&gathered);
@@ -111,6 +134,11 @@ fn sum_patterns_and_gather<'a>(
             })
         })
     })?;
+    if batch.must_upload {
+        batch.upload(context, 0..plan.wide.demand.outputs, |[.., values]| {
+            [values]
+        })?;
+    }
 
     let sums = context.locate(plan.results)?;
     msm.reduce(&mut context.queue, sums)?;
@@ -126,7 +154,7 @@ fn sum_patterns_and_gather<'a>(
     Ok(())
 }
 
-/// An MSM for each witness's wide values.
+/// Multiplies the wide values, of as many witnesses at a time as their MSM has outputs.
 fn multiply_gathered<'a>(
     context: &mut ProveContext<'a>,
     plan: &'a BatchedQuery,
@@ -145,30 +173,36 @@ fn multiply_gathered<'a>(
     let curve = context.curve(query);
     let bases = context.bases.reader.shape.points(query);
 
-    for (position, ((witness, on_device), &gathered)) in
-        batch.witnesses.iter().zip(&plan.gathered).enumerate()
-    {
-        if batch.must_upload {
-            let values = bytes_of(witness.wide_values());
-            (context.bases.staging).upload(context.uploads, on_device.values, values)?;
+    let (count, outputs) = (batch.witnesses.len(), plan.wide.demand.outputs);
+    let shifts = plan.wide.shifts();
+    let output_bytes = shifts.len() * query.jacobian_bytes();
+
+    for first in (0..count).step_by(outputs) {
+        let positions = first..count.min(first + outputs);
+        if batch.must_upload && first > 0 {
+            batch.upload(context, positions.clone(), |[.., values]| [values])?;
         }
-        let gathered = context.locate(gathered)?;
-        let points = results.elements(
-            position..position + 1,
-            MOST_PARTIAL_SUMS * query.jacobian_bytes(),
-        )?;
+        let gathered = gathered_for(context, plan, positions.clone())?;
         let queue = &mut context.queue;
         let msm = PlannedMsm::begin(queue, Timed::MsmWitness, curve, &plan.wide, scratch)?;
         msm.add_listed(queue, 0, gathered, |kernels| {
-            kernels.recode_witness(on_device, &all_columns, bases, true)
+            let mut witnesses = (0..).zip(&batch.witnesses[positions.clone()]);
+            witnesses.try_for_each(|(output, (_, on_device))| {
+                kernels.recode_witness(on_device, &all_columns, bases, output)
+            })
         })?;
-        msm.reduce(queue, points)?;
-        context.results.push(PendingSums {
-            witness: position,
-            query,
-            points,
-            shifts: plan.wide.shifts(),
-        });
+        msm.reduce(
+            queue,
+            results.elements(first..first + outputs, output_bytes)?,
+        )?;
+        for position in positions {
+            context.results.push(PendingSums {
+                witness: position,
+                query,
+                points: results.elements(position..position + 1, output_bytes)?,
+                shifts: shifts.clone(),
+            });
+        }
     }
     Ok(())
 }

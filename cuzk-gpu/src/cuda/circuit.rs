@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use blstrs::Scalar;
 use bytemuck::cast_slice;
-use cuzk_ffi::{BlockRows, ColumnSet, CudaError, DeviceBuffer, DeviceWitness, RowOutput, Stream};
+use cuzk_ffi::{BlockRows, ColumnSet, CudaError, DeviceBuffer, DeviceSlice, DeviceWitness, Stream};
 use cuzk_synth::{CompiledCircuit, Side};
 
 use super::lane::upload_new;
@@ -27,6 +27,16 @@ pub(super) struct DeviceCircuit {
     byte_values: DeviceBuffer,
     /// The words and the ranks of the columns that each query has bases for.
     densities: ByQuery<Option<[DeviceBuffer; 2]>>,
+}
+
+/// Where evaluated rows go.
+#[derive(Clone, Copy)]
+pub(super) struct RowOutput<'a> {
+    pub rows: DeviceSlice<'a>,
+    /// What each row is first multiplied by. It may be `rows` itself.
+    pub factor: Option<DeviceSlice<'a>>,
+    /// If there is one, the other matrix's rows are multiplied by it and added.
+    pub other_factor: Option<DeviceSlice<'a>>,
 }
 
 struct DeviceBlock {
@@ -132,37 +142,41 @@ impl DeviceCircuit {
 
     /// Evaluates the rows of matrix A or B in some instances. The last instance is followed by rows
     /// of zeros, up to the end of the output.
-    pub fn evaluate(
-        &self,
+    pub fn evaluate<'a>(
+        &'a self,
         stream: &Stream,
         side: Side,
         instances: Range<usize>,
         witness: &DeviceWitness<'_>,
-        output: RowOutput<'_>,
+        output: RowOutput<'a>,
     ) -> Result<(), CudaError> {
-        if instances.end == self.instances && !output.accumulates {
+        if instances.end == self.instances {
             stream.fill(output.rows.split_at(self.rows * SCALAR_BYTES)?.1, 0)?;
         }
         for block in &self.blocks {
-            let matrix = if side == Side::A { &block.a } else { &block.b };
+            let (own, other) = match side {
+                Side::A => (&block.a, &block.b),
+                _ => (&block.b, &block.a),
+            };
             let before = |end: usize| block.positions.partition_point(|&position| position < end);
             let wanted = before(instances.start)..before(instances.end);
-            let rows = BlockRows {
+            let instance_bytes = block.instance_words * size_of::<u32>();
+            let instances = block.instances.slice().elements(wanted, instance_bytes)?;
+            let rows = |matrix: &'a DeviceMatrix, factor| BlockRows {
                 starts: matrix.starts.slice(),
                 terms: matrix.terms.slice(),
                 coefficients: block.coefficients.slice(),
                 small_coefficients: block.small_coefficients.slice(),
                 long_rows: matrix.long_rows.slice(),
                 short_limit: SHORT_LIMIT,
-                instances: block
-                    .instances
-                    .slice()
-                    .elements(wanted, block.instance_words * size_of::<u32>())?,
+                instances,
                 instance_words: block.instance_words as u32,
                 reference: matrix.reference.slice(),
                 byte_values: self.byte_values.slice(),
+                factor,
             };
-            stream.evaluate_rows(output, rows, witness)?;
+            let added = output.other_factor.map(|factor| rows(other, Some(factor)));
+            stream.evaluate_rows(output.rows, rows(own, output.factor), added, witness)?;
         }
         Ok(())
     }

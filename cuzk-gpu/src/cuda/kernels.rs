@@ -1,12 +1,10 @@
 //! The kernels alone, on data that stays on the GPU, for benchmarks.
 
 use blstrs::{G1Affine, G1Projective, Scalar};
-use cuzk_ffi::{
-    device_info, CudaError, Curve, DeviceBuffer, DeviceInfo, DeviceSlice, RowOutput, Stream,
-};
+use cuzk_ffi::{device_info, CudaError, Curve, DeviceBuffer, DeviceInfo, DeviceSlice, Stream};
 use cuzk_synth::{CompiledCircuit, Side, Witness};
 
-use super::circuit::DeviceCircuit;
+use super::circuit::{DeviceCircuit, RowOutput};
 use super::gpu::Gpu;
 use super::lane::{upload_new, Lane};
 use super::msm::{multiply, Operand};
@@ -118,7 +116,7 @@ impl Kernels {
                         let output = RowOutput {
                             rows,
                             factor: None,
-                            accumulates: false,
+                            other_factor: None,
                         };
                         circuit.evaluate(
                             &lane.compute,

@@ -271,14 +271,11 @@ impl ProveCall<'_> {
         is_express: bool,
     ) -> ProveContext<'a> {
         let gpu = self.key.gpu();
+        let express = (!is_express).then_some(&gpu.express);
         (self.started)();
         ProveContext {
             spill: &mut lane.spill,
-            queue: KernelQueue::new(
-                &lane.compute,
-                self.token,
-                (!is_express).then_some(&gpu.express),
-            ),
+            queue: KernelQueue::new(&lane.compute, self.token, express),
             uploads: &lane.uploads,
             circuit: &self.key.circuit,
             bases: BaseSource {
@@ -291,6 +288,7 @@ impl ProveCall<'_> {
                 },
                 staging: &gpu.staging,
                 arena: lane.arena.slice(),
+                express,
             },
             roots: lane.roots.get::<Scalar>(),
             twiddle_matrices: gpu.twiddle_matrices.as_ref(),

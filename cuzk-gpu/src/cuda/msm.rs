@@ -35,6 +35,8 @@ impl<'a> PlannedMsm<'a> {
             curve,
             witnesses: plan.demand.witnesses as u32,
             windows: plan.windows.count as u32,
+            outputs: plan.demand.outputs as u32,
+            output_bases: plan.demand.output_bases as u32,
             log_strip: plan.log_strip() as u32,
             step_terms: plan.demand.step_terms,
             multiprocessors: plan.shape.limits.multiprocessors as u32,

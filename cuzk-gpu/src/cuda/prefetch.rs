@@ -5,11 +5,12 @@ use std::thread::Scope;
 
 use cuzk_ffi::{DeviceSlice, Event, Stream};
 
-use super::lane::locate;
+use super::lane::{locate, Lane};
 use super::reader::{ChunkCopy, KeyReader};
 use super::staging::UploadStaging;
 use super::storage::KeyStorage;
-use crate::plan::{MsmStep, SlotSteps, SCALAR_BYTES};
+use crate::device::lease::Leased;
+use crate::plan::{MsmStep, Region, SlotSteps, SCALAR_BYTES};
 use crate::DeviceError;
 
 /// Where the bases of steps come from, and the arena that their slots lie in.
@@ -21,13 +22,40 @@ pub(super) struct BaseSource<'a> {
     /// What a witness's values pass through.
     pub staging: &'a UploadStaging,
     pub arena: DeviceSlice<'a>,
+    /// The lane that those values make way for.
+    pub express: Option<&'a Leased<Lane>>,
+}
+
+impl<'a> BaseSource<'a> {
+    /// Pauses for as long as an urgent proof runs.
+    pub fn make_way(&self) -> Result<(), DeviceError> {
+        (self.express).map_or(Ok(()), |express| express.wait_until_free(self.copy.token))
+    }
+
+    /// Where a step's bases and its wide values are brought to.
+    fn destinations(
+        &self,
+        steps: &SlotSteps,
+        step: &MsmStep,
+        slot: Region,
+    ) -> Result<[DeviceSlice<'a>; 2], DeviceError> {
+        let slot = locate(self.arena, slot)?;
+        let [bases, values] = steps.slot_contents(step);
+        let values = match steps.values_home {
+            Some(home) => {
+                locate(self.arena, home)?.elements(step.streamed_values.clone(), SCALAR_BYTES)?
+            }
+            None => slot.get(values)?,
+        };
+        Ok([slot.get(bases)?, values])
+    }
 }
 
 /// A step whose inputs are on the device.
 pub(super) struct ReadyStep<'a> {
     pub step: &'a MsmStep,
     pub bases: DeviceSlice<'a>,
-    /// The step's part of a streamed witness's wide values.
+    /// The wide values that have arrived with the step.
     pub values: DeviceSlice<'a>,
 }
 
@@ -43,7 +71,7 @@ pub(super) struct Prefetcher<'a> {
 
 impl<'a> Prefetcher<'a> {
     /// Starts to fill the slots once the kernels queued so far have ended, since those may use the
-    /// same memory. `values` are a streamed witness's wide values. The thread ends when this is dropped.
+    /// same memory. `values` are the witness's wide values. The thread ends when this is dropped.
     pub fn start<'scope>(
         scope: &'scope Scope<'scope, '_>,
         source: BaseSource<'a>,
@@ -62,8 +90,7 @@ impl<'a> Prefetcher<'a> {
             }
             let fill = move |step: &MsmStep, slot, is_free: Event| {
                 is_free.wait()?;
-                let [bases, streamed_values] =
-                    slot_contents(locate(source.arena, slot)?, steps, step)?;
+                let [bases, streamed_values] = source.destinations(steps, step, slot)?;
                 if step.streams_bases {
                     source.reader.copy_chunks(
                         source.storage,
@@ -74,11 +101,12 @@ impl<'a> Prefetcher<'a> {
                     )?;
                 }
                 let ranks = &step.streamed_values;
-                source.staging.upload(
-                    source.copy.stream,
-                    streamed_values,
-                    &values[ranks.start * SCALAR_BYTES..ranks.end * SCALAR_BYTES],
-                )
+                let own = &values[ranks.start * SCALAR_BYTES..ranks.end * SCALAR_BYTES];
+                source
+                    .staging
+                    .upload_all(source.copy.stream, &[(streamed_values, own)], &|| {
+                        source.make_way()
+                    })
             };
             scope.spawn(move || {
                 let with_slots = steps
@@ -111,7 +139,7 @@ impl<'a> Prefetcher<'a> {
                 Some(slot) => {
                     // The thread ends early only by a panic, which its scope passes on.
                     self.filled.recv().unwrap_or(Err(DeviceError::Cancelled))?;
-                    slot_contents(locate(self.source.arena, slot)?, self.steps, step)?
+                    self.source.destinations(self.steps, step, slot)?
                 }
                 None => Default::default(),
             };
@@ -137,13 +165,4 @@ impl<'a> Prefetcher<'a> {
         }
         Ok(())
     }
-}
-
-fn slot_contents<'a>(
-    slot: DeviceSlice<'a>,
-    steps: &SlotSteps,
-    step: &MsmStep,
-) -> Result<[DeviceSlice<'a>; 2], DeviceError> {
-    let [bases, values] = step.slot_contents(steps.query);
-    Ok([slot.get(bases)?, slot.get(values)?])
 }

@@ -32,15 +32,20 @@ pub(super) fn prove_partition<'a>(
         let on_device = match plan.witness {
             WitnessSource::UploadBuffer(regions) => locate_witness(upload_buffer, regions)?,
             WitnessSource::Arena(regions) => {
-                let make_way = || context.queue.make_way();
+                let mut first = regions;
+                if plan.uploads_values_in_steps() {
+                    first.values = Default::default();
+                }
+                let make_way = || bases.make_way();
                 upload_witness(
                     bases.staging,
                     compute,
                     bases.arena,
-                    regions,
+                    first,
                     witness,
                     make_way,
-                )?
+                )?;
+                locate_witness(bases.arena, regions)?
             }
         };
 
@@ -113,7 +118,7 @@ fn multiply_witness<'a>(
                 },
             };
             msm.add_listed(&mut context.queue, number, bases, |kernels| {
-                kernels.recode_witness(&witness, &columns, step.points.len(), false)
+                kernels.recode_witness(&witness, &columns, step.points.len(), 0)
             })
         },
     )?;

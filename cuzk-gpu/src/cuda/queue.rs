@@ -55,7 +55,7 @@ impl<'a> KernelQueue<'a> {
 
     /// Pauses for as long as an urgent proof runs. A large MSM's runs fill the device for tens of
     /// milliseconds, and each of that proof's hundred kernels would otherwise wait for one.
-    pub fn make_way(&self) -> Result<(), DeviceError> {
+    fn make_way(&self) -> Result<(), DeviceError> {
         (self.express).map_or(Ok(()), |express| express.wait_until_free(self.token))
     }
 

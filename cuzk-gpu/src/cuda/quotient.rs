@@ -1,9 +1,10 @@
 //! Follows a sequence of row evaluations and NTTs from `plan::quotient`.
 
 use blstrs::Scalar;
-use cuzk_ffi::{CudaError, DeviceSlice, DeviceWitness, RowOutput, Stream, TwiddleMatrices};
+use cuzk_ffi::{CudaError, DeviceSlice, DeviceWitness, Stream, TwiddleMatrices};
 use ff::Field;
 
+use super::circuit::RowOutput;
 use super::context::ProveContext;
 use super::plain::bytes_of;
 use super::queue::Timed;
@@ -43,6 +44,10 @@ pub(super) fn compute_h_scalars<'a>(
     let roots = transforms.roots;
     let twiddle_matrices = context.twiddle_matrices.filter(|_| plan.uses_tensor_cores);
     let get = |vector| transforms.get(vector);
+    let interpolate = |stream: &Stream, out, values, factor, on_coset| match twiddle_matrices {
+        Some(matrices) => matrices.interpolate(stream, out, values, factor, roots, on_coset),
+        None => stream.interpolate(out, values, factor, roots, on_coset),
+    };
 
     let mut kept_bytes = 0;
     for &step in plan.steps {
@@ -52,13 +57,13 @@ pub(super) fn compute_h_scalars<'a>(
                 evaluate_rows(context, plan, evaluations, &transforms, witness, values)?
             }
             QuotientStep::Interpolate(vector) => queue.submit(Timed::Ntt, |stream| {
-                stream.interpolate(get(vector), get(vector), None, roots, false)
+                interpolate(stream, get(vector), get(vector), None, false)
             })?,
             QuotientStep::InterpolateProduct => queue.submit(Timed::Ntt, |stream| {
-                stream.interpolate(z, x, Some(y), roots, false)
+                interpolate(stream, z, x, Some(y), false)
             })?,
             QuotientStep::InterpolateOnCoset(factor) => queue.submit(Timed::Ntt, |stream| {
-                stream.interpolate(x, x, factor.map(get), roots, true)
+                interpolate(stream, x, x, factor.map(get), true)
             })?,
             QuotientStep::Convolve(convolution, vector) => queue.submit(Timed::Ntt, |stream| {
                 convolve(stream, convolution, get(vector), roots, twiddle_matrices)
@@ -141,10 +146,10 @@ fn evaluate_rows(
                 .iter()
                 .try_for_each(|&RowEvaluation(side, mode, vector)| {
                     let rows = transforms.get(vector);
-                    let (factor, accumulates) = match mode {
-                        RowMode::Write => (None, false),
-                        RowMode::Multiply => (Some(rows), false),
-                        RowMode::AddTimes(other) => (Some(transforms.get(other)), true),
+                    let (factor, other_factor) = match mode {
+                        RowMode::Write => (None, None),
+                        RowMode::Multiply => (Some(rows), None),
+                        RowMode::MultiplyAndAdd(other) => (Some(rows), Some(transforms.get(other))),
                     };
                     circuit.evaluate(
                         stream,
@@ -154,7 +159,7 @@ fn evaluate_rows(
                         RowOutput {
                             rows,
                             factor,
-                            accumulates,
+                            other_factor,
                         },
                     )
                 })

@@ -3,7 +3,7 @@
 //! The driver stages a copy from pageable memory on one thread, at a fraction of the bus's speed, and
 //! holds up other threads' work on the device meanwhile. A WindowPoSt's values take gigabytes.
 
-use cuzk_ffi::{DeviceSlice, Stream};
+use cuzk_ffi::{CudaError, DeviceSlice, Stream};
 use parking_lot::Mutex;
 
 use super::memory::HostBuffer;
@@ -17,6 +17,9 @@ const MOST_THREADS: usize = 8;
 
 /// Writes the bytes that belong at an offset.
 type Produce<'a> = dyn Fn(usize, &mut [u8]) -> Result<(), DeviceError> + Sync + 'a;
+
+/// Where some bytes go, and those bytes.
+pub(super) type Upload<'a> = (DeviceSlice<'a>, &'a [u8]);
 
 /// The buffers of one GPU. They are pinned when they are first needed, and then kept.
 pub(super) struct UploadStaging {
@@ -41,23 +44,28 @@ impl UploadStaging {
         to: DeviceSlice<'_>,
         from: &[u8],
     ) -> Result<(), DeviceError> {
-        self.upload_making_way(stream, to, from, &|| Ok(()))
+        self.upload_all(stream, &[(to, from)], &|| Ok(()))
     }
 
-    /// The same, but `make_way` is called before each piece, and may pause the upload or end it.
-    pub fn upload_making_way(
+    /// The same for several copies, which share the threads. `make_way` is called before each piece, and
+    /// may pause the upload or end it.
+    pub fn upload_all(
         &self,
         stream: &Stream,
-        to: DeviceSlice<'_>,
-        from: &[u8],
+        uploads: &[Upload<'_>],
         make_way: &(dyn Fn() -> Result<(), DeviceError> + Sync),
     ) -> Result<(), DeviceError> {
-        if from.len() < LEAST_STAGED_BYTES {
+        if uploads.iter().map(|(_, from)| from.len()).sum::<usize>() < LEAST_STAGED_BYTES {
             make_way()?;
-            return Ok(stream.upload(to, from)?);
+            return (uploads.iter()).try_for_each(|&(to, from)| Ok(stream.upload(to, from)?));
         }
-        self.fill(stream, to.get(0..from.len())?, &|offset, piece| {
-            make_way().map(|()| piece.copy_from_slice(&from[offset..][..piece.len()]))
+        let mut all = Vec::new();
+        for &(to, from) in uploads {
+            let pieces = pieces_of(to.get(0..from.len())?)?;
+            all.extend(pieces.into_iter().zip(from.chunks(PIECE_BYTES)));
+        }
+        self.fill_pieces(stream, all, |from, piece| {
+            make_way().map(|()| piece.copy_from_slice(from))
         })
     }
 
@@ -68,14 +76,23 @@ impl UploadStaging {
         to: DeviceSlice<'_>,
         produce: &Produce<'_>,
     ) -> Result<(), DeviceError> {
-        let offsets = (0..to.bytes()).step_by(PIECE_BYTES);
-        let threads = (offsets.len().min(MOST_THREADS)).min(rayon::current_num_threads());
-        on_threads(threads, offsets, |next| {
+        let with_offsets = pieces_of(to)?.into_iter().zip((0..).step_by(PIECE_BYTES));
+        self.fill_pieces(stream, with_offsets.collect(), produce)
+    }
+
+    fn fill_pieces<Source: Send>(
+        &self,
+        stream: &Stream,
+        pieces: Vec<(DeviceSlice<'_>, Source)>,
+        produce: impl Fn(Source, &mut [u8]) -> Result<(), DeviceError> + Sync,
+    ) -> Result<(), DeviceError> {
+        let threads = (pieces.len().min(MOST_THREADS)).min(rayon::current_num_threads());
+        on_threads(threads, pieces.into_iter(), |next| {
             self.with_buffer(|buffer| {
-                while let Some(offset) = next() {
-                    let piece = &mut buffer[..PIECE_BYTES.min(to.bytes() - offset)];
-                    produce(offset, piece)?;
-                    stream.upload(to.split_at(offset)?.1, piece)?;
+                while let Some((to, source)) = next() {
+                    let piece = &mut buffer[..to.bytes()];
+                    produce(source, piece)?;
+                    stream.upload(to, piece)?;
                 }
                 Ok(())
             })
@@ -98,6 +115,11 @@ impl UploadStaging {
         };
         work(idle.insert(buffer).bytes_mut())
     }
+}
+
+fn pieces_of(whole: DeviceSlice<'_>) -> Result<Vec<DeviceSlice<'_>>, CudaError> {
+    let piece = |start: usize| whole.get(start..whole.bytes().min(start + PIECE_BYTES));
+    (0..whole.bytes()).step_by(PIECE_BYTES).map(piece).collect()
 }
 
 /// Runs `work` on this many threads, of which the caller's is one. Each is given a function that

@@ -3,11 +3,11 @@
 use blstrs::Scalar;
 use bytemuck::cast_slice;
 use cuzk_ffi::{ColumnSet, CudaError, DeviceSlice, DeviceWitness, Stream};
-use cuzk_synth::{RankedSet, Witness};
+use cuzk_synth::Witness;
 
 use super::lane::locate;
 use super::plain::bytes_of;
-use super::staging::UploadStaging;
+use super::staging::{Upload, UploadStaging};
 use crate::plan::WitnessRegions;
 use crate::DeviceError;
 
@@ -27,32 +27,30 @@ pub(super) fn locate_witness(
     })
 }
 
-pub(super) fn upload_set(
-    staging: &UploadStaging,
-    stream: &Stream,
-    to: ColumnSet<'_>,
-    set: &RankedSet,
-) -> Result<(), DeviceError> {
-    staging.upload(stream, to.words, cast_slice(set.bits().words()))?;
-    staging.upload(stream, to.ranks, cast_slice(set.ranks()))
+/// The uploads of a witness's ones, of the two parts of its set of wide columns, and of its wide values.
+pub(super) fn uploads_of<'a>(
+    witness: &'a Witness<Scalar>,
+    to: &DeviceWitness<'a>,
+) -> [Upload<'a>; 4] {
+    [
+        (to.ones, cast_slice(witness.ones().words())),
+        (to.wide.words, cast_slice(witness.wide().bits().words())),
+        (to.wide.ranks, cast_slice(witness.wide().ranks())),
+        (to.values, bytes_of(witness.wide_values())),
+    ]
 }
 
 /// Uploads a witness and waits. Its wide values stay on the host if `regions` have no room for them.
 /// Those take gigabytes in a WindowPoSt, so `make_way` is called before each piece of them.
-pub(super) fn upload_witness<'a>(
+pub(super) fn upload_witness(
     staging: &UploadStaging,
     stream: &Stream,
-    memory: DeviceSlice<'a>,
+    memory: DeviceSlice<'_>,
     regions: WitnessRegions,
     witness: &Witness<Scalar>,
     make_way: impl Fn() -> Result<(), DeviceError> + Sync,
-) -> Result<DeviceWitness<'a>, DeviceError> {
-    let uploaded = locate_witness(memory, regions)?;
-    staging.upload(stream, uploaded.ones, cast_slice(witness.ones().words()))?;
-    upload_set(staging, stream, uploaded.wide, witness.wide())?;
-    if regions.values.bytes > 0 {
-        let values = bytes_of(witness.wide_values());
-        staging.upload_making_way(stream, uploaded.values, values, &make_way)?;
-    }
-    Ok(uploaded)
+) -> Result<(), DeviceError> {
+    let uploads = uploads_of(witness, &locate_witness(memory, regions)?);
+    let wanted = &uploads[..uploads.len() - usize::from(regions.values.bytes == 0)];
+    staging.upload_all(stream, wanted, &make_way)
 }

@@ -17,6 +17,9 @@ use crate::Query;
 /// The most witnesses whose L, A and B queries a GPU multiplies in one pass over the bases.
 pub const MAX_BATCHED_WITNESSES: usize = 16;
 
+/// An MSM with this many terms wastes next to nothing, so joining more witnesses in it only takes memory.
+const MOST_JOINED_TERMS: usize = 1 << 26;
+
 /// The regions of one of the witnesses, but for its ones.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct BatchedWitness {
@@ -31,9 +34,10 @@ pub(crate) struct BatchedQuery {
     pub steps: SlotSteps,
     /// The MSM of the bit patterns, whose steps those are.
     pub patterns: MsmPlan,
-    /// For each witness, a base for each of its wide values.
-    pub gathered: Vec<Region>,
-    /// The MSM of one witness's wide values, planned for the witness that has the most.
+    /// For each witness, a base for each of its wide values. All have room for the most that one has.
+    pub gathered: Region,
+    /// The MSM of the wide values. It has an output for each of several witnesses, and runs as often as
+    /// all of them take.
     pub wide: MsmPlan,
     /// The MSMs use it one after another.
     pub scratch: Region,
@@ -101,7 +105,8 @@ impl BatchPlan {
         let words = key.dimensions.words();
         let mut layout = ArenaLayout::new(arena_bytes);
         let results = ByQuery::new(|query| {
-            place_results(&mut layout, query, count * (1 + MOST_PARTIAL_SUMS))
+            // The last MSM of wide values may have outputs to spare.
+            place_results(&mut layout, query, count * (1 + 2 * MOST_PARTIAL_SUMS))
         });
 
         let mut uploaded = 0;
@@ -148,15 +153,10 @@ impl BatchedQuery {
         layout: &mut ArenaLayout,
     ) -> Self {
         let lifetime = phase_of(query)..=phase_of(query);
-        let gather = |count: &usize| {
-            layout.place(
-                "gathered bases",
-                count * query.point_bytes(),
-                lifetime.clone(),
-            )
-        };
-        let gathered: Vec<Region> = wide_counts.iter().map(gather).collect();
-        let most_wide = wide_counts.iter().copied().max().unwrap_or(0);
+        let count = wide_counts.len();
+        let most_wide = wide_counts.iter().copied().fold(1, usize::max);
+        let gathered_bytes = count * most_wide * query.point_bytes();
+        let gathered = layout.place("gathered bases", gathered_bytes, lifetime.clone());
 
         let mut choice = Choice::new();
         for length in STEP_LENGTHS {
@@ -176,18 +176,24 @@ impl BatchedQuery {
                 witnesses: wide_counts.len(),
                 ..MsmDemand::in_one_step(query.coordinate_bytes(), steps.points())
             };
-            let wide = MsmDemand {
-                form,
-                lists_terms: true,
-                ..MsmDemand::in_one_step(query.coordinate_bytes(), most_wide.min(steps.points()))
+            let patterns = MsmPlan::new(patterns, key.limits, room);
+            let terms = most_wide.min(steps.points());
+            let plan_wide = |outputs: usize| {
+                let demand = MsmDemand {
+                    form,
+                    lists_terms: true,
+                    outputs,
+                    output_bases: most_wide,
+                    ..MsmDemand::in_one_step(query.coordinate_bytes(), outputs * terms)
+                };
+                MsmPlan::new(demand, key.limits, room)
             };
-            let [patterns, wide] =
-                [patterns, wide].map(|demand| MsmPlan::new(demand, key.limits, room));
+            let wide = fastest_for_all(count, MOST_JOINED_TERMS / most_wide, room, plan_wide);
             let scratch_bytes = patterns.scratch().bytes.max(wide.scratch().bytes);
             let plan = Self {
-                cost: steps.cost(patterns.cost, 0.0) + wide.cost * wide_counts.len(),
+                cost: steps.cost(patterns.cost, 0.0) + cost_for_all(&wide, count),
                 scratch: layout.place("MSM scratch", scratch_bytes, lifetime.clone()),
-                gathered: gathered.clone(),
+                gathered,
                 steps,
                 patterns,
                 wide,
@@ -197,4 +203,30 @@ impl BatchedQuery {
         }
         choice.adopt(layout)
     }
+}
+
+/// The cost of as many runs of an MSM as give this many outputs.
+fn cost_for_all(msm: &MsmPlan, count: usize) -> Cost {
+    msm.cost * count.div_ceil(msm.demand.outputs)
+}
+
+/// Chooses how many of `count` witnesses share an MSM. Fewer are faster only where memory is short.
+fn fastest_for_all(
+    count: usize,
+    most_outputs: usize,
+    room: usize,
+    plan: impl Fn(usize) -> MsmPlan,
+) -> MsmPlan {
+    let mut outputs = count.div_ceil(count.div_ceil(most_outputs.max(1)));
+    let mut best = plan(outputs);
+    while outputs > 1 && best.scratch().bytes > room / 2 {
+        outputs = outputs.div_ceil(2);
+        let next = plan(outputs);
+        let is_slower = cost_for_all(&next, count).seconds > cost_for_all(&best, count).seconds;
+        if is_slower && best.scratch().bytes <= room {
+            break;
+        }
+        best = next;
+    }
+    best
 }

@@ -27,9 +27,18 @@ impl DeviceLimits {
                 < self.plain_convolution(domain_size).seconds
     }
 
-    pub(super) fn ntt(&self, n: usize) -> Cost {
-        self.passes(n, PRODUCTS_PER_PLAIN_LEVEL, plain_passes(n))
-            .slowed(self.slowdowns().plain_ntts)
+    /// An inverse NTT, which runs where convolutions do. On the tensor cores, a product that precedes it
+    /// takes a pass of its own.
+    pub(super) fn interpolation(&self, n: usize) -> Cost {
+        let slowdowns = self.slowdowns();
+        let strided_passes = n.ilog2() as usize / STRIDED_PASS_BITS;
+        match self.convolves_on_tensor_cores(n) {
+            true => (self.passes(n, PRODUCTS_PER_TENSOR_LEVEL, strided_passes + 2)
+                + self.kernel(0.0, 3 * n * SCALAR_BYTES))
+            .slowed(slowdowns.tensor_ntts),
+            false => (self.passes(n, PRODUCTS_PER_PLAIN_LEVEL, plain_passes(n)))
+                .slowed(slowdowns.plain_ntts),
+        }
     }
 
     pub(super) fn convolution(&self, n: usize) -> Cost {

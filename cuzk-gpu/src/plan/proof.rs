@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::arena::{ArenaLayout, Choice, Lifetime, Phase, Region};
 use super::dimensions::{ByQuery, KeyDimensions, WideValues};
 use super::limits::Cost;
-use super::query::{PlacedKey, QueryPlan, Scalars};
+use super::query::{ArrivingValues, PlacedKey, QueryPlan, Scalars};
 use super::quotient::{sequences, QuotientStep, RowEvaluation, RowMode};
 use super::spill::Spill;
 use super::{ArenaTooSmall, SCALAR_BYTES};
@@ -113,7 +113,7 @@ impl RowGroups {
 #[derive(Clone, Debug)]
 pub(crate) struct QuotientPlan {
     pub steps: &'static [QuotientStep],
-    /// Whether the convolutions among them run on the tensor cores, and not as two plain NTTs.
+    /// Whether their transforms run on the tensor cores, and not as plain NTTs.
     pub uses_tensor_cores: bool,
     /// X, Y and Z, of which those that the steps do not use are empty.
     pub vectors: [Region; 3],
@@ -197,6 +197,11 @@ impl ProofPlan {
         Err(ArenaTooSmall(least))
     }
 
+    /// Whether the wide values reach the arena with the steps of the first query, and not before it.
+    pub fn uploads_values_in_steps(&self) -> bool {
+        (self.witness_queries.first()).is_some_and(|query| query.steps.values_home.is_some())
+    }
+
     /// The size of the arena that the regions' offsets refer to.
     pub fn layout_bytes(&self) -> usize {
         self.layout.capacity()
@@ -231,35 +236,35 @@ impl Planner<'_> {
         let mut layout = ArenaLayout::new(arena_bytes);
         let results = ByQuery::new(|query| QueryPlan::place_results(key, query, &mut layout));
 
-        let is_streamed = self.is_streamed();
+        let is_wanted = |&query: &Query| {
+            self.part != ProofPart::Quotient && !key.dimensions.chunks[query].is_empty()
+        };
+        let queries = Vec::from_iter(Query::OF_WITNESS.into_iter().filter(is_wanted));
         let mut cost = Cost::default();
+        let mut values_home = None;
         let witness = if let ValuesIn::UploadBuffer(regions) = self.values_in {
             WitnessSource::UploadBuffer(regions)
         } else {
-            let values = if is_streamed { 0 } else { self.wide.count() };
+            let values = usize::from(!self.is_streamed()) * self.wide.count();
             let regions = WitnessRegions::new(key.dimensions.columns, values, |name, bytes| {
                 layout.place_at_end(name, bytes, Phase::L..=self.last_phase_with_rows())
             });
-            cost = key.limits.pageable_copy(regions.bytes());
+            // The first query's kernels hide the upload of the values that its later steps need.
+            values_home = (values > 0 && !queries.is_empty()).then_some(regions.values);
+            let later = values_home.map_or(0, |home| home.bytes);
+            cost = key.limits.pageable_copy(regions.bytes() - later);
             WitnessSource::Arena(regions)
         };
 
-        let mut witness_queries = Vec::new();
-        for query in Query::OF_WITNESS {
-            if self.part != ProofPart::Quotient && !key.dimensions.chunks[query].is_empty() {
-                let scalars = Scalars::Witness {
-                    wide: self.wide,
-                    is_streamed,
-                };
-                witness_queries.push(QueryPlan::new(
-                    key,
-                    query,
-                    scalars,
-                    results[query],
-                    &mut layout,
-                ));
-            }
-        }
+        let plan_query = |query| {
+            let (wide, home) = (self.wide, values_home.take());
+            let scalars = match home.is_some() || self.is_streamed() {
+                true => Scalars::Arriving(ArrivingValues { wide, home }),
+                false => Scalars::Witness(wide),
+            };
+            QueryPlan::new(key, query, scalars, results[query], &mut layout)
+        };
+        let witness_queries: Vec<_> = queries.into_iter().map(plan_query).collect();
         cost = cost + witness_queries.iter().map(|query| query.cost).sum();
 
         let quotient = (self.part != ProofPart::Witness).then(|| {
@@ -371,7 +376,7 @@ impl Planner<'_> {
                     .map(|RowEvaluation(_, mode, _)| match mode {
                         RowMode::Write => pass(products, 1),
                         RowMode::Multiply => pass(products, 2),
-                        RowMode::AddTimes(_) => pass(products, 3),
+                        RowMode::MultiplyAndAdd(_) => pass(2.0 * products, 3),
                     });
                 each.sum::<Cost>() + limits.pageable_copy(streamed * SCALAR_BYTES)
             }
@@ -382,7 +387,7 @@ impl Planner<'_> {
             QuotientStep::Convolve(..) => limits.convolution(n),
             QuotientStep::Interpolate(_)
             | QuotientStep::InterpolateProduct
-            | QuotientStep::InterpolateOnCoset(_) => limits.ntt(n),
+            | QuotientStep::InterpolateOnCoset(_) => limits.interpolation(n),
         }
     }
 }

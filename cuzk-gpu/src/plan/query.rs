@@ -33,7 +33,7 @@ pub(crate) struct MsmStep {
     pub words: Range<usize>,
     /// Whether the bases come through a slot. Otherwise they are on the device.
     pub streams_bases: bool,
-    /// The ranks of the wide values that come through the slot, if the witness is streamed.
+    /// The ranks of the wide values that arrive with the step.
     pub streamed_values: Range<usize>,
     /// What filling the slot takes.
     transfer: Cost,
@@ -43,13 +43,14 @@ impl MsmStep {
     pub fn uses_slot(&self) -> bool {
         self.streams_bases || !self.streamed_values.is_empty()
     }
+}
 
-    /// Where its bases and its wide values lie in a slot.
-    pub fn slot_contents(&self, query: Query) -> [Range<usize>; 2] {
-        let bases = usize::from(self.streams_bases) * self.points.len() * query.point_bytes();
-        let values = self.streamed_values.len() * SCALAR_BYTES;
-        [0..bases, aligned(bases)..aligned(bases) + values]
-    }
+/// A witness's wide values that arrive with the steps of a query.
+#[derive(Clone, Copy)]
+pub(super) struct ArrivingValues<'a> {
+    pub wide: &'a dyn WideValues,
+    /// Where all of them stay for the rest of the proof. Otherwise they pass through the slots.
+    pub home: Option<Region>,
 }
 
 /// A query's steps, and the slots that those which use one take in turn.
@@ -58,6 +59,8 @@ pub(crate) struct SlotSteps {
     pub query: Query,
     pub steps: Vec<MsmStep>,
     pub slots: [Region; 2],
+    /// Where the steps' wide values go, if not into their slots.
+    pub values_home: Option<Region>,
 }
 
 impl SlotSteps {
@@ -66,7 +69,7 @@ impl SlotSteps {
         key: PlacedKey<'_>,
         query: Query,
         length: usize,
-        streamed_witness: Option<&dyn WideValues>,
+        arriving: Option<ArrivingValues<'_>>,
         layout: &mut ArenaLayout,
         lifetime: Lifetime,
     ) -> Self {
@@ -75,8 +78,17 @@ impl SlotSteps {
         let step = |range: Range<usize>| {
             let (first, last) = (&chunks[range.start], &chunks[range.end - 1]);
             let words = first.words.start..last.words.end;
-            let streamed_values = streamed_witness.map_or(0..0, |wide| {
-                wide.below(64 * words.start)..wide.below(64 * words.end)
+            let streamed_values = arriving.map_or(0..0, |ArrivingValues { wide, home }| {
+                // Values that stay are needed by other queries too, which have bases for other columns.
+                let before = |chunk: usize| match chunks.get(chunk) {
+                    _ if chunk == 0 => 0,
+                    Some(chunk) => wide.below(64 * chunk.words.start),
+                    None => wide.count(),
+                };
+                match home {
+                    Some(_) => before(range.start)..before(range.end),
+                    None => wide.below(64 * words.start)..wide.below(64 * words.end),
+                }
             });
             let of_chunk = |index: usize| {
                 let bytes = chunks[index].points.len() * query.point_bytes();
@@ -105,22 +117,29 @@ impl SlotSteps {
         };
         let resident = locations.partition_point(|&location| location == Location::Device);
         let ranges = evenly(0..resident).chain(evenly(resident..chunks.len()));
-        let steps: Vec<MsmStep> = ranges.map(step).collect();
-
-        let slots = [0, 1].map(|slot| {
-            let users = steps
-                .iter()
-                .filter(|step| step.uses_slot())
-                .skip(slot)
-                .step_by(2);
-            let bytes = users.map(|step| step.slot_contents(query)[1].end).max();
+        let mut planned = Self {
+            query,
+            steps: ranges.map(step).collect(),
+            slots: Default::default(),
+            values_home: arriving.and_then(|values| values.home),
+        };
+        planned.slots = [0, 1].map(|slot| {
+            let users = planned.steps.iter().filter(|step| step.uses_slot());
+            let users = users.skip(slot).step_by(2);
+            let bytes = users.map(|step| planned.slot_contents(step)[1].end).max();
             layout.place_at_end("slot", bytes.unwrap_or(0), lifetime.clone())
         });
-        Self {
-            query,
-            steps,
-            slots,
-        }
+        planned
+    }
+
+    /// Where a step's bases and its wide values lie in its slot.
+    pub fn slot_contents(&self, step: &MsmStep) -> [Range<usize>; 2] {
+        let bases = usize::from(step.streams_bases) * step.points.len() * self.query.point_bytes();
+        let values = usize::from(self.values_home.is_none()) * step.streamed_values.len();
+        [
+            0..bases,
+            aligned(bases)..aligned(bases) + values * SCALAR_BYTES,
+        ]
     }
 
     /// Each step, with its slot if it uses one.
@@ -163,12 +182,12 @@ impl SlotSteps {
 #[derive(Clone, Copy)]
 pub(super) enum Scalars<'a> {
     /// The quotient, in a vector. With a head start, the slots are filled while it is computed.
-    Quotient { head_start: Option<f64> },
-    /// A witness. If it is streamed, its wide values come through the slots too.
-    Witness {
-        wide: &'a dyn WideValues,
-        is_streamed: bool,
+    Quotient {
+        head_start: Option<f64>,
     },
+    /// A witness whose wide values are on the device.
+    Witness(&'a dyn WideValues),
+    Arriving(ArrivingValues<'a>),
 }
 
 /// One query times the scalars of one proof.
@@ -246,25 +265,17 @@ impl QueryPlan {
     ) -> Self {
         let phase = phase_of(query);
         let coordinate_bytes = query.coordinate_bytes();
-        let (witness, streamed_witness, head_start) = match scalars {
+        let (witness, arriving, head_start) = match scalars {
             Scalars::Quotient { head_start } => (None, None, head_start),
-            Scalars::Witness { wide, is_streamed } => {
-                (Some(wide), is_streamed.then_some(wide), None)
-            }
+            Scalars::Witness(wide) => (Some(wide), None, None),
+            Scalars::Arriving(values) => (Some(values.wide), Some(values), None),
         };
         let first_phase = if head_start.is_some() {
             Phase::Rows
         } else {
             phase
         };
-        let steps = SlotSteps::new(
-            key,
-            query,
-            length,
-            streamed_witness,
-            layout,
-            first_phase..=phase,
-        );
+        let steps = SlotSteps::new(key, query, length, arriving, layout, first_phase..=phase);
 
         let most_terms = |step: &MsmStep| match witness {
             Some(wide) => {
@@ -280,13 +291,11 @@ impl QueryPlan {
             terms -= terms / 3;
         }
         let demand = MsmDemand {
-            coordinate_bytes,
             form: key.form.of(query),
-            terms,
             steps: steps.steps.len(),
             step_terms: steps.steps.iter().map(most_terms).max().unwrap_or(0),
             lists_terms: witness.is_some() || skips_zeros,
-            witnesses: 0,
+            ..MsmDemand::in_one_step(coordinate_bytes, terms)
         };
 
         let shape = LaunchShape::new(key.limits, coordinate_bytes, demand.form);

@@ -14,7 +14,7 @@ use cuzk_synth::Side::{self, A, B};
 use self::Combination::{Product, Quotient, Sum};
 use self::Convolution::{Derivative, ToCoset};
 use self::QuotientStep::*;
-use self::RowMode::{AddTimes, Multiply, Write};
+use self::RowMode::{Multiply, MultiplyAndAdd, Write};
 use self::Vector::{X, Y, Z};
 use crate::KeyForm;
 
@@ -33,8 +33,8 @@ pub(crate) enum RowMode {
     Write,
     /// The vector is multiplied by them.
     Multiply,
-    /// Their product with this other vector is added to the vector.
-    AddTimes(Vector),
+    /// The same, and the other matrix's rows times this other vector are added.
+    MultiplyAndAdd(Vector),
 }
 
 /// A matrix times the witness, less any reference, and the vector that takes the result.
@@ -118,10 +118,7 @@ const DERIVED_IN_TWO: &[QuotientStep] = &[
     A_AND_B,
     Convolve(Derivative, X),
     Convolve(Derivative, Y),
-    Rows(&[
-        RowEvaluation(B, Multiply, X),
-        RowEvaluation(A, AddTimes(Y), X),
-    ]),
+    Rows(&[RowEvaluation(B, MultiplyAndAdd(Y), X)]),
 ];
 
 const DERIVED_IN_ONE: &[QuotientStep] = &[

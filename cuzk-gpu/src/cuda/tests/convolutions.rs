@@ -1,4 +1,4 @@
-//! Convolutions on the tensor cores, against two plain NTTs.
+//! Transforms on the tensor cores, against plain NTTs.
 
 use cuzk_ffi::{DeviceBuffer, TwiddleMatrices};
 use rand::Rng;
@@ -10,6 +10,12 @@ use crate::plan::Convolution;
 
 /// A scalar's words as the device holds them.
 type Words = [u64; 4];
+
+#[derive(Clone, Copy, Debug)]
+enum Transform {
+    Convolve(Convolution),
+    Interpolate { on_coset: bool },
+}
 
 fn random_vector(log_n: u32) -> Vec<Words> {
     let rng = &mut ChaCha8Rng::seed_from_u64(5);
@@ -41,25 +47,40 @@ fn compare_with_plain_ntts(multiprocessors: usize, vectors: impl IntoIterator<It
     let matrices = matrices.unwrap();
     for vector in vectors {
         let bytes: &[u8] = bytemuck::cast_slice(&vector);
-        let convolved = |convolution, matrices| {
+        let transformed = |transform: Transform, matrices: Option<&TwiddleMatrices>| {
             let result = gpu.on_main_lane(0, &JobToken::default(), |lane| {
                 let stream = &lane.compute;
                 let buffer = upload_new(0, stream, bytes)?;
-                let roots = lane.roots.get::<Scalar>();
-                convolve(stream, convolution, buffer.slice(), roots, matrices)?;
+                let (x, roots) = (buffer.slice(), lane.roots.get::<Scalar>());
+                match transform {
+                    Transform::Convolve(how) => convolve(stream, how, x, roots, matrices),
+                    // The factor is the vector itself, so it is squared.
+                    Transform::Interpolate { on_coset } => {
+                        let factor = on_coset.then_some(x);
+                        match matrices {
+                            Some(own) => own.interpolate(stream, x, x, factor, roots, on_coset),
+                            None => stream.interpolate(x, x, factor, roots, on_coset),
+                        }
+                    }
+                }?;
                 // Adding zero reduces the results.
                 let zeros = DeviceBuffer::new(0, bytes.len())?;
                 stream.fill(zeros.slice(), 0)?;
-                stream.add(buffer.slice(), zeros.slice())?;
+                stream.add(x, zeros.slice())?;
                 let mut result = vec![0; bytes.len()];
-                stream.download(&mut result, buffer.slice())?;
+                stream.download(&mut result, x)?;
                 Ok(result)
             });
             result.unwrap()
         };
-        for convolution in [Convolution::ToCoset, Convolution::Derivative] {
-            let is_equal = convolved(convolution, Some(&matrices)) == convolved(convolution, None);
-            assert!(is_equal, "{convolution:?} of {} elements", vector.len());
+        for transform in [
+            Transform::Convolve(Convolution::ToCoset),
+            Transform::Convolve(Convolution::Derivative),
+            Transform::Interpolate { on_coset: false },
+            Transform::Interpolate { on_coset: true },
+        ] {
+            let is_equal = transformed(transform, Some(&matrices)) == transformed(transform, None);
+            assert!(is_equal, "{transform:?} of {} elements", vector.len());
         }
     }
 }

@@ -97,8 +97,18 @@ fn gpu_staged_uploads_arrive_whole_unless_they_are_cancelled() {
         assert!(arrived == [sent, &[0xff]].concat(), "{length} bytes");
     }
 
+    let (low, high) = buffer.slice().split_at(13 * MIB).unwrap();
+    let (first, second) = bytes.split_at(27 * MIB);
+    let swapped = [(high, first), (low, second)];
+    gpu.staging
+        .upload_all(stream, &swapped, &|| Ok(()))
+        .unwrap();
+    let mut arrived = vec![0; bytes.len()];
+    stream.download(&mut arrived, buffer.slice()).unwrap();
+    assert!(arrived == [second, first].concat());
+
     let cancel = || Err(DeviceError::Cancelled);
-    let outcome = (gpu.staging).upload_making_way(stream, buffer.slice(), bytes, &cancel);
+    let outcome = (gpu.staging).upload_all(stream, &[(buffer.slice(), bytes)], &cancel);
     assert!(matches!(outcome, Err(DeviceError::Cancelled)));
     let too_short = buffer.slice().get(0..20 * MIB).unwrap();
     assert!(gpu.staging.upload(stream, too_short, bytes).is_err());

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use group::{Curve as _, Group as _};
 
 use super::*;
-use crate::plan::{ArenaTooSmall, ProofPlan, QuotientPlan, QuotientStep};
+use crate::plan::{ArenaTooSmall, BatchPlan, ProofPlan, QuotientPlan, QuotientStep};
 
 /// Half of A and of B lies on the device, and a third of each query is pinned. H and L stream from
 /// their first chunk, so that some plans prefetch.
@@ -199,6 +199,27 @@ fn gpu_small_domains_and_more_witnesses_than_a_batch() {
             case.check_batched(&key);
         }
     }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_small_batches_with_each_number_of_outputs() {
+    let _gpu = exclusive();
+    let case = Case::new(1637, KeyForm::Stock, 15);
+    let expected = case.sums(&*case.load_on_host(), 0..15, ProofPart::Witness);
+    let key = load_in_all_places(&case);
+    let wide_counts = Vec::from_iter(case.witnesses.iter().map(|witness| witness.wide().count()));
+    let mut seen = HashSet::new();
+    for arena_bytes in (1..400).map(|step| step * step * 4096) {
+        let plan = BatchPlan::first(key.placed(&key.layout()), &wide_counts, arena_bytes);
+        let whole = plan.filter(|plan| plan.witnesses.len() == 15);
+        if whole.is_some_and(|plan| seen.insert(plan.queries[2].wide.demand.outputs)) {
+            case.resize_arena(key.gpu(), arena_bytes).unwrap();
+            assert_eq!(case.sums(&key, 0..15, ProofPart::Witness), expected);
+        }
+    }
+    // With eight, the second MSM has an output to spare.
+    assert!(seen.contains(&15) && seen.contains(&8), "{seen:?}");
 }
 
 #[test]

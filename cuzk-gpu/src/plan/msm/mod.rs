@@ -41,6 +41,8 @@ const SORT_ENTRY_BYTES: usize = size_of::<[u32; 2]>();
 const SORT_BIN_BYTES: usize = SORT_BINS * SORT_ENTRY_BYTES + (1 << 10);
 /// With fewer entries for each bucket, that sort's tiles would be mostly empty.
 const LEAST_COUNTED_ENTRIES: usize = 4;
+/// Its two passes tell apart the buckets of a window that has at most this many.
+const MOST_COUNTED_BUCKETS: usize = SORT_BINS * SORT_BINS / 2;
 
 /// One 8-bit pass of the radix sort, or the writing of its entries: for each entry, the time of this many
 /// products of limbs, and this many bytes.
@@ -73,6 +75,10 @@ pub(crate) struct MsmDemand {
     /// 0 if the terms have scalars. Otherwise they have a bit in each of this many witnesses, and
     /// their pattern of bits is their one digit.
     pub witnesses: usize,
+    /// The separate sums that the terms belong to.
+    pub outputs: usize,
+    /// If each output's bases have been gathered, the room that they take, and otherwise 0.
+    pub output_bases: usize,
 }
 
 impl MsmDemand {
@@ -86,6 +92,8 @@ impl MsmDemand {
             step_terms: terms,
             lists_terms: false,
             witnesses: 0,
+            outputs: 1,
+            output_bases: 0,
         }
     }
 
@@ -146,7 +154,8 @@ impl MsmPlan {
         entries as f64 * self.shape.addition_seconds > LONGEST_BATCH_SECONDS / 3.0
     }
 
-    /// The reduction leaves a point for each of these; the MSM's result is `Σ 2^shift · point`.
+    /// The reduction leaves a point for each of these, for one output after another. An output is
+    /// `Σ 2^shift · point`.
     pub fn shifts(&self) -> Vec<u32> {
         let log_strip = self.log_strip();
         let of_window = |window| {
@@ -187,8 +196,9 @@ impl MsmPlan {
 
     /// The largest tile of the counting sort that fits in shared memory, if that sort serves.
     fn counting_sort_tile(&self) -> usize {
-        let has_full_buckets =
-            self.demand.step_terms >= LEAST_COUNTED_ENTRIES * self.windows.buckets(0..1);
+        let most_buckets =
+            (self.demand.step_terms / LEAST_COUNTED_ENTRIES).min(MOST_COUNTED_BUCKETS);
+        let serves = self.demand.witnesses == 0 && self.windows.buckets(0..1) <= most_buckets;
         let fits = |&tile: &usize| {
             tile * SORT_TILE_THREADS * SORT_ENTRY_BYTES + SORT_BIN_BYTES
                 <= self.shape.limits.shared_bytes
@@ -196,8 +206,7 @@ impl MsmPlan {
         let tile = [LARGE_SORT_TILE, MEDIUM_SORT_TILE, SMALL_SORT_TILE]
             .into_iter()
             .find(fits);
-        tile.filter(|_| self.demand.witnesses == 0 && has_full_buckets)
-            .unwrap_or(0)
+        tile.filter(|_| serves).unwrap_or(0)
     }
 
     /// The cost of sorting, which is proportional to the entries times their passes.

@@ -18,10 +18,11 @@ impl MsmPlan {
             return candidate(Windows::of_patterns(demand.witnesses), 1);
         }
 
+        let windows = |count| Windows::of_scalar(count, demand.outputs);
         let [first_count, projective_count] = [AFFINE_REDUCTION_COST, PROJECTIVE_REDUCTION_COST]
             .map(|each| {
                 let cost = |&count: &usize| {
-                    let buckets = Windows::of_scalar(count).all_buckets();
+                    let buckets = windows(count).all_buckets();
                     count * demand.terms + (each * buckets as f64) as usize
                 };
                 let counts = (FEWEST_WINDOWS..=MOST_WINDOWS).rev();
@@ -36,7 +37,7 @@ impl MsmPlan {
             .max(1);
         let least_entry_seconds = shape.least_entry_seconds();
 
-        let mut best = candidate(Windows::of_scalar(projective_count), 1);
+        let mut best = candidate(windows(projective_count), 1);
         let mut best_merit = best.merit(room);
         for count in first_count..=last_count {
             let least_seconds = (count * demand.terms) as f64 * least_entry_seconds;
@@ -47,7 +48,7 @@ impl MsmPlan {
                 Vec::from([1, 2, 3, 4, 6, 8, count].map(|batches| count.div_ceil(batches)));
             sizes.dedup();
             for batch in sizes.into_iter().filter(|&batch| batch <= most_in_batch) {
-                let plan = candidate(Windows::of_scalar(count), batch);
+                let plan = candidate(windows(count), batch);
                 let plan_merit = plan.merit(room);
                 if plan_merit < best_merit {
                     (best, best_merit) = (plan, plan_merit);
@@ -65,7 +66,7 @@ impl MsmPlan {
             ..MsmDemand::in_one_step(48, terms)
         };
         let shape = LaunchShape::new(limits, demand.coordinate_bytes, form);
-        let projective = Self::projective(demand, shape, Windows::of_scalar(14), 7);
+        let projective = Self::projective(demand, shape, Windows::of_scalar(14, 1), 7);
         projective.affine(0).unwrap_or(projective)
     }
 

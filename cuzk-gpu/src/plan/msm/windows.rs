@@ -10,14 +10,16 @@ pub(crate) struct Windows {
     pub count: usize,
     pub(super) narrow_width: usize,
     wide_count: usize,
+    outputs: usize,
 }
 
 impl Windows {
-    pub(super) fn of_scalar(count: usize) -> Self {
+    pub(super) fn of_scalar(count: usize, outputs: usize) -> Self {
         Self {
             count,
             narrow_width: SCALAR_BITS / count,
             wide_count: SCALAR_BITS % count,
+            outputs,
         }
     }
 
@@ -26,6 +28,7 @@ impl Windows {
             count: 1,
             narrow_width: witnesses + 1,
             wide_count: 0,
+            outputs: 1,
         }
     }
 
@@ -37,10 +40,10 @@ impl Windows {
         window * self.narrow_width + window.min(self.wide_count)
     }
 
-    /// Digits are signed, so a window has half as many buckets as its width can count.
+    /// Digits are signed, so each output has half as many buckets in a window as its width can count.
     pub fn buckets(self, windows: Range<usize>) -> usize {
         let before = |w: usize| (w + w.min(self.wide_count)) << (self.narrow_width - 1);
-        before(windows.end) - before(windows.start)
+        self.outputs * (before(windows.end) - before(windows.start))
     }
 
     pub(super) fn all_buckets(self) -> usize {

@@ -40,6 +40,12 @@ pub fn check_batch_plan(key: PlacedKey<'_>, arena_bytes: usize, plan: &BatchPlan
         check_steps(key, &query.steps);
         check_msm(&query.patterns, query.scratch);
         check_msm(&query.wide, query.scratch);
+        let (count, wide) = (plan.witnesses.len(), query.wide.demand);
+        let (kind, all_outputs) = (query.steps.query, count.next_multiple_of(wide.outputs));
+        assert!(wide.outputs <= count);
+        assert!(count * wide.output_bases * kind.point_bytes() <= query.gathered.bytes);
+        let points = count + all_outputs * query.wide.shifts().len();
+        assert!(points * kind.jacobian_bytes() <= query.results.bytes);
     }
 }
 
@@ -78,6 +84,17 @@ pub fn check_proof_plan(
     {
         let needed = wide.below(64 * step.words.start)..wide.below(64 * step.words.end);
         assert!(!is_streamed || step.streamed_values == needed);
+    }
+    if plan.uploads_values_in_steps() {
+        let first = &plan.witness_queries[0].steps;
+        let mut next = 0;
+        for step in &first.steps {
+            let ranks = &step.streamed_values;
+            assert_eq!(std::mem::replace(&mut next, ranks.end), ranks.start);
+            assert!(ranks.start <= wide.below(64 * step.words.start));
+            assert!(ranks.end >= wide.below(64 * step.words.end));
+        }
+        assert_eq!(next * SCALAR_BYTES, regions.values.bytes);
     }
     let Some(quotient) = &plan.quotient else {
         return;
@@ -143,7 +160,7 @@ fn check_steps(key: PlacedKey<'_>, steps: &SlotSteps) {
         for location in &key.locations[query][step.chunks.clone()] {
             assert_eq!(step.streams_bases, *location != Location::Device);
         }
-        assert!(step.slot_contents(query)[1].end <= slot.map_or(0, |slot| slot.bytes));
+        assert!(steps.slot_contents(step)[1].end <= slot.map_or(0, |slot| slot.bytes));
     }
     let last = key.dimensions.chunks[query].last();
     assert_eq!(next, last.map_or(0, |chunk| chunk.points.end));
@@ -170,7 +187,11 @@ fn check_msm(msm: &MsmPlan, region: Region) {
             assert!(4 * buckets <= scratch.bucket_ends.bytes);
             if how.sort_tile > 0 {
                 // Five words for each group of buckets and for each tile.
-                let groups = buckets >> (255 / msm.windows.count).div_ceil(2);
+                let width = 255 / msm.windows.count;
+                let bits = width + msm.demand.outputs.next_power_of_two().ilog2() as usize;
+                let low_bits = bits.div_ceil(2).min(width - 1);
+                assert!(low_bits <= 11 && msm.windows.buckets(0..1) >> low_bits <= 1 << 11);
+                let groups = buckets >> low_bits;
                 let words = 5 * (groups + entries / (SORT_TILE_THREADS * how.sort_tile));
                 assert!(msm.demand.witnesses == 0 && 4 * words <= scratch.sort.bytes);
             }

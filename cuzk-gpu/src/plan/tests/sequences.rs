@@ -63,13 +63,14 @@ fn run(steps: &[QuotientStep], vector_count: usize, a: Values, b: Values) -> Val
         match step {
             QuotientStep::Rows(evaluations) => {
                 for &RowEvaluation(side, mode, into) in evaluations {
-                    let rows = if side == Side::A { a } else { b };
+                    let (rows, other_rows) = if side == Side::A { (a, b) } else { (b, a) };
                     v[into as usize] = match mode {
                         RowMode::Write => rows,
                         RowMode::Multiply => product(v[into as usize], rows),
-                        RowMode::AddTimes(other) => {
-                            sum(v[into as usize], product(v[other as usize], rows))
-                        }
+                        RowMode::MultiplyAndAdd(other) => sum(
+                            product(v[into as usize], rows),
+                            product(v[other as usize], other_rows),
+                        ),
                     };
                 }
             }
