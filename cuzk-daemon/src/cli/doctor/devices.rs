@@ -112,8 +112,7 @@ pub fn check_without_opening(findings: &mut Findings, limits: MemoryLimits, gpus
             false => Level::Ok,
         };
         let found = format!(
-            "cuda:{}, {:?}, as the daemon reports; these settings allow {allowed} of its {}",
-            gpu.ordinal,
+            "{:?}, as the daemon reports; these settings allow {allowed} of its {}",
             gpu.name,
             ByteSize(gpu.vram_total_bytes)
         );
