@@ -206,6 +206,28 @@ async fn a_large_request_without_its_key_is_refused_before_its_check() {
 }
 
 #[tokio::test]
+async fn a_bad_sector_that_only_the_witness_hashes_is_named_before_any_proving() {
+    let directory = tempfile::tempdir().unwrap();
+    let (engine, events, _) = engine(&directory).await;
+    let mut request = Request::sample(circuit(), 1);
+    request.vanilla_proofs[1][200] ^= 1;
+    let expected = request.check().unwrap_err().to_string();
+    let error = engine.prove_filecoin(request).await.unwrap_err();
+    assert!(
+        matches!(&error, Error::Request(bad) if bad.to_string() == expected),
+        "{error}"
+    );
+    let starts = |stage| {
+        let events = events.lock().unwrap();
+        events
+            .iter()
+            .filter(|e| e.stage == stage && !e.is_end)
+            .count()
+    };
+    assert_eq!([Stage::Witness, Stage::Device].map(starts), [1, 0]);
+}
+
+#[tokio::test]
 async fn a_short_post_partition_takes_no_more_memory_than_a_full_one() {
     let directory = tempfile::tempdir().unwrap();
     drop(engine(&directory).await);
