@@ -12,7 +12,8 @@ use super::read;
 /// A line like `<!-- run: measurements/soak.json -->` stands for every figure of that run.
 const RUN_MARK: [&str; 2] = ["<!-- run: ", " -->"];
 /// Between these two lines, each line is `FILE: HEADING`, `FILE`, or `- NAME`. They stand for one table
-/// of those runs' figures whose names start with one of the NAMEs.
+/// of those runs' figures whose names start with one of the NAMEs. A file with several tables takes
+/// `HEADING; HEADING`.
 const RUNS_MARK: [&str; 2] = ["<!-- runs", "-->"];
 /// What lies between either mark and this line is written anew.
 const END_MARK: &str = "<!-- end of run -->";
@@ -75,9 +76,10 @@ fn selected_table(lines: &[&str], read: impl Fn(&str) -> Result<Vec<Table>>) -> 
         if let Some(name) = line.strip_prefix("- ") {
             names.push(name);
         } else if !line.is_empty() {
-            let (file, heading) = line.split_once(": ").unzip();
+            let (file, headings) = line.split_once(": ").unzip();
+            let mut headings = headings.into_iter().flat_map(|all| all.split("; "));
             let tables = read(file.unwrap_or(line))?.into_iter();
-            columns.extend(tables.map(|table| Column::new(table, heading)));
+            columns.extend(tables.map(|table| Column::new(table, headings.next())));
         }
     }
     for name in &names {
@@ -145,6 +147,22 @@ mod tests {
         assert!(written.contains("`proofs --json a.json`; `proofs --json b.json`"));
         assert!(!written.contains("stale") && written.ends_with("\nAfter\n"));
         assert_eq!(with_tables(&written, read_two_runs).unwrap(), written);
+    }
+
+    #[test]
+    fn each_table_of_a_run_has_its_own_heading() {
+        let read = |_: &str| {
+            Ok([1.0, 2.0]
+                .map(|time| run(&[("time", time, "s")]))
+                .into_iter()
+                .flatten()
+                .collect())
+        };
+        let written = with_tables(&page_with("a.json: First; Second\n- time"), read).unwrap();
+        assert!(
+            written.contains("| First | 1 s |\n| Second | 2 s |\n"),
+            "{written}"
+        );
     }
 
     #[test]
