@@ -270,7 +270,7 @@ struct LowestTile {
 
 // Maths:  the last pass of an inverse NTT. Each coefficient is multiplied by the twiddle of those
 //         bits of its position that `position_mask` has, which are none of the lowest six.
-// Bound:  memory, at 64 bytes per element.
+// Bound:  it moves 64 bytes per element, in about two thirds of lowest_pass_kernel's time.
 static __global__ void __launch_bounds__(kConvolutionThreads, 2)
     last_pass_kernel(Fr* data, uint32_t log_n, const ProductMatrix* down, uint32_t position_mask) {
   const LowestTile tile(data, log_n);

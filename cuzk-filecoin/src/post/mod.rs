@@ -226,7 +226,7 @@ impl PoSt {
         Err(request.type_mismatch(evidence))
     }
 
-    /// Ascending by number.
+    /// Hashes every sector's paths, and returns the number and the fault of each bad one, in order.
     fn bad_sectors(&self) -> Vec<(u64, Fault)> {
         let fault_of = |sector: &Sector| Some((sector.id, self.check_sector(sector).err()?));
         self.sectors.par_iter().filter_map(fault_of).collect()

@@ -182,11 +182,10 @@ impl SlotSteps {
 #[derive(Clone, Copy)]
 pub(super) enum Scalars<'a> {
     /// The quotient, in a vector. With a head start, the slots are filled while it is computed.
-    Quotient {
-        head_start: Option<f64>,
-    },
+    Quotient { head_start: Option<f64> },
     /// A witness whose wide values are on the device.
     Witness(&'a dyn WideValues),
+    /// A witness whose wide values arrive with this query's steps.
     Arriving(ArrivingValues<'a>),
 }
 
