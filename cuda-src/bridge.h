@@ -66,7 +66,7 @@ class Event : public OnDevice {
  public:
   explicit Event(const Stream& stream);
   ~Event();
-  // Sleeps until the stream has reached this event.
+  // Waits until the stream has reached this event, and sleeps unless that is imminent.
   void wait() const;
   float milliseconds_since(const Event& earlier) const;
 

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <sys/mman.h>
 
+#include <chrono>
 #include <cstring>
 #include <utility>
 
@@ -101,6 +102,13 @@ Event::~Event() {
 
 void Event::wait() const {
   select();
+  // An idle stream reaches an event within microseconds, and waking from a sleep takes far longer.
+  const auto sleeps_from = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
+  while (cudaEventQuery(handle_) == cudaErrorNotReady &&
+         std::chrono::steady_clock::now() < sleeps_from) {
+  }
+  // No later launch must take "not ready" for its own failure. A real one is reported again here.
+  cudaGetLastError();
   check(cudaEventSynchronize(handle_), "waiting for the device");
 }
 

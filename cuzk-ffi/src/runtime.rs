@@ -149,7 +149,7 @@ impl PinnedBuffer {
 pub struct Event(UniquePtr<ffi::Event>);
 
 impl Event {
-    /// Sleeps until the stream has come this far.
+    /// Waits until the stream has come this far, and sleeps unless that is imminent.
     pub fn wait(&self) -> Result<(), CudaError> {
         Ok(self.0.wait()?)
     }

@@ -13,6 +13,9 @@ use super::queue::{KernelQueue, Timed};
 use crate::plan::{aligned, MsmDemand, MsmPlan, Region, MOST_PARTIAL_SUMS};
 use crate::{DeviceError, JobToken};
 
+/// Waking a thread takes about 0.2 ms, so the caller of an MSM that is shorter than this stays awake.
+const LONGEST_SPIN_SECONDS: f64 = 10e-3;
+
 /// A planned MSM in its scratch memory.
 pub(super) struct PlannedMsm<'a> {
     plan: &'a MsmPlan,
@@ -229,6 +232,9 @@ pub(super) fn multiply<G: CudaGroup>(
         let msm = PlannedMsm::begin(&mut queue, Timed::MsmH, G::CURVE, &plan, scratch)?;
         msm.add_all(&mut queue, 0, bases, scalars, 0..count, 0)?;
         msm.reduce(&mut queue, results)?;
+        if plan.cost.seconds < LONGEST_SPIN_SECONDS {
+            stream.spin()?;
+        }
         let mut sums = PartialSums::<G>::default();
         sums.download(stream, results, &plan.shifts())?;
         Ok(sums)
