@@ -2,10 +2,13 @@
 
 use std::fs::File;
 
-use bellpepper_core::num::AllocatedNum;
-use bellpepper_core::{Circuit, ConstraintSystem, SynthesisError};
-use bellperson::groth16::{generate_random_parameters, prepare_verifying_key, verify_proof};
-use blstrs::{Bls12, Scalar};
+use cuzk_core::bellpepper_core::num::AllocatedNum;
+use cuzk_core::bellpepper_core::{Circuit, ConstraintSystem, SynthesisError};
+use cuzk_core::bellperson::groth16::{
+    generate_random_parameters, prepare_verifying_key, verify_proof,
+};
+use cuzk_core::blstrs::{Bls12, Scalar};
+use cuzk_core::rand::rngs::OsRng;
 use cuzk_core::{Config, Engine, KeyForm};
 
 const SQUARINGS: usize = 5;
@@ -29,7 +32,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     // A real service has its key from a ceremony. Deriving needs only that file, and no trapdoor.
     let directory = tempfile::tempdir()?;
     let key = directory.path().join("power.params");
-    let params = generate_random_parameters::<Bls12, _, _>(Power(None), &mut rand::rngs::OsRng)?;
+    let params = generate_random_parameters::<Bls12, _, _>(Power(None), &mut OsRng)?;
     params.write(File::create(&key)?)?;
 
     // This is done once. Proofs gain most where they resemble the sample, which must hold no secret.

@@ -1,9 +1,12 @@
 //! Proves knowledge of a square root: `cargo run --release --example square_root`.
 
-use bellpepper_core::num::AllocatedNum;
-use bellpepper_core::{Circuit, ConstraintSystem, SynthesisError};
-use bellperson::groth16::{generate_random_parameters, prepare_verifying_key, verify_proof};
-use blstrs::{Bls12, Scalar};
+use cuzk_core::bellpepper_core::num::AllocatedNum;
+use cuzk_core::bellpepper_core::{Circuit, ConstraintSystem, SynthesisError};
+use cuzk_core::bellperson::groth16::{
+    generate_random_parameters, prepare_verifying_key, verify_proof,
+};
+use cuzk_core::blstrs::{Bls12, Scalar};
+use cuzk_core::rand::rngs::OsRng;
 use cuzk_core::{Config, Engine};
 
 /// Publishes the square of a secret.
@@ -22,8 +25,7 @@ impl Circuit<Scalar> for SquareRoot {
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     // A real service has its key from a ceremony. Any bellperson key will do.
     let key = tempfile::NamedTempFile::new()?;
-    generate_random_parameters::<Bls12, _, _>(SquareRoot(None), &mut rand::rngs::OsRng)?
-        .write(&key)?;
+    generate_random_parameters::<Bls12, _, _>(SquareRoot(None), &mut OsRng)?.write(&key)?;
 
     let engine = Engine::new(Config::default())?;
     let prover = engine.register(SquareRoot(None), key.path()).await?;
