@@ -1,5 +1,6 @@
 //! Finding and running cargo and nvcc.
 
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
@@ -76,6 +77,16 @@ impl Nvcc {
             .split_once("release ")
             .and_then(|(_, version)| version.split('.').next()?.parse().ok())
             .with_context(|| format!("{:?} names no release of CUDA", self.0))
+    }
+
+    /// A path on which `nvcc` is this one, for build scripts that ignore `$NVCC`. Its directory comes as
+    /// late as it can, since it may hold another rustc too.
+    fn added_to(&self, path: &OsStr) -> Result<OsString> {
+        let mut directories = Vec::from_iter(env::split_paths(path));
+        let without_nvcc = |directory: &&PathBuf| !directory.join("nvcc").is_file();
+        let place = directories.iter().take_while(without_nvcc).count();
+        directories.splice(place..place, self.0.parent().map(Path::to_owned));
+        Ok(env::join_paths(directories)?)
     }
 
     /// The architectures that a build with this nvcc compiles the kernels for.
@@ -181,11 +192,13 @@ pub fn build_library_peers() -> Result<()> {
         command
     };
     let program = target_directory()?.join("release/cuzk-bellperson");
-    if Nvcc::find().is_some() {
+    if let Some(nvcc) = Nvcc::find() {
+        let path = nvcc.added_to(&env::var_os("PATH").unwrap_or_default())?;
         for (prover, architectures) in [("cuda", &[75, 80, 86][..]), ("supraseal", &[80, 120])] {
             let flags = flags_for_peers(architectures)?;
             run(build()
                 .args(["--features", prover])
+                .env("PATH", &path)
                 .env("NVCC_APPEND_FLAGS", flags))?;
             std::fs::copy(
                 &program,
@@ -209,4 +222,22 @@ pub fn build_peers() -> Result<()> {
     run(build_naming_commit()
         .args(selection)
         .env("NVCC_APPEND_FLAGS", flags_for_peers(&[80, 120])?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_chosen_nvcc_comes_before_any_other_and_no_earlier() {
+        let other = tempfile::tempdir().unwrap();
+        fs::write(other.path().join("nvcc"), "").unwrap();
+        let other = other.path().display();
+        let added_to = |path: &str| Nvcc("/cuda/bin/nvcc".into()).added_to(path.as_ref());
+        assert_eq!(added_to("/rust/bin").unwrap(), "/rust/bin:/cuda/bin");
+        assert_eq!(
+            added_to(&format!("/rust/bin:{other}")).unwrap(),
+            *format!("/rust/bin:/cuda/bin:{other}")
+        );
+    }
 }
